@@ -1,0 +1,7 @@
+// The whole public interface. It needs no CUDA header.
+#pragma once
+
+#include "tilewright/error.hpp"    // IWYU pragma: export
+#include "tilewright/explain.hpp"  // IWYU pragma: export
+#include "tilewright/matmul.hpp"   // IWYU pragma: export
+#include "tilewright/view.hpp"     // IWYU pragma: export

@@ -1,0 +1,31 @@
+// Reading and writing one element of any type as a float, on the host and on the GPU.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cstdint>
+
+#include "tilewright/view.hpp"
+
+namespace tilewright {
+
+__host__ __device__ inline float load_element(const void* data, DType dtype, std::int64_t index) {
+  if (dtype == f16) return __half2float(static_cast<const __half*>(data)[index]);
+  if (dtype == bf16) return __bfloat162float(static_cast<const __nv_bfloat16*>(data)[index]);
+  return static_cast<const float*>(data)[index];
+}
+
+/// Rounds to nearest even.
+__host__ __device__ inline void store_element(void* data, DType dtype, std::int64_t index,
+                                              float value) {
+  if (dtype == f16) {
+    static_cast<__half*>(data)[index] = __float2half_rn(value);
+  } else if (dtype == bf16) {
+    static_cast<__nv_bfloat16*>(data)[index] = __float2bfloat16_rn(value);
+  } else {
+    static_cast<float*>(data)[index] = value;
+  }
+}
+
+}  // namespace tilewright

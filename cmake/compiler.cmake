@@ -1,0 +1,27 @@
+# Language, visibility and warnings for every target.
+
+foreach(language CXX CUDA)
+  set(CMAKE_${language}_STANDARD 20)
+  set(CMAKE_${language}_STANDARD_REQUIRED ON)
+  set(CMAKE_${language}_EXTENSIONS OFF)
+  set(CMAKE_${language}_VISIBILITY_PRESET hidden)
+endforeach()
+if(CMAKE_VERSION VERSION_LESS 3.25.2)  # Debian 12's CMake does not know that nvcc has C++20.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+endif()
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
+# A private copy of the CUDA runtime loads with no toolkit and no driver, and cannot clash with the
+# copy that a framework brings into the same process.
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+add_link_options(LINKER:--exclude-libs,ALL)
+
+# Option structs are made to be initialised in part.
+set(warnings -Wall -Wextra -Wshadow -Wnon-virtual-dtor -Woverloaded-virtual -Wimplicit-fallthrough
+    -Wno-missing-field-initializers)
+# The host code that nvcc generates does not pass -Wpedantic.
+list(JOIN warnings , nvcc_host_warnings)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings};-Wpedantic>"
+                    "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=${nvcc_host_warnings}>")

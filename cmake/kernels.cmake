@@ -1,0 +1,30 @@
+# tilewright_add_kernels(<target> <tier> <source>...)
+#
+# Adds CUDA sources to a target, compiled for the GPUs of one tier:
+#   portable  every GPU that the toolkit supports, from 7.0
+#   ampere    8.0 and later; tuned
+#   hopper    9.0 alone; tuned
+function(tilewright_add_kernels target tier)
+  set(options --expt-relaxed-constexpr -Xfatbin=-compress-all -gencode=arch=compute_90a,code=sm_90a)
+  if(NOT tier MATCHES "^(portable|ampere|hopper)$")
+    message(FATAL_ERROR "Unknown kernel tier '${tier}': use portable, ampere or hopper")
+  endif()
+  if(NOT tier STREQUAL "hopper")
+    # The PTX serves GPUs newer than the toolkit.
+    list(APPEND options -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=compute_80)
+  endif()
+  if(tier STREQUAL "portable")
+    list(APPEND options -gencode=arch=compute_75,code=sm_75)
+    if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 13)
+      list(APPEND options -gencode=arch=compute_70,code=sm_70 -Wno-deprecated-gpu-targets)
+    endif()
+  elseif(TILEWRIGHT_KERNEL_GUARDS)
+    list(APPEND options -Xptxas=--warn-on-spills,--warn-on-local-memory-usage,--warning-as-error)
+    set_property(TARGET ${target} PROPERTY CUDA_COMPILER_LAUNCHER
+                 ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/guard-wgmma ${CMAKE_CUDA_COMPILER_LAUNCHER})
+  endif()
+
+  target_sources(${target} PRIVATE ${ARGN})
+  set_property(SOURCE ${ARGN} TARGET_DIRECTORY ${target} APPEND PROPERTY COMPILE_OPTIONS ${options})
+  set_property(TARGET ${target} PROPERTY CUDA_ARCHITECTURES OFF)
+endfunction()

@@ -1,0 +1,18 @@
+# Where binaries go, in the build tree and once installed.
+
+include(GNUInstallDirs)
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+# Programs find the library relative to themselves, so an installed tree can be moved.
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+list(APPEND CMAKE_INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+
+if(SKBUILD)
+  set(TILEWRIGHT_PYTHON_INSTALL_DIR .)
+else()
+  set(TILEWRIGHT_PYTHON_INSTALL_DIR python CACHE STRING
+      "The folder, under the prefix, that receives the Python package")
+endif()

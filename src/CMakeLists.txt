@@ -1,0 +1,39 @@
+# For the project's own code that includes headers of src/.
+add_library(tilewright_internal INTERFACE)
+target_include_directories(tilewright_internal INTERFACE
+  ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(tilewright_internal SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
+
+# Objects first, so that the unit tests can link what the shared library hides.
+add_library(tilewright_objects OBJECT
+  api/explain.cpp
+  api/inspect.cpp
+  api/matmul.cpp
+  api/prepare.cpp
+  core/canonical.cpp
+  core/overlap.cpp
+  core/validate.cpp
+  cpu/family.cpp
+  cpu/matmul.cpp
+  gemm/general/family.cpp
+  gpu/device.cpp
+  gpu/launch.cpp
+  gpu/workspace.cpp
+  select/catalog.cpp
+  select/profile.cpp
+  select/select.cpp)
+tilewright_add_kernels(tilewright_objects portable gemm/general/kernel.cu)
+set_target_properties(tilewright_objects PROPERTIES
+  POSITION_INDEPENDENT_CODE ON
+  CXX_VISIBILITY_PRESET hidden
+  CUDA_VISIBILITY_PRESET hidden
+  VISIBILITY_INLINES_HIDDEN ON)
+target_link_libraries(tilewright_objects PUBLIC
+  tilewright_internal CUDA::cudart_static Threads::Threads)
+
+add_library(tilewright SHARED)
+add_library(tilewright::tilewright ALIAS tilewright)
+target_link_libraries(tilewright PRIVATE tilewright_objects)
+target_compile_features(tilewright PUBLIC cxx_std_20)
+target_include_directories(tilewright PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)

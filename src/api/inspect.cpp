@@ -1,0 +1,50 @@
+#include "api/inspect.hpp"
+
+#include "core/message.hpp"
+#include "gpu/device.hpp"
+#include "select/catalog.hpp"
+
+namespace tilewright::inspect {
+
+std::vector<Kernel> kernels() {
+  std::vector<Kernel> all;
+  for (const Config& config : catalog()) {
+    const Family::Traits& traits = config.family->traits();
+    if (traits.max_architecture == 0) continue;
+    const bool is_open_ended = traits.max_architecture == Family::any_later_architecture;
+    all.push_back(
+        {.name = config.name(),
+         .family = std::string(traits.name),
+         .dtypes = traits.dtypes,
+         .architectures = concat("sm_", traits.min_architecture, is_open_ended ? "+" : ""),
+         .min_m = config.min_m,
+         .max_m = config.max_m,
+         .tile_m = config.tile_m,
+         .tile_n = config.tile_n,
+         .tile_k = config.tile_k,
+         .stages = config.stages,
+         .split = config.split,
+         .threads = config.threads,
+         .shared_bytes = config.shared_bytes});
+  }
+  return all;
+}
+
+std::optional<int> registers(std::string_view kernel) {
+  const Config& config = config_named(kernel);
+  const std::optional<int> device = runtime::current_device();
+  if (!device || refusal(config, runtime::profile_of(*device))) return std::nullopt;
+  return runtime::registers_of(config.family->entry_point(config));
+}
+
+std::optional<Limits> gpu_limits() {
+  const std::optional<int> device = runtime::current_device();
+  if (!device) return std::nullopt;
+  const Profile& profile = runtime::profile_of(*device);
+  return Limits{.name = profile.name,
+                .memory_gb_per_s = profile.memory_gb_per_s,
+                .tensor_tflops = profile.tensor_tflops,
+                .f32_tflops = profile.f32_tflops};
+}
+
+}  // namespace tilewright::inspect

@@ -1,0 +1,51 @@
+#include "tilewright/matmul.hpp"
+
+#include <optional>
+
+#include "api/prepare.hpp"
+#include "core/message.hpp"
+#include "gpu/device.hpp"
+#include "gpu/workspace.hpp"
+
+namespace tilewright {
+namespace {
+
+void run(const Call& call) {
+  const auto [product, plan, profile, device] = prepare(call);
+  if (product.problem.is_empty()) return;
+  const Options& options = call.options;
+  if (!options.workspace.empty() && options.workspace.size() < plan.workspace_bytes) {
+    reject("the workspace is too small: it has ", options.workspace.size(), " bytes, and ",
+           plan.config->name(), " needs ", plan.workspace_bytes);
+  }
+
+  std::optional<runtime::DeviceScope> scope;
+  if (profile->is_gpu()) scope.emplace(device);
+  std::optional<runtime::Workspace> own_workspace;
+  if (options.workspace.empty() && plan.workspace_bytes > 0) {
+    own_workspace.emplace(plan.workspace_bytes, device, options.stream);
+  }
+  plan.config->family->launch(
+      *plan.config, product,
+      {.profile = profile,
+       .device = device,
+       .stream = options.stream,
+       .workspace = own_workspace ? own_workspace->data() : options.workspace.data()});
+}
+
+}  // namespace
+
+void matmul(const Matrix& a, const Matrix& b, const Matrix& d, const Options& options) {
+  run({a, b, d, options});
+}
+
+void linear(const Matrix& x, const Matrix& weight, const Matrix& y, const Options& options) {
+  run({x, weight.transposed(), y, options, {.a = "x", .b = "weight"}});
+}
+
+std::size_t workspace_bytes(const Matrix& a, const Matrix& b, const Matrix& d,
+                            const Options& options) {
+  return prepare({a, b, d, options}).plan.workspace_bytes;
+}
+
+}  // namespace tilewright

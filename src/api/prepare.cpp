@@ -1,0 +1,110 @@
+#include "api/prepare.hpp"
+
+#include <array>
+#include <cstdio>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "core/canonical.hpp"
+#include "core/dtype.hpp"
+#include "core/environment.hpp"
+#include "core/message.hpp"
+#include "core/validate.hpp"
+#include "gpu/device.hpp"
+
+namespace tilewright {
+namespace {
+
+std::string name_of(Device device) {
+  if (device.kind == Device::Kind::host) return "the host";
+  return device.index < 0 ? "a GPU" : concat("GPU ", device.index);
+}
+
+/// The device that all the operands are on. Its index stays negative only if they are all empty.
+Device locate(const Call& call) {
+  Device common = call.a.device;
+  std::string_view witness = call.names.a;
+  const auto require_same = [&](std::string_view name, Device device) {
+    const bool are_known = common.index >= 0 && device.index >= 0;
+    if (device.kind != common.kind || (are_known && device.index != common.index)) {
+      reject("devices do not match: ", witness, " is on ", name_of(common), ", but ", name,
+             " is on ", name_of(device));
+    }
+    if (common.index < 0 && device.index >= 0) {
+      common = device;
+      witness = name;
+    }
+  };
+  call.for_each_operand([&](auto name, const Matrix& view) { require_same(name, view.device); });
+  if (common.kind == Device::Kind::host) return common;
+
+  call.for_each_operand([&](std::string_view name, const Matrix& view) {
+    if (view.device.index >= 0 || is_empty(view)) return;
+    const std::optional<int> owner = runtime::owner_of(view.data);
+    if (!owner) {
+      reject(name, " is a view of GPU memory, but points to host memory: ",
+             "mark host views with .on(tilewright::host)");
+    }
+    require_same(name, gpu(*owner));
+  });
+  return common;
+}
+
+void log_once(const Problem& problem, const Profile& profile, const Plan& plan) {
+  const auto layout = [](Major major) {
+    return std::array{"along K", "across K", "unaligned"}[static_cast<int>(major)];
+  };
+  const std::string line =
+      concat("tilewright: ", problem.m, "x", problem.n, "x", problem.k, " ", name_of(problem.dtype),
+             " to ", name_of(problem.out_dtype), ", batch ", problem.batch, ", A ",
+             layout(problem.a_major), ", B ", layout(problem.b_major), ", on ", profile.name, ": ",
+             plan.config->name(), ", predicted ", plan.estimate.us, " us\n");
+  static std::mutex mutex;
+  static std::set<std::string> logged;
+  const std::scoped_lock lock(mutex);
+  if (logged.insert(line).second) std::fputs(line.c_str(), stderr);
+}
+
+/// `select` behind a small direct-mapped cache. Each thread has its own, so there is no lock.
+Plan select_cached(const Problem& problem, const Profile& profile) {
+  struct Entry {
+    Problem problem;
+    const Profile* profile = nullptr;
+    Plan plan;
+  };
+  constexpr int index_bits = 8;
+  thread_local std::array<Entry, 1 << index_bits> cache;
+  std::uint64_t hash = 0;
+  for (const std::int64_t size : {problem.m, problem.n, problem.k, problem.batch}) {
+    hash = (hash + static_cast<std::uint64_t>(size)) * 0x9E3779B97F4A7C15;
+  }
+  Entry& entry = cache[hash >> (64 - index_bits)];
+  if (entry.profile != &profile || entry.problem != problem) {
+    entry = {problem, &profile, select(problem, profile)};
+  }
+  return entry.plan;
+}
+
+}  // namespace
+
+Prepared prepare(const Call& call) {
+  validate_shapes(call);
+  validate_memory(call);
+  const Device device = locate(call);
+  const int index = device.kind == Device::Kind::gpu && device.index < 0
+                        ? runtime::current_device().value_or(0)
+                        : device.index;
+  const Profile& profile =
+      device.kind == Device::Kind::host ? cpu_profile() : runtime::profile_of(index);
+
+  const Product product = canonicalise(call);
+  const std::string_view kernel = call.options.kernel;
+  const Plan plan = kernel.empty() ? select_cached(product.problem, profile)
+                                   : force(kernel, product.problem, profile);
+  if (environment::logs_plans()) log_once(product.problem, profile, plan);
+  return {product, plan, &profile, index};
+}
+
+}  // namespace tilewright

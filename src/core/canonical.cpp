@@ -1,0 +1,104 @@
+#include "core/canonical.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <utility>
+
+#include "core/dtype.hpp"
+
+namespace tilewright {
+namespace {
+
+Operand operand_of(const Matrix& view) {
+  if (is_empty(view)) return {.dtype = view.dtype};
+  return {.data = view.data,
+          .batch_stride = view.batch == 1 ? 0 : view.batch_stride,
+          .row_stride = view.rows == 1 ? 0 : view.row_stride,
+          .col_stride = view.cols == 1 ? 0 : view.col_stride,
+          .dtype = view.dtype,
+          .is_constant = view.is_constant};
+}
+
+void transpose(Product& product) {
+  auto& [problem, operands] = product;
+  std::swap(problem.m, problem.n);
+  std::swap(operands.a, operands.b);
+  for (Operand* operand : {&operands.a, &operands.b, &operands.c, &operands.bias, &operands.d}) {
+    *operand = operand->transposed();
+  }
+}
+
+/// If the batch shares B, and each matrix's rows carry on from the last one's, stacks it along M.
+void fold_batch_into_rows(Product& product) {
+  auto& [problem, operands] = product;
+  if (problem.batch == 1 || operands.b.batch_stride != 0) return;
+  const std::array stacked{&operands.a, &operands.c, &operands.bias, &operands.d};
+  const auto carries_on = [m = problem.m](const Operand* operand) {
+    return m == 1 || operand->batch_stride == m * operand->row_stride;
+  };
+  if (!std::ranges::all_of(stacked, carries_on)) return;
+  for (Operand* operand : stacked) {
+    if (problem.m == 1) operand->row_stride = operand->batch_stride;
+    operand->batch_stride = 0;
+  }
+  problem.m *= std::exchange(problem.batch, 1);
+}
+
+/// For an input seen as `length` x `k`.
+Major major_of(const Operand& input, std::int64_t length, std::int64_t k) {
+  const auto is_aligned = [&](std::int64_t stride) {
+    return stride >= 0 && stride * size_of(input.dtype) % 16 == 0;
+  };
+  if (reinterpret_cast<std::uintptr_t>(input.data) % 16 != 0 || !is_aligned(input.batch_stride)) {
+    return Major::none;
+  }
+  const auto has_lines = [&](std::int64_t count, std::int64_t pitch, std::int64_t width,
+                             std::int64_t step) {
+    return (width == 1 || step == 1) && (count == 1 || (pitch >= width && is_aligned(pitch)));
+  };
+  const bool along_k = has_lines(length, input.row_stride, k, input.col_stride);
+  const bool along_mn = has_lines(k, input.col_stride, length, input.row_stride);
+  if (along_k) return Major::k;
+  return along_mn ? Major::mn : Major::none;
+}
+
+}  // namespace
+
+Product canonicalise(const Call& call) {
+  const Options& options = call.options;
+  Product product{
+      .problem = {.m = call.d.rows,
+                  .n = call.d.cols,
+                  .k = call.a.cols,
+                  .batch = call.d.batch,
+                  .dtype = call.a.dtype,
+                  .out_dtype = call.d.dtype,
+                  .batch_invariant = options.hints.batch_invariant},
+      .operands = {.a = operand_of(call.a),
+                   .b = operand_of(call.b),
+                   .d = operand_of(call.d),
+                   .c = options.c && options.beta != 0 ? operand_of(*options.c) : Operand{},
+                   .bias = call.bias ? operand_of(*call.bias) : Operand{},
+                   .alpha = options.alpha,
+                   .beta = options.beta,
+                   .activation = options.activation}};
+  auto& [problem, operands] = product;
+  if (problem.is_empty()) return product;
+
+  fold_batch_into_rows(product);
+  if (problem.batch > 1) {  // It may share A instead.
+    transpose(product);
+    fold_batch_into_rows(product);
+    transpose(product);
+  }
+  if (problem.n < problem.m && problem.n <= max_skinny_m) transpose(product);
+
+  if (problem.k > 0) {
+    problem.a_major = major_of(operands.a, problem.m, problem.k);
+    problem.b_major = major_of(operands.b.transposed(), problem.n, problem.k);
+  }
+  return product;
+}
+
+}  // namespace tilewright

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "core/call.hpp"
+#include "core/problem.hpp"
+
+namespace tilewright {
+
+/// Folds a valid call's special cases, so that no kernel sees them:
+///  - an axis of length one has a stride of 0, which makes broadcasting ordinary indexing;
+///  - C is dropped when beta is 0;
+///  - a batch that shares one operand becomes a single product where the strides allow;
+///  - a skinny N becomes a skinny M, through D^T = B^T A^T.
+[[nodiscard]] Product canonicalise(const Call& call);
+
+}  // namespace tilewright

@@ -1,0 +1,24 @@
+// The library's environment variables. Each is read once.
+#pragma once
+
+#include <cstdlib>
+#include <string_view>
+
+namespace tilewright::environment {
+
+[[nodiscard]] inline bool flag(const char* name, bool otherwise) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return value == nullptr || *value == '\0' ? otherwise : std::string_view(value) != "0";
+}
+
+[[nodiscard]] inline bool logs_plans() {
+  static const bool value = flag("TILEWRIGHT_LOG", false);
+  return value;
+}
+
+[[nodiscard]] inline bool allows_overlap() {
+  static const bool value = flag("TILEWRIGHT_OVERLAP", true);
+  return value;
+}
+
+}  // namespace tilewright::environment

@@ -1,0 +1,19 @@
+// Integer helpers for host and device code.
+#pragma once
+
+#include <concepts>
+#include <type_traits>
+
+namespace tilewright {
+
+template <std::integral T>
+[[nodiscard]] constexpr T ceil_div(T value, std::type_identity_t<T> divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+template <std::integral T>
+[[nodiscard]] constexpr T round_up(T value, std::type_identity_t<T> multiple) {
+  return ceil_div(value, multiple) * multiple;
+}
+
+}  // namespace tilewright

@@ -1,0 +1,70 @@
+// A product in canonical form: the `Problem` that selection sees, and the `Operands` that only a
+// kernel needs.
+#pragma once
+
+#include <cstdint>
+
+#include "tilewright/matmul.hpp"
+#include "tilewright/view.hpp"
+
+namespace tilewright {
+
+/// A side of at most this length is skinny, and canonical form makes it M.
+inline constexpr int max_skinny_m = 64;
+
+/// The axis along which an input can be read in aligned 16-byte vectors.
+enum class Major : std::uint8_t {
+  k,
+  mn,    ///< M for A, N for B.
+  none,  ///< No unit stride, or a pointer or another stride that is no multiple of 16 bytes.
+};
+
+struct Problem {
+  std::int64_t m = 0;
+  std::int64_t n = 0;
+  std::int64_t k = 0;
+  std::int64_t batch = 1;
+  DType dtype = f32;
+  DType out_dtype = f32;
+  Major a_major = Major::none;
+  Major b_major = Major::none;
+  bool batch_invariant = false;
+
+  [[nodiscard]] constexpr bool is_empty() const { return batch == 0 || m == 0 || n == 0; }
+
+  friend constexpr bool operator==(const Problem&, const Problem&) = default;
+};
+
+/// A view without its sizes, which the problem has. A broadcast axis has a stride of 0.
+struct Operand {
+  const void* data = nullptr;
+  std::int64_t batch_stride = 0;
+  std::int64_t row_stride = 0;
+  std::int64_t col_stride = 0;
+  DType dtype = f32;
+  bool is_constant = false;
+
+  [[nodiscard]] constexpr std::int64_t index(std::int64_t batch, std::int64_t row,
+                                             std::int64_t col) const {
+    return batch * batch_stride + row * row_stride + col * col_stride;
+  }
+
+  [[nodiscard]] constexpr Operand transposed() const {
+    return {data, batch_stride, col_stride, row_stride, dtype, is_constant};
+  }
+};
+
+struct Operands {
+  Operand a, b, d;
+  Operand c, bias;  ///< Both broadcast to D. Their data is null if they play no part.
+  float alpha = 1;
+  float beta = 0;
+  Activation activation = Activation::none;
+};
+
+struct Product {
+  Problem problem;
+  Operands operands;
+};
+
+}  // namespace tilewright

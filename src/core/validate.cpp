@@ -1,0 +1,157 @@
+#include "core/validate.hpp"
+
+#include <cmath>
+#include <cstdint>
+#include <string>
+
+#include "core/dtype.hpp"
+#include "core/message.hpp"
+#include "core/overlap.hpp"
+
+namespace tilewright {
+namespace {
+
+/// More than any machine holds, and small enough that sums of byte offsets cannot overflow.
+constexpr double max_elements = 0x1p52;
+
+std::string shape_of(const Matrix& view) {
+  const std::string matrix = concat(view.rows, "x", view.cols);
+  return view.batch == 1 ? matrix : concat("a batch of ", view.batch, " of ", matrix);
+}
+
+bool is_known(DType dtype) { return dtype_named(name_of(dtype)).has_value(); }
+
+void check_view(std::string_view name, const Matrix& view) {
+  if (!is_known(view.dtype)) reject(name, " has an unknown type: use f16, bf16 or f32");
+  if (view.batch < 0 || view.rows < 0 || view.cols < 0) {
+    reject(name, " is ", shape_of(view), ": a size cannot be negative");
+  }
+  if (is_empty(view)) return;
+  const auto real = [](std::int64_t value) { return std::abs(static_cast<double>(value)); };
+  const double count = real(view.batch) * real(view.rows) * real(view.cols);
+  const double extent = real(view.batch - 1) * real(view.batch_stride) +
+                        real(view.rows - 1) * real(view.row_stride) +
+                        real(view.cols - 1) * real(view.col_stride);
+  if (count > max_elements || extent > max_elements) {
+    reject(name, " is ", shape_of(view),
+           ": its sizes or strides are too large for any memory (over 2^52 elements)");
+  }
+}
+
+void check_sizes(const Call& call) {
+  const auto& [a, b, d, bias, options, names] = call;
+  if (a.cols != b.rows) {
+    reject("sizes do not match: ", names.a, " has K = ", a.cols, ", but ", names.b,
+           " has K = ", b.rows);
+  }
+  if (d.rows != a.rows || d.cols != b.cols) {
+    reject("sizes do not match: ", names.d, " is ", d.rows, "x", d.cols, ", but the product is ",
+           a.rows, "x", b.cols);
+  }
+  call.for_each_input([&](std::string_view name, const Matrix& view) {
+    if (view.batch != 1 && view.batch != call.d.batch) {
+      reject("batch sizes do not match: ", name, " has ", view.batch, " matrices, but ",
+             call.names.d, " has ", call.d.batch, "; an input needs as many, or one");
+    }
+  });
+  if (const auto& c = options.c;
+      c && ((c->rows != 1 && c->rows != d.rows) || (c->cols != 1 && c->cols != d.cols))) {
+    reject("c is ", c->rows, "x", c->cols, ", which does not broadcast to the output's size of ",
+           d.rows, "x", d.cols);
+  }
+  if (bias && bias->cols != d.cols) {
+    reject("bias has ", bias->cols, " values, but needs one for each of the output's ", d.cols,
+           " columns");
+  }
+}
+
+void check_types(const Call& call) {
+  const DType input = call.a.dtype;
+  if (call.b.dtype != input) {
+    reject("types do not match: ", call.names.a, " is ", name_of(input), ", but ", call.names.b,
+           " is ", name_of(call.b.dtype));
+  }
+  call.for_each_operand([&](std::string_view name, const Matrix& view) {
+    if (view.dtype != input && view.dtype != f32) {
+      reject("types do not match: ", name, " is ", name_of(view.dtype), ", but with ",
+             name_of(input), " inputs it must be ", name_of(input), input == f32 ? "" : " or f32");
+    }
+  });
+}
+
+void check_options(const Options& options) {
+  if (options.beta != 0 && !options.c) reject("beta is ", options.beta, ", but there is no c");
+  if (options.activation > Activation::silu) {
+    reject("unknown activation: use none, relu, gelu, gelu_tanh or silu");
+  }
+  if (options.hints.accumulate != f32) {
+    reject("accumulate is ", name_of(options.hints.accumulate),
+           ", which is not supported: every kernel accumulates in f32");
+  }
+}
+
+void check_pointer(std::string_view name, const Matrix& view) {
+  if (is_empty(view)) return;
+  if (view.data == nullptr) reject(name, " is ", shape_of(view), ", but its pointer is null");
+  if (reinterpret_cast<std::uintptr_t>(view.data) % size_of(view.dtype) != 0) {
+    reject(name, "'s pointer is not aligned to the ", size_of(view.dtype), " bytes of its type, ",
+           name_of(view.dtype));
+  }
+}
+
+/// Whether each element of `c` is the element of `d` that it is added to.
+bool is_in_place(const Matrix& c, const Matrix& d) {
+  const auto same_axis = [&](auto size, auto stride) {
+    return c.*size == d.*size && (d.*size == 1 || c.*stride == d.*stride);
+  };
+  return c.data == d.data && c.dtype == d.dtype &&
+         same_axis(&Matrix::batch, &Matrix::batch_stride) &&
+         same_axis(&Matrix::rows, &Matrix::row_stride) &&
+         same_axis(&Matrix::cols, &Matrix::col_stride);
+}
+
+void check_output_overlap(const Call& call) {
+  if (overlaps_itself(call.d)) {
+    reject(call.names.d, " overlaps itself: its strides give two elements one address");
+  }
+  call.for_each_input([&](std::string_view name, const Matrix& view) {
+    const bool is_c = call.options.c && &view == &*call.options.c;
+    if (is_c && (call.options.beta == 0 || is_in_place(view, call.d))) return;
+    if (!is_empty(view) && overlaps(view, call.d)) {
+      reject(call.names.d, " overlaps ", name, is_c ? " without being the same view" : "");
+    }
+  });
+}
+
+void check_workspace(const Call& call) {
+  const std::span<std::byte> workspace = call.options.workspace;
+  if (workspace.data() == nullptr) reject("the workspace has a size, but its pointer is null");
+  if (reinterpret_cast<std::uintptr_t>(workspace.data()) % 16 != 0) {
+    reject("the workspace must be aligned to 16 bytes");
+  }
+  const auto floats = static_cast<std::int64_t>(workspace.size() / sizeof(float));
+  const Matrix scratch = row_major(workspace.data(), f32, 1, floats);
+  check_view("the workspace", scratch);
+  call.for_each_operand([&](std::string_view name, const Matrix& view) {
+    if (!is_empty(scratch) && !is_empty(view) && overlaps(view, scratch)) {
+      reject("the workspace overlaps ", name);
+    }
+  });
+}
+
+}  // namespace
+
+void validate_shapes(const Call& call) {
+  call.for_each_operand(check_view);
+  check_sizes(call);
+  check_types(call);
+  check_options(call.options);
+}
+
+void validate_memory(const Call& call) {
+  call.for_each_operand(check_pointer);
+  if (!is_empty(call.d)) check_output_overlap(call);
+  if (!call.options.workspace.empty()) check_workspace(call);
+}
+
+}  // namespace tilewright

@@ -1,0 +1,33 @@
+#include "select/family.hpp"
+
+#include "cpu/matmul.hpp"
+#include "select/roofline.hpp"
+
+namespace tilewright {
+namespace {
+
+class CpuFamily final : public Family {
+ public:
+  CpuFamily() : Family({.name = "cpu", .dtypes = {f16, bf16, f32}, .is_batch_invariant = true}) {}
+
+  [[nodiscard]] std::vector<Config> configs() const override { return {{.family = this}}; }
+
+  [[nodiscard]] Estimate estimate(const Config&, const Problem& problem,
+                                  const Profile& profile) const override {
+    return slower({transfer_us(bytes_of(problem), profile.memory_gb_per_s), Bound::memory},
+                  {compute_us(flops_of(problem), profile.f32_tflops), Bound::compute});
+  }
+
+  void launch(const Config&, const Product& product, const LaunchContext&) const override {
+    cpu::matmul(product);
+  }
+};
+
+}  // namespace
+
+const Family& cpu_family() {
+  static const CpuFamily family;
+  return family;
+}
+
+}  // namespace tilewright

@@ -1,0 +1,95 @@
+#include "gpu/device.hpp"
+
+#include <mutex>
+#include <vector>
+
+#include "gpu/check.hpp"
+
+namespace tilewright::runtime {
+namespace {
+
+struct Census {
+  int count = 0;
+  cudaError_t status = cudaGetDeviceCount(&count);
+};
+
+const Census& census() {
+  static const Census result;
+  return result;
+}
+
+void require_gpu() {
+  check(census().status, "find a GPU (views of host memory need .on(tilewright::host))");
+}
+
+GpuProperties query(int device) {
+  const auto attribute = [&](cudaDeviceAttr which) {
+    int value = 0;
+    check(cudaDeviceGetAttribute(&value, which, device), "query the GPU");
+    return value;
+  };
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, device), "query the GPU");
+  // Memory moves data on both edges of its clock, which is given in kHz.
+  const double transfers_per_ns = 2 * attribute(cudaDevAttrMemoryClockRate) / 1e6;
+  return {.name = properties.name,
+          .architecture = 10 * properties.major + properties.minor,
+          .sm_count = properties.multiProcessorCount,
+          .shared_bytes_per_sm = static_cast<int>(properties.sharedMemPerMultiprocessor),
+          .clock_ghz = attribute(cudaDevAttrClockRate) / 1e6,
+          .memory_gb_per_s = transfers_per_ns * properties.memoryBusWidth / 8};
+}
+
+}  // namespace
+
+std::optional<int> current_device() {
+  if (census().status != cudaSuccess) return std::nullopt;
+  int device = 0;
+  check(cudaGetDevice(&device), "get the current GPU");
+  return device;
+}
+
+const Profile& profile_of(int device) {
+  require_gpu();
+  if (device >= census().count) {
+    reject("there is no GPU ", device, ": this process sees ", census().count);
+  }
+  struct Slot {
+    std::once_flag once;
+    Profile profile;
+  };
+  static std::vector<Slot> slots(census().count);
+  Slot& slot = slots[device];
+  std::call_once(slot.once, [&] { slot.profile = derive_profile(query(device)); });
+  return slot.profile;
+}
+
+std::optional<int> owner_of(const void* pointer) {
+  require_gpu();
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, pointer), "look up a pointer");
+  if (attributes.type == cudaMemoryTypeUnregistered) return std::nullopt;
+  return attributes.device;
+}
+
+int registers_of(const void* entry_point) {
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, entry_point), "query a kernel");
+  return attributes.numRegs;
+}
+
+DeviceScope::DeviceScope(int device) {
+  // A new thread has a current device but no context, which the tensor-map encoder needs.
+  thread_local bool has_context = false;
+  const std::optional<int> current = current_device();
+  if (current == device && has_context) return;
+  check(cudaSetDevice(device), "select the operands' GPU");
+  has_context = true;
+  if (current != device) previous_ = current;
+}
+
+DeviceScope::~DeviceScope() {
+  if (previous_) cudaSetDevice(*previous_);
+}
+
+}  // namespace tilewright::runtime

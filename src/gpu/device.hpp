@@ -1,0 +1,34 @@
+// Which GPUs there are, and which one a call runs on.
+#pragma once
+
+#include <optional>
+
+#include "select/profile.hpp"
+
+namespace tilewright::runtime {
+
+/// This thread's current GPU; nothing if there is no driver or no GPU.
+[[nodiscard]] std::optional<int> current_device();
+
+/// Throws if there is no such GPU. The reference stays valid.
+[[nodiscard]] const Profile& profile_of(int device);
+
+/// The GPU that `pointer` belongs to; nothing if it is ordinary host memory.
+[[nodiscard]] std::optional<int> owner_of(const void* pointer);
+
+/// Registers a thread of the kernel `entry_point`, as built for the current GPU.
+[[nodiscard]] int registers_of(const void* entry_point);
+
+/// Makes a GPU current for a scope.
+class DeviceScope {
+ public:
+  explicit DeviceScope(int device);
+  ~DeviceScope();
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+
+ private:
+  std::optional<int> previous_;
+};
+
+}  // namespace tilewright::runtime

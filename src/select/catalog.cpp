@@ -1,0 +1,82 @@
+#include "select/catalog.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <iterator>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/message.hpp"
+
+namespace tilewright {
+
+// Each is defined in its family's folder.
+const Family& cpu_family();
+const Family& general_family();
+
+std::span<const Config> catalog() {
+  static const std::vector<Config> configs = [] {
+    std::vector<Config> all;
+    for (const Family* family : {&general_family(), &cpu_family()}) {
+      std::ranges::copy(family->configs(), std::back_inserter(all));
+    }
+    return all;
+  }();
+  return configs;
+}
+
+std::string Config::name() const {
+  std::string text(family->traits().name);
+  if (tile_m != 0) text += concat("_", tile_m, "x", tile_n, "x", tile_k);
+  if (split != 1) text += concat("_k", split);
+  return text;
+}
+
+const Config& config_named(std::string_view name) {
+  static const auto index = [] {
+    std::map<std::string, const Config*, std::less<>> by_name;
+    for (const Config& config : catalog()) by_name.emplace(config.name(), &config);
+    return by_name;
+  }();
+  const auto found = index.find(name);
+  if (found == index.end()) {
+    reject("unknown kernel \"", name, "\": explain lists the candidates for a product");
+  }
+  return *found->second;
+}
+
+Refusal refusal(const Config& config, const Profile& profile) {
+  const Family::Traits& traits = config.family->traits();
+  if (traits.max_architecture == 0) {
+    return profile.is_gpu() ? Refusal("it runs on the host, and the operands are on a GPU")
+                            : Refusal();
+  }
+  if (!profile.is_gpu()) return "it runs on a GPU, and the operands are on the host";
+  if (profile.architecture < traits.min_architecture ||
+      profile.architecture > traits.max_architecture) {
+    return "it is not built for this GPU's architecture";
+  }
+  if (config.shared_bytes > profile.max_shared_bytes_per_block()) {
+    return "it needs more shared memory than this GPU has";
+  }
+  return {};
+}
+
+Refusal refusal(const Config& config, const Problem& problem, const Profile& profile) {
+  if (problem.m > config.max_m.value_or(problem.m)) {
+    return "the skinny side, the smaller of M and N, is longer than its tile";
+  }
+  if (problem.m < config.min_m && config.max_m) {
+    return "the skinny side, the smaller of M and N, is shorter than it is built for";
+  }
+  if (const Refusal reason = refusal(config, profile)) return reason;
+  const Family::Traits& traits = config.family->traits();
+  if (std::ranges::find(traits.dtypes, problem.dtype) == traits.dtypes.end()) {
+    return "it does not take inputs of this type";
+  }
+  if (problem.batch_invariant && !traits.is_batch_invariant) return "it is not batch-invariant";
+  return config.family->refusal(config, problem);
+}
+
+}  // namespace tilewright

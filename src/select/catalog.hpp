@@ -1,0 +1,22 @@
+// Every configuration of every family.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "select/family.hpp"
+
+namespace tilewright {
+
+[[nodiscard]] std::span<const Config> catalog();
+
+/// Throws if there is no configuration of that name.
+[[nodiscard]] const Config& config_named(std::string_view name);
+
+/// Why `config` can run nothing on this device, if so.
+[[nodiscard]] Refusal refusal(const Config& config, const Profile& profile);
+
+/// Why `config` cannot run this problem on this device, if so.
+[[nodiscard]] Refusal refusal(const Config& config, const Problem& problem, const Profile& profile);
+
+}  // namespace tilewright

@@ -1,0 +1,91 @@
+// What a family of kernels tells the selector, and how it is launched.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/problem.hpp"
+#include "select/profile.hpp"
+
+namespace tilewright {
+
+class Family;
+
+/// One entry of the catalog. Many share a compiled kernel and differ in its arguments.
+struct Config {
+  const Family* family = nullptr;
+  int min_m = 1;
+  std::optional<int> max_m{};
+  int tile_m = 0;
+  int tile_n = 0;
+  int tile_k = 0;
+  int stages = 1;
+  int split = 1;  ///< Blocks that share one tile's K.
+  int threads = 0;
+  int shared_bytes = 0;
+
+  [[nodiscard]] std::string name() const;
+};
+
+enum class Bound : std::uint8_t { memory, cache, compute, latency };
+
+struct Estimate {
+  double us = 0;
+  Bound bound = Bound::latency;
+};
+
+/// The rule that keeps a configuration from a problem, if there is one.
+using Refusal = std::optional<std::string_view>;
+
+/// Where and how a kernel runs.
+struct LaunchContext {
+  const Profile* profile = nullptr;
+  int device = 0;
+  Stream stream = nullptr;
+  std::byte* workspace = nullptr;
+};
+
+class Family {
+ public:
+  /// What holds for all of a family's configurations. The catalog checks these itself.
+  struct Traits {
+    std::string_view name;
+    std::vector<DType> dtypes;
+    int min_architecture = 0;  ///< Both are 0 for the host.
+    int max_architecture = 0;
+    bool is_batch_invariant = false;
+  };
+
+  static constexpr int any_later_architecture = 9999;
+
+  explicit Family(Traits traits) : traits_(std::move(traits)) {}
+  virtual ~Family() = default;
+
+  [[nodiscard]] const Traits& traits() const { return traits_; }
+
+  [[nodiscard]] virtual std::vector<Config> configs() const = 0;
+
+  /// "Can I run this?", beyond what the traits and the configuration's own fields say.
+  [[nodiscard]] virtual Refusal refusal(const Config&, const Problem&) const { return {}; }
+
+  /// "How long will I take?"
+  [[nodiscard]] virtual Estimate estimate(const Config&, const Problem&, const Profile&) const = 0;
+
+  [[nodiscard]] virtual std::size_t workspace_bytes(const Config&, const Problem&) const {
+    return 0;
+  }
+
+  virtual void launch(const Config&, const Product&, const LaunchContext&) const = 0;
+
+  /// One of the GPU functions behind a configuration, for asking the runtime about its resources.
+  [[nodiscard]] virtual const void* entry_point(const Config&) const { return nullptr; }
+
+ private:
+  Traits traits_;
+};
+
+}  // namespace tilewright

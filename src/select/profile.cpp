@@ -1,0 +1,51 @@
+#include "select/profile.hpp"
+
+#include <algorithm>
+
+#include "core/message.hpp"
+
+namespace tilewright {
+namespace {
+
+struct FlopsPerClock {
+  int tensor;  ///< Dense, 16-bit inputs, f32 accumulation.
+  int f32;
+};
+
+FlopsPerClock flops_per_sm(int architecture) {
+  if (architecture == 80) return {.tensor = 2048, .f32 = 128};
+  if (architecture == 90) return {.tensor = 4096, .f32 = 256};
+  if (architecture / 10 == 10) return {.tensor = 8192, .f32 = 256};
+  return {.tensor = 1024, .f32 = architecture < 80 ? 128 : 256};
+}
+
+}  // namespace
+
+Profile derive_profile(const GpuProperties& properties) {
+  const FlopsPerClock flops = flops_per_sm(properties.architecture);
+  // Hopper's datasheet rates the tensor cores at a lower clock than the one it reports.
+  const double tensor_ghz =
+      properties.architecture == 90 ? std::min(properties.clock_ghz, 1.83) : properties.clock_ghz;
+  return {properties, properties.sm_count * tensor_ghz * flops.tensor / 1e3,
+          properties.sm_count * properties.clock_ghz * flops.f32 / 1e3};
+}
+
+const Profile& cpu_profile() {
+  // Orders of magnitude only: the CPU back end has one kernel, so nothing is ranked by them.
+  static const Profile profile{{.name = "cpu", .memory_gb_per_s = 10}, 0.01, 0.01};
+  return profile;
+}
+
+const Profile& profile_named(std::string_view name) {
+  static const Profile h100 = derive_profile({.name = "h100",
+                                              .architecture = 90,
+                                              .sm_count = 132,
+                                              .shared_bytes_per_sm = 228 * 1024,
+                                              .clock_ghz = 1.98,
+                                              .memory_gb_per_s = 3352});
+  if (name == h100.name) return h100;
+  if (name == cpu_profile().name) return cpu_profile();
+  reject("unknown device \"", name, "\": use h100 or cpu");
+}
+
+}  // namespace tilewright

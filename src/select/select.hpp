@@ -1,0 +1,27 @@
+// List, cost, pick: pure functions of a problem and a device profile.
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+#include <vector>
+
+#include "select/family.hpp"
+
+namespace tilewright {
+
+struct Plan {
+  const Config* config = nullptr;
+  Estimate estimate;
+  std::size_t workspace_bytes = 0;
+};
+
+/// A plan for each configuration that can run the problem, fastest first.
+[[nodiscard]] std::vector<Plan> rank(const Problem& problem, const Profile& profile);
+
+/// The first plan of `rank`.
+[[nodiscard]] Plan select(const Problem& problem, const Profile& profile);
+
+/// The plan for the named configuration. Throws, with the reason, if that cannot run the problem.
+[[nodiscard]] Plan force(std::string_view kernel, const Problem& problem, const Profile& profile);
+
+}  // namespace tilewright

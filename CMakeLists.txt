@@ -21,6 +21,8 @@ include(cmake/compiler.cmake)
 include(cmake/kernels.cmake)
 
 add_subdirectory(src)
+include(cmake/install.cmake)
+
 if(TILEWRIGHT_BUILD_CLI AND EXISTS ${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt)
   add_subdirectory(cli)
 endif()

@@ -1,0 +1,59 @@
+# A front to the CMake presets. Each target installs what it lacks; see docs/building.md.
+
+# The Python that makes .venv, looked up before .venv comes first on the path.
+export PYTHON := $(or $(PYTHON),$(shell command -v python3))
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+ifneq ($(shell command -v ccache),)
+export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
+export CMAKE_CUDA_COMPILER_LAUNCHER ?= ccache
+endif
+
+BUILD := cmake --build --preset default
+
+.PHONY: all run test test-pip dist lint format clean setup
+.NOTPARALLEL:
+
+all: build/.configured
+	$(BUILD)
+
+run: build/.configured
+	$(BUILD) --target bin/tilewright
+	build/bin/tilewright bench 2752x16x4096
+
+# The Python, command-line and find_package tests run on the staged tree, which is what ships.
+test: all dist
+	@scripts/setup test
+	ctest --preset default
+	cmake -S tests/install -B build/consumer -G Ninja -DCMAKE_PREFIX_PATH="$(CURDIR)/dist"
+	cmake --build build/consumer
+	build/consumer/consumer
+	PYTHONPATH="$(CURDIR)/dist/python" TILEWRIGHT_CLI="$(CURDIR)/dist/bin/tilewright" \
+	  python -m pytest tests/python tests/cli
+
+# With the preset's flags, ccache spares this a second compilation of the library.
+test-pip: all
+	@scripts/setup test
+	rm -rf build/site
+	python -m pip install --quiet --no-deps --target build/site \
+	  --config-settings=cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON .
+	PYTHONPATH="$(CURDIR)/build/site" python -m pytest tests/python
+
+dist: all
+	@scripts/stage-dist
+
+lint: build/.configured
+	@scripts/lint $(FILES)
+
+format:
+	@scripts/lint --format $(FILES)
+
+clean:
+	rm -rf build dist
+
+setup:
+	@scripts/setup
+
+build/.configured: CMakePresets.json | setup
+	cmake --preset default
+	@touch $@

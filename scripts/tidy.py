@@ -1,0 +1,69 @@
+#!/usr/bin/env python3
+"""Runs clang-tidy on C++ and CUDA files, with the include paths and macros of the build."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / "build"
+
+
+def preprocessor_flags(command: str) -> list[str]:
+    """The part of a g++ or nvcc command that clang understands too."""
+    words = shlex.split(command.replace("-isystem=", "-isystem").replace("-isystem ", "-isystem"))
+    return [word for word in words if word.startswith(("-I", "-D", "-isystem"))]
+
+
+def flags_for(file: Path, commands: dict[Path, str]) -> list[str]:
+    """A file that the build does not compile borrows the flags of the nearest one that it does."""
+    nearest = max(commands, key=lambda source: len(os.path.commonpath([file, source])))
+    return ["-std=c++20", f"-I{ROOT / 'include'}", *preprocessor_flags(commands[nearest])]
+
+
+def cuda_passes() -> list[list[str]]:
+    """CUDA is parsed for the host and for Hopper, to see both sides of `#if __CUDA_ARCH__`."""
+    cache = (BUILD / "CMakeCache.txt").read_text()
+    toolkit = Path(re.findall(r"^CUDAToolkit_BIN_DIR:\w+=(.*)", cache, re.MULTILINE)[0]).parent
+    common = [
+        "-xcuda",
+        f"--cuda-path={toolkit}",
+        "--cuda-gpu-arch=sm_90a",
+        "-nocudalib",
+        "-Wno-unknown-cuda-version",
+        f"-isystem{toolkit / 'include/cccl'}",
+    ]
+    device = ["--cuda-device-only", "-Xclang", "-target-sdk-version=12.8"]
+    return [[*common, "--cuda-host-only"], [*common, *device]]
+
+
+def tidy(file: Path, commands: dict[Path, str]) -> bool:
+    for language in cuda_passes() if file.suffix in {".cu", ".cuh"} else [["-xc++"]]:
+        result = subprocess.run(
+            ["clang-tidy", "--quiet", file, "--", *language, *flags_for(file, commands)],
+            check=False,
+            capture_output=True,
+            text=True,
+        )
+        if result.returncode != 0:
+            print(result.stdout or result.stderr, end="", flush=True)
+            return False
+    return True
+
+
+def main() -> int:
+    database = json.loads((BUILD / "compile_commands.json").read_text())
+    commands = {Path(entry["file"]).resolve(): entry["command"] for entry in database}
+    jobs = int(os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or len(os.sched_getaffinity(0)))
+    with ThreadPoolExecutor(jobs) as pool:
+        clean = list(pool.map(lambda name: tidy(Path(name).resolve(), commands), sys.argv[1:]))
+    return 0 if all(clean) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,12 @@
+# A user's project: it sees only an installed Tilewright, and no CUDA.
+cmake_minimum_required(VERSION 3.25)
+project(consumer LANGUAGES CXX)
+
+find_package(tilewright 0.1 REQUIRED)
+
+add_executable(consumer consumer.cpp)
+target_link_libraries(consumer PRIVATE tilewright::tilewright)
+target_compile_options(consumer PRIVATE -Wall -Wextra -Wpedantic -Werror)
+
+# The compiler is silent about system headers, and ours must pass a user's warnings.
+set_target_properties(consumer PROPERTIES NO_SYSTEM_FROM_IMPORTED ON)

@@ -3,7 +3,6 @@
 
 import json
 import os
-import re
 import shlex
 import subprocess
 import sys
@@ -12,6 +11,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
+COMMON_FLAGS = [
+    "-std=c++20",
+    f"-I{ROOT / 'include'}",
+    "-Wno-deprecated-declarations",  # libstdc++ 12's own stable_sort sets it off
+    "-Wno-pragma-once-outside-header",
+]
 
 
 def preprocessor_flags(command: str) -> list[str]:
@@ -23,13 +28,12 @@ def preprocessor_flags(command: str) -> list[str]:
 def flags_for(file: Path, commands: dict[Path, str]) -> list[str]:
     """A file that the build does not compile borrows the flags of the nearest one that it does."""
     nearest = max(commands, key=lambda source: len(os.path.commonpath([file, source])))
-    return ["-std=c++20", f"-I{ROOT / 'include'}", *preprocessor_flags(commands[nearest])]
+    return [*COMMON_FLAGS, *preprocessor_flags(commands[nearest])]
 
 
 def cuda_passes() -> list[list[str]]:
     """CUDA is parsed for the host and for Hopper, to see both sides of `#if __CUDA_ARCH__`."""
-    cache = (BUILD / "CMakeCache.txt").read_text()
-    toolkit = Path(re.findall(r"^CUDAToolkit_BIN_DIR:\w+=(.*)", cache, re.MULTILINE)[0]).parent
+    toolkit = Path((BUILD / "cuda-bin-dir.txt").read_text()).parent
     common = [
         "-xcuda",
         f"--cuda-path={toolkit}",

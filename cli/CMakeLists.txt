@@ -1,0 +1,37 @@
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS bench/llm_layers.csv)
+file(READ bench/llm_layers.csv llm_layers)
+configure_file(build_info.hpp.in build_info.hpp @ONLY)
+
+add_executable(tilewright_cli
+  main.cpp
+  csv.cpp
+  explain.cpp
+  kernels.cpp
+  output.cpp
+  product.cpp
+  bench/bench.cpp
+  bench/buffer.cpp
+  bench/cublas.cpp
+  bench/graph.cpp
+  bench/host_kernels.cpp
+  bench/measure.cpp
+  bench/operands.cpp
+  bench/python.cpp
+  bench/race.cpp
+  bench/report.cpp
+  bench/shared_library.cpp
+  bench/suites.cpp)
+tilewright_add_kernels(tilewright_cli portable ${CMAKE_CURRENT_SOURCE_DIR}/bench/gpu_kernels.cu)
+target_include_directories(tilewright_cli PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
+
+# All but the library itself is linked statically, so that the program runs on a bare GPU node.
+target_link_libraries(tilewright_cli PRIVATE
+  tilewright tilewright_internal CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json
+  CUDA::cudart_static Threads::Threads ${CMAKE_DL_LIBS})
+
+set_target_properties(tilewright_cli PROPERTIES OUTPUT_NAME tilewright)
+install(TARGETS tilewright_cli)

@@ -1,0 +1,70 @@
+#include "bench/buffer.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <limits>
+#include <new>
+#include <string>
+
+#include "bench/cuda.hpp"
+
+namespace tilewright::cli {
+namespace {
+
+std::size_t free_host_memory() {
+  std::size_t bytes = std::numeric_limits<std::ptrdiff_t>::max();
+  std::ifstream meminfo("/proc/meminfo");
+  for (std::string word; meminfo >> word;) {
+    if (std::size_t kib = 0; word == "MemAvailable:" && meminfo >> kib) bytes = kib * 1024;
+  }
+  // A container may be allowed far less than the machine has.
+  for (const char* path :
+       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    std::ifstream file(path);
+    if (std::size_t limit = 0; file >> limit) bytes = std::min(bytes, limit);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Buffer::Buffer(Device device, std::size_t bytes) : device_(device), size_(bytes) {
+  if (bytes == 0) return;
+  if (device == host) {
+    data_.reset(static_cast<std::byte*>(::operator new(bytes)),
+                [](void* memory) { ::operator delete(memory); });
+  } else {
+    void* memory = nullptr;
+    check(cudaMalloc(&memory, bytes));
+    data_.reset(static_cast<std::byte*>(memory), cudaFree);
+  }
+}
+
+void Buffer::fill_with_nan() const {
+  if (size_ == 0) return;
+  if (device_ == host) {
+    std::memset(data(), 0xFF, size_);
+  } else {
+    check(cudaMemsetAsync(data(), 0xFF, size_, stream()));
+  }
+}
+
+void Buffer::read(std::size_t offset, void* destination, std::size_t bytes) const {
+  if (device_ == host) {
+    std::memcpy(destination, data() + offset, bytes);
+  } else {
+    check(cudaMemcpyAsync(destination, data() + offset, bytes, cudaMemcpyDeviceToHost, stream()));
+    synchronize();
+  }
+}
+
+std::size_t free_memory(Device device) {
+  if (device == host) return free_host_memory();
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(cudaMemGetInfo(&free, &total));
+  return free;
+}
+
+}  // namespace tilewright::cli

@@ -1,0 +1,39 @@
+// The loops that make and check a product's data, once for each kind of device.
+#pragma once
+
+#include <cstdint>
+
+#include "bench/numerics.hpp"
+#include "tilewright/view.hpp"
+
+namespace tilewright::cli {
+
+/// Identical dense arrays of `size` elements, `stride` elements apart.
+struct Copies {
+  DType dtype = f32;
+  std::int64_t size = 0;
+  std::int64_t stride = 0;
+  int count = 1;
+
+  __host__ __device__ void store(void* data, std::int64_t index, float value) const {
+    for (int i = 0; i < count; ++i) store_element(data, dtype, (i * stride) + index, value);
+  }
+};
+
+struct DataKernels {
+  void (*fill_normal)(void* data, const Copies& copies, std::uint64_t seed);
+
+  /// Computes X Y^T in float64, into a row-major array.
+  void (*reference)(const Matrix& x, const Matrix& y, Expected* expected);
+
+  /// Compares every element of a row-major D, after all earlier work.
+  Mismatches (*compare)(const Matrix& d, const Expected* expected, const Tolerance& tolerance);
+};
+
+[[nodiscard]] DataKernels host_kernels();
+[[nodiscard]] DataKernels gpu_kernels();
+
+/// The small ordinary kernel that keeps calls apart.
+void launch_spacer();
+
+}  // namespace tilewright::cli

@@ -1,0 +1,64 @@
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <thread>
+#include <vector>
+
+#include "bench/data_kernels.hpp"
+
+namespace tilewright::cli {
+namespace {
+
+template <class Body>
+void parallel_for(std::int64_t size, const Body& body) {
+  const std::int64_t threads = std::max(1U, std::thread::hardware_concurrency());
+  const std::int64_t share = (size + threads - 1) / threads;
+  std::vector<std::jthread> workers;
+  for (std::int64_t begin = 0; begin < size; begin += share) {
+    workers.emplace_back([&body, begin, end = std::min(size, begin + share)] {
+      for (std::int64_t i = begin; i < end; ++i) body(i);
+    });
+  }
+}
+
+void fill_normal(void* data, const Copies& copies, std::uint64_t seed) {
+  parallel_for(copies.size, [&](std::int64_t i) { copies.store(data, i, normal(seed, i)); });
+}
+
+std::vector<float> row_major_floats(const Matrix& matrix) {
+  std::vector<float> floats(static_cast<std::size_t>(matrix.rows * matrix.cols));
+  parallel_for(matrix.rows, [&, out = floats.data()](std::int64_t i) {
+    for (std::int64_t j = 0; j < matrix.cols; ++j) {
+      out[(i * matrix.cols) + j] = load_element(matrix.data, matrix.dtype,
+                                                (i * matrix.row_stride) + (j * matrix.col_stride));
+    }
+  });
+  return floats;
+}
+
+void reference(const Matrix& x, const Matrix& y, Expected* expected) {
+  const std::vector<float> xs = row_major_floats(x);
+  const std::vector<float> ys = row_major_floats(y);
+  parallel_for(x.rows * y.rows, [&](std::int64_t i) {
+    const float* x_row = xs.data() + (i / y.rows * x.cols);
+    const float* y_row = ys.data() + (i % y.rows * y.cols);
+    Expected sum;
+    for (std::int64_t k = 0; k < x.cols; ++k) sum.add(x_row[k], y_row[k]);
+    expected[i] = sum;
+  });
+}
+
+Mismatches compare(const Matrix& d, const Expected* expected, const Tolerance& tolerance) {
+  Mismatches mismatches;
+  for (std::int64_t i = 0; i < d.rows * d.cols; ++i) {
+    if (tolerance.admits(load_element(d.data, d.dtype, i), expected[i])) continue;
+    if (mismatches.count++ == 0) mismatches.first = static_cast<std::uint64_t>(i);
+  }
+  return mismatches;
+}
+
+}  // namespace
+
+DataKernels host_kernels() { return {fill_normal, reference, compare}; }
+
+}  // namespace tilewright::cli

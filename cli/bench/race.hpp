@@ -1,0 +1,33 @@
+// The method of every measurement: check first, then time the contenders in turn.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "bench/mode.hpp"
+#include "bench/operands.hpp"
+#include "bench/result.hpp"
+
+namespace tilewright::cli {
+
+struct Contender {
+  std::string name;
+  Call call;
+  Tolerance tolerance;
+};
+
+struct Effort {
+  double graph_us;  ///< A graph lasts at least this long, so that its own launch does not count.
+  int replays;
+};
+
+inline constexpr Effort thorough{.graph_us = 1000, .replays = 11};
+inline constexpr Effort sweep{.graph_us = 300, .replays = 7};  ///< For thousands of timings.
+inline constexpr Effort glance{.graph_us = 0, .replays = 3};   ///< To pick one for a real timing.
+
+/// One timing for each contender. Throws only if a contender leaves the GPU unusable.
+[[nodiscard]] std::vector<Timing> race(const Operands& operands,
+                                       const std::vector<Contender>& contenders, Mode mode,
+                                       Effort effort);
+
+}  // namespace tilewright::cli

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "bench/result.hpp"
+
+namespace tilewright::cli {
+
+/// Prints the results and their summary on standard output, and each failure on standard error.
+void print_report(const Report& report, bool json);
+
+}  // namespace tilewright::cli

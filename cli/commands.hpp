@@ -1,0 +1,33 @@
+// The subcommands. Each returns the program's exit status.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "tilewright/matmul.hpp"
+
+namespace tilewright::cli {
+
+/// The command line as typed. A flag that was not given is empty.
+struct Arguments {
+  std::vector<std::string> shapes;
+  std::string shape_file;
+  std::string suite;
+  std::string dtype;
+  std::string layout;
+  std::string mode;
+  std::string kernel;
+  std::string device;
+  Hints hints;
+  bool all = false;
+  bool no_peers = false;
+  bool json = false;
+  std::size_t given = 0;  ///< How many shapes and flags there were.
+};
+
+int run_bench(const Arguments& arguments);
+int run_explain(const Arguments& arguments);
+int run_kernels(const Arguments& arguments);
+
+}  // namespace tilewright::cli

@@ -1,0 +1,181 @@
+#include "csv.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <utility>
+
+#include "text.hpp"
+#include "usage_error.hpp"
+
+namespace tilewright::cli {
+namespace {
+
+using Fields = std::vector<std::string>;
+
+// Names and numbers are ASCII, so other characters need only keep their place.
+std::string narrowed(std::string_view utf16, bool big_endian) {
+  std::string text;
+  for (std::size_t at = 2; at + 1 < utf16.size(); at += 2) {
+    const auto high = static_cast<unsigned char>(utf16[big_endian ? at : at + 1]);
+    const auto low = static_cast<unsigned char>(utf16[big_endian ? at + 1 : at]);
+    text += high == 0 && low < 0x80 ? static_cast<char>(low) : '?';
+  }
+  return text;
+}
+
+// Text with no byte-order mark, plain spaces, and "\n" between lines.
+std::string normalized(std::string_view bytes) {
+  const bool big_endian = bytes.starts_with("\xFE\xFF");
+  std::string text = big_endian || bytes.starts_with("\xFF\xFE") ? narrowed(bytes, big_endian)
+                                                                 : std::string(bytes);
+  if (text.find('\0') != std::string::npos) throw UsageError("not a text file: save it as CSV");
+  text = replaced(text, "\uFEFF", "");
+  text = replaced(replaced(text, "\u00A0", " "), "\u202F", " ");
+  return replaced(replaced(text, "\r\n", "\n"), "\r", "\n");
+}
+
+// Takes one record off the front of `text`. Gives nothing if a quote is never closed.
+std::optional<Fields> take_record(std::string_view& text, char delimiter) {
+  Fields fields(1);
+  bool quoted = false;
+  while (!text.empty()) {
+    const char c = text.front();
+    text.remove_prefix(1);
+    if (quoted && c == '"' && text.starts_with('"')) {
+      text.remove_prefix(1);
+      fields.back() += c;
+    } else if (c == '"' && (quoted || trimmed(fields.back()).empty())) {
+      quoted = !quoted;
+    } else if (!quoted && c == '\n') {
+      break;
+    } else if (!quoted && c == delimiter) {
+      fields.emplace_back();
+    } else {
+      fields.back() += c;
+    }
+  }
+  if (quoted) return std::nullopt;
+  for (std::string& field : fields) field = trimmed(field);
+  while (!fields.empty() && fields.back().empty()) fields.pop_back();
+  return fields;
+}
+
+Fields lowercased(Fields fields) {
+  for (std::string& field : fields) field = lowercase(field);
+  return fields;
+}
+
+// Walks a text, and knows which line it is on.
+struct Cursor {
+  std::string_view rest;
+  int line = 1;
+
+  void skip_line() {
+    rest.remove_prefix(std::min(rest.find('\n'), rest.size() - 1) + 1);
+    ++line;
+  }
+
+  std::optional<Fields> read(char delimiter) {
+    const std::string_view before = rest;
+    auto fields = take_record(rest, delimiter);
+    line +=
+        static_cast<int>(std::ranges::count(before.substr(0, before.size() - rest.size()), '\n'));
+    return fields;
+  }
+};
+
+struct Header {
+  int line = 0;
+  char delimiter = ',';
+  Fields names;
+};
+
+Header read_header(Cursor& cursor, const Fields& required) {
+  for (; !cursor.rest.empty(); cursor.skip_line()) {
+    for (const char delimiter : {',', ';', '\t', '|'}) {
+      Cursor after = cursor;
+      Fields names = lowercased(after.read(delimiter).value_or(Fields{}));
+      const auto named = [&](const std::string& name) {
+        return std::ranges::find(names, name) != names.end();
+      };
+      if (std::ranges::all_of(required, named)) {
+        return {std::exchange(cursor, after).line, delimiter, std::move(names)};
+      }
+    }
+  }
+  throw UsageError(fmt::format("no line names the columns {}", fmt::join(required, ", ")));
+}
+
+// Whether the text is digits in groups of three, such as "1,048,576".
+bool is_grouped(std::string_view text, char mark) {
+  const std::vector<std::string> groups = split(text, mark);
+  const auto digits = [](const std::string& group) {
+    return !group.empty() && group.size() <= 3 &&
+           group.find_first_not_of("0123456789") == std::string::npos;
+  };
+  return groups.size() > 1 && !text.starts_with('0') && std::ranges::all_of(groups, digits) &&
+         std::all_of(groups.begin() + 1, groups.end(),
+                     [](const std::string& group) { return group.size() == 3; });
+}
+
+}  // namespace
+
+std::string CsvRow::text(const std::string& column) const {
+  const auto cell = cells.find(column);
+  return cell == cells.end() ? "" : cell->second;
+}
+
+std::string CsvRow::integer(const std::string& column) const {
+  std::string number = text(column);
+  // Only where commas part the fields is a comma sure not to be a decimal mark.
+  const std::string_view decimal_marks = delimiter == ',' ? "." : ".,";
+  const std::size_t mark = number.find_last_of(decimal_marks);
+  if (mark != std::string::npos) {
+    if (is_grouped(number, number[mark])) {
+      throw UsageError(
+          fmt::format("'{}' is ambiguous: '{}' may mark thousands or decimals. "
+                      "Write digits only",
+                      number, number[mark]));
+    }
+    if (number.find_first_not_of('0', mark + 1) == std::string::npos) number.resize(mark);
+  }
+  for (const char separator : {',', ' ', '\'', '_'}) {
+    if (is_grouped(number, separator)) std::erase(number, separator);
+  }
+  return number;
+}
+
+std::vector<CsvRow> read_csv(std::string_view bytes, const Fields& required,
+                             const Fields& optional) {
+  const std::string text = normalized(bytes);
+  Cursor cursor{.rest = text};
+  const Header header = read_header(cursor, required);
+  for (const Fields& columns : {required, optional}) {
+    for (const std::string& name : columns) {
+      if (std::ranges::count(header.names, name) <= 1) continue;
+      throw UsageError(fmt::format("line {}: two columns are named {}", header.line, name));
+    }
+  }
+
+  std::vector<CsvRow> rows;
+  while (!cursor.rest.empty()) {
+    CsvRow row{.line = cursor.line, .delimiter = header.delimiter, .cells = {}};
+    const auto fields = cursor.read(header.delimiter);
+    if (!fields) throw UsageError(fmt::format("line {}: a quote is never closed", row.line));
+    if (fields->empty() || lowercased(*fields) == header.names) continue;
+    if (fields->front().starts_with('#') && !header.names.front().starts_with('#')) continue;
+    if (fields->size() > header.names.size()) {
+      throw UsageError(fmt::format("line {}: {} fields, but the header on line {} has {}", row.line,
+                                   fields->size(), header.line, header.names.size()));
+    }
+    for (std::size_t i = 0; i < fields->size(); ++i) row.cells[header.names[i]] = (*fields)[i];
+    rows.push_back(std::move(row));
+  }
+  return rows;
+}
+
+}  // namespace tilewright::cli

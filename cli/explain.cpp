@@ -1,0 +1,75 @@
+// tilewright explain
+#include "tilewright/explain.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <span>
+
+#include "commands.hpp"
+#include "core/dtype.hpp"
+#include "output.hpp"
+#include "product.hpp"
+#include "text.hpp"
+
+namespace tilewright::cli {
+namespace {
+
+constexpr std::size_t candidates_shown = 8;
+
+Json json_of(const Candidate& candidate) {
+  return {{"kernel", candidate.kernel},
+          {"predicted_us", candidate.predicted_us},
+          {"accumulate", name_of(candidate.accumulate)},
+          {"bound", candidate.bound},
+          {"workspace_bytes", candidate.workspace_bytes}};
+}
+
+Json json_of(const Explanation& explanation) {
+  Json json = json_of(static_cast<const Candidate&>(explanation));
+  json["device"] = explanation.device;
+  json["candidates"] = Json::array();
+  for (const Candidate& each : explanation.candidates) json["candidates"].push_back(json_of(each));
+  return json;
+}
+
+void print_text(const Product& product, const Explanation& explanation) {
+  fmt::print("{} on {}: {}\npredicted {:.2f} us, bound by {}, accumulating in {}\n\n",
+             product.label(), explanation.device, explanation.kernel, explanation.predicted_us,
+             explanation.bound, name_of(explanation.accumulate));
+
+  const std::span all(explanation.candidates);
+  const std::span shown = all.first(std::min(all.size(), candidates_shown));
+  Table table({"candidate", ">predicted us", "bound", ">workspace bytes"});
+  for (const Candidate& each : shown) {
+    table.add({each.kernel, fmt::format("{:.2f}", each.predicted_us), each.bound,
+               std::to_string(each.workspace_bytes)});
+  }
+  table.print();
+  if (all.size() > shown.size()) {
+    fmt::print("and {} more, which --json lists\n", all.size() - shown.size());
+  }
+}
+
+}  // namespace
+
+int run_explain(const Arguments& arguments) {
+  const Product product =
+      parse_shape(arguments.shapes.front(), with_format({}, arguments.dtype, arguments.layout));
+  const Explanation explanation = explain({.m = product.m,
+                                           .n = product.n,
+                                           .k = product.k,
+                                           .dtype = product.dtype,
+                                           .layout = product.layout,
+                                           .hints = arguments.hints,
+                                           .device = lowercase(arguments.device)});
+  if (arguments.json) {
+    print_json(json_of(explanation));
+  } else {
+    print_text(product, explanation);
+  }
+  return EXIT_SUCCESS;
+}
+
+}  // namespace tilewright::cli

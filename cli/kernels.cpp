@@ -1,0 +1,100 @@
+// tilewright kernels
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <tuple>
+
+#include "api/inspect.hpp"
+#include "commands.hpp"
+#include "core/dtype.hpp"
+#include "output.hpp"
+
+namespace tilewright::cli {
+namespace {
+
+using inspect::Kernel;
+
+std::vector<std::string_view> dtype_names(const Kernel& kernel) {
+  std::vector<std::string_view> names(kernel.dtypes.size());
+  std::ranges::transform(kernel.dtypes, names.begin(), name_of);
+  return names;
+}
+
+Json json_of(const Kernel& kernel) {
+  return {{"kernel", kernel.name},
+          {"family", kernel.family},
+          {"dtypes", dtype_names(kernel)},
+          {"architectures", kernel.architectures},
+          {"min_m", kernel.min_m},
+          {"max_m", or_null(kernel.max_m)},
+          {"tile_m", kernel.tile_m},
+          {"tile_n", kernel.tile_n},
+          {"tile_k", kernel.tile_k},
+          {"stages", kernel.stages},
+          {"split", kernel.split},
+          {"threads", kernel.threads},
+          {"shared_bytes", kernel.shared_bytes},
+          {"registers", or_null(inspect::registers(kernel.name))}};
+}
+
+// Configurations that differ only in their split.
+struct Row {
+  Kernel first;
+  std::vector<int> splits;
+};
+
+std::vector<Row> fold_splits(const std::vector<Kernel>& kernels) {
+  const auto traits = [](const Kernel& k) {
+    return std::tie(k.family, k.dtypes, k.min_m, k.max_m, k.tile_m, k.tile_n, k.tile_k, k.stages,
+                    k.threads);
+  };
+  std::vector<Row> rows;
+  for (const Kernel& kernel : kernels) {
+    const auto row = std::ranges::find_if(rows, [&](const Row& each) {
+      return traits(each.first) == traits(kernel) && each.splits.back() < kernel.split;
+    });
+    if (row == rows.end()) {
+      rows.push_back({kernel, {kernel.split}});
+    } else {
+      row->splits.push_back(kernel.split);
+    }
+  }
+  return rows;
+}
+
+void print_text(const std::vector<Kernel>& kernels) {
+  Table table({"kernel", "GPUs", "types", "M", "tile", ">stages", ">threads", ">shared KiB",
+               ">registers", "splits"});
+  for (const auto& [kernel, splits] : fold_splits(kernels)) {
+    const auto registers = inspect::registers(kernel.name);
+    table.add(
+        {kernel.name, kernel.architectures, fmt::format("{}", fmt::join(dtype_names(kernel), ",")),
+         kernel.max_m ? fmt::format("{}-{}", kernel.min_m, *kernel.max_m)
+                      : fmt::format("{}+", kernel.min_m),
+         fmt::format("{}x{}x{}", kernel.tile_m, kernel.tile_n, kernel.tile_k),
+         std::to_string(kernel.stages), std::to_string(kernel.threads),
+         fmt::format("{:.1f}", kernel.shared_bytes / 1024.0),
+         registers ? std::to_string(*registers) : "", fmt::format("{}", fmt::join(splits, ","))});
+  }
+  table.print();
+  fmt::print("\nConfigurations: {}. A row describes its first split of K; --json lists each.\n",
+             kernels.size());
+}
+
+}  // namespace
+
+int run_kernels(const Arguments& arguments) {
+  const std::vector<Kernel> kernels = inspect::kernels();
+  if (arguments.json) {
+    Json list = Json::array();
+    for (const Kernel& kernel : kernels) list.push_back(json_of(kernel));
+    print_json({{"kernels", list}});
+  } else {
+    print_text(kernels);
+  }
+  return EXIT_SUCCESS;
+}
+
+}  // namespace tilewright::cli

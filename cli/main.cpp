@@ -1,0 +1,94 @@
+#include <CLI/CLI.hpp>
+#include <cstdlib>
+#include <exception>
+#include <iostream>
+#include <string>
+
+#include "bench/suites.hpp"
+#include "build_info.hpp"
+#include "commands.hpp"
+#include "product.hpp"
+#include "tilewright/error.hpp"
+#include "usage_error.hpp"
+
+namespace tilewright::cli {
+namespace {
+
+constexpr int exit_usage = 2;
+
+void add_product_options(CLI::App& command, Arguments& arguments) {
+  command.add_option("--dtype", arguments.dtype, "f16 (default), bf16 or f32");
+  command.add_option("--layout", arguments.layout,
+                     "For A, then B: r is row-major, c column-major (default rc)");
+  command.add_option_function<std::string>(
+      "--accumulate",
+      [&](const std::string& name) { arguments.hints.accumulate = parse_dtype(name); },
+      "The type of partial sums (default f32)");
+  command.add_flag("--tf32", arguments.hints.tf32, "Permit rounding f32 inputs to tf32");
+  command.add_flag("--batch-invariant", arguments.hints.batch_invariant,
+                   "Make a row's bits independent of M");
+}
+
+int run(int argc, char** argv) {
+  Arguments arguments;
+  CLI::App app("Matrix products that choose their own kernel.", "tilewright");
+  app.set_version_flag("--version", build_info::version);
+  app.require_subcommand(0, 1);
+
+  CLI::App* bench = app.add_subcommand("bench", "Check and time products, beside cuBLAS");
+  bench->add_option("shape", arguments.shapes, "MxNxK (default: the headline suite)");
+  bench->add_option("--shapes", arguments.shape_file,
+                    "A CSV file with columns m, n, k, and optionally dtype and layout");
+  bench->add_option("--suite", arguments.suite, "One of " + suite_names());
+  add_product_options(*bench, arguments);
+  bench->add_option("--mode", arguments.mode,
+                    "chained, apart or plain (default: the first two if M or N is skinny)");
+  CLI::Option* all = bench->add_flag("--all", arguments.all, "Check and time every candidate");
+  bench->add_option("--kernel", arguments.kernel, "Force this kernel")->excludes(all);
+  bench->add_flag("--no-peers", arguments.no_peers, "Skip cuBLAS and cuBLASLt");
+
+  CLI::App* explain = app.add_subcommand("explain", "Say which kernel a product gets, and why");
+  explain->add_option("shape", arguments.shapes, "MxNxK")->required()->expected(1);
+  add_product_options(*explain, arguments);
+  explain->add_option("--device", arguments.device, "h100 or cpu (default: this machine)");
+
+  CLI::App* kernels = app.add_subcommand("kernels", "List the GPU kernels and their resources");
+
+  for (CLI::App* command : {bench, explain, kernels}) {
+    command->add_flag("--json", arguments.json, "Print JSON");
+  }
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == EXIT_SUCCESS ? EXIT_SUCCESS : exit_usage;
+  }
+  arguments.given = bench->parse_order().size();
+  if (bench->parsed()) return run_bench(arguments);
+  if (explain->parsed()) return run_explain(arguments);
+  if (kernels->parsed()) return run_kernels(arguments);
+  std::cerr << app.help();
+  return exit_usage;
+}
+
+int fail(const std::exception& error, int status) {
+  std::cerr << "tilewright: " << error.what() << '\n';
+  return status;
+}
+
+}  // namespace
+}  // namespace tilewright::cli
+
+int main(int argc, char** argv) {
+  namespace cli = tilewright::cli;
+  try {
+    return cli::run(argc, argv);
+  } catch (const cli::UsageError& error) {
+    return cli::fail(error, cli::exit_usage);
+  } catch (const tilewright::Error& error) {
+    const bool refused = error.kind() == tilewright::Error::Kind::invalid_argument;
+    return cli::fail(error, refused ? cli::exit_usage : EXIT_FAILURE);
+  } catch (const std::exception& error) {
+    return cli::fail(error, EXIT_FAILURE);
+  }
+}

@@ -1,0 +1,129 @@
+#include "product.hpp"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <cerrno>
+#include <charconv>
+#include <fstream>
+#include <system_error>
+#include <utility>
+
+#include "core/dtype.hpp"
+#include "csv.hpp"
+#include "text.hpp"
+#include "usage_error.hpp"
+
+namespace tilewright::cli {
+namespace {
+
+// Leaves room to count any matrix's bytes in 64 bits.
+constexpr std::int64_t max_elements = std::int64_t{1} << 56;
+
+constexpr std::size_t max_file_bytes = std::size_t{64} << 20;
+
+std::int64_t parse_size(char name, std::string_view text) {
+  if (text.empty()) throw UsageError(fmt::format("{} is missing", name));
+  std::int64_t size = 0;
+  const char* const end = std::to_address(text.end());
+  const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, size);
+  if (stop != end) {
+    throw UsageError(fmt::format("{} is '{:.40}', which is not a whole number", name, text));
+  }
+  if (error != std::errc{}) {
+    throw UsageError(fmt::format("{} is {:.40}, which overflows 64 bits", name, text));
+  }
+  if (size < 1) throw UsageError(fmt::format("{} is {}, but must be at least 1", name, size));
+  return size;
+}
+
+Product with_sizes(Product product, std::string_view m, std::string_view n, std::string_view k) {
+  product.m = parse_size('M', m);
+  product.n = parse_size('N', n);
+  product.k = parse_size('K', k);
+  const auto check = [](char name, std::int64_t rows, std::int64_t cols) {
+    if (rows <= max_elements / cols) return;
+    throw UsageError(
+        fmt::format("{} is {} by {}, which overflows any memory's addresses", name, rows, cols));
+  };
+  check('A', product.m, product.k);
+  check('B', product.k, product.n);
+  check('D', product.m, product.n);
+  return product;
+}
+
+std::string read_file(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string bytes;
+  std::array<char, 4096> chunk{};
+  while (file.read(chunk.data(), chunk.size()) || file.gcount() > 0) {
+    bytes.append(chunk.data(), static_cast<std::size_t>(file.gcount()));
+    if (bytes.size() > max_file_bytes) throw UsageError("too large to be a list of shapes");
+  }
+  if (!file.eof()) throw UsageError(std::generic_category().message(errno));
+  return bytes;
+}
+
+Product parse_row(const CsvRow& row, const Product& defaults) {
+  try {
+    return with_sizes(with_format(defaults, row.text("dtype"), row.text("layout")),
+                      row.integer("m"), row.integer("n"), row.integer("k"));
+  } catch (const UsageError& error) {
+    throw UsageError(fmt::format("line {}: {}", row.line, error.what()));
+  }
+}
+
+}  // namespace
+
+double Product::flops() const { return 2 * static_cast<double>(m * n) * static_cast<double>(k); }
+
+double Product::bytes() const {
+  return static_cast<double>((m * k) + (k * n) + (m * n)) * size_of(dtype);
+}
+
+std::string Product::shape() const { return fmt::format("{}x{}x{}", m, n, k); }
+
+std::string Product::label() const {
+  return fmt::format("{} {} {}", shape(), name_of(dtype), layout);
+}
+
+DType parse_dtype(std::string_view name) {
+  // Also as frameworks spell them: fp16, float16, bfloat16.
+  const std::string brief = replaced(replaced(lowercase(name), "float", "f"), "fp", "f");
+  if (const auto dtype = dtype_named(brief)) return *dtype;
+  throw UsageError(fmt::format("unknown type '{:.40}': use f16, bf16 or f32", name));
+}
+
+Product with_format(Product product, std::string_view dtype, std::string_view layout) {
+  if (!dtype.empty()) product.dtype = parse_dtype(dtype);
+  if (!layout.empty()) product.layout = lowercase(layout);
+  if (product.layout.size() != 2 || product.layout.find_first_not_of("rc") != std::string::npos) {
+    throw UsageError(fmt::format("unknown layout '{:.40}': use rc, rr, cr or cc", layout));
+  }
+  return product;
+}
+
+Product parse_shape(std::string_view text, const Product& defaults) {
+  try {
+    const auto sizes = split(replaced(replaced(text, "×", "x"), "X", "x"), 'x');
+    if (sizes.size() != 3) throw UsageError("expected three sizes, MxNxK, such as 16x4096x4096");
+    return with_sizes(defaults, sizes[0], sizes[1], sizes[2]);
+  } catch (const UsageError& error) {
+    throw UsageError(fmt::format("shape '{}': {}", text, error.what()));
+  }
+}
+
+std::vector<Product> read_shape_file(const std::string& path, const Product& defaults) {
+  try {
+    std::vector<Product> products;
+    for (const CsvRow& row : read_csv(read_file(path), {"m", "n", "k"}, {"dtype", "layout"})) {
+      products.push_back(parse_row(row, defaults));
+    }
+    if (products.empty()) throw UsageError("no shapes follow the header");
+    return products;
+  } catch (const UsageError& error) {
+    throw UsageError(fmt::format("{}: {}", path, error.what()));
+  }
+}
+
+}  // namespace tilewright::cli

@@ -1,0 +1,53 @@
+// The harness must be able to fail: each fault here is planted, and has to be found.
+#include <cmath>
+#include <set>
+
+#include "support/elements.hpp"
+#include "support/fixtures.hpp"
+
+namespace tilewright::test {
+namespace {
+
+BACK_END_SUITE(Harness);
+
+TEST_P(Harness, DoesNotMissAnOutputThatWasNeverWritten) {
+  EXPECT_FALSE(Trial({.m = 3, .n = 5, .k = 7}, device()).check());
+}
+
+TEST_P(Harness, DoesNotMissOneUlpInAnExactResult) {
+  const Trial trial({.m = 3, .n = 5, .k = 4000, .f32_output = true}, device());
+  trial.launch();
+  fill(block(trial.d, 2, 4, 1, 1), std::nextafter(value_at(trial.d, 2, 4), INFINITY));
+  const testing::AssertionResult result = trial.check();
+  EXPECT_FALSE(result);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "1 of 15 elements\n  [0, 2, 4]", result.message());
+}
+
+TEST_P(Harness, DoesNotMissASmallErrorInARoundedResult) {
+  const Trial trial({.m = 3, .n = 5, .k = 64, .dtype = f32, .values = reals}, device());
+  trial.launch();
+  fill(block(trial.d, 1, 0, 1, 1), value_at(trial.d, 1, 0) + 0.001F);
+  EXPECT_FALSE(trial.check());
+}
+
+TEST_P(Harness, DoesNotMissAWriteBeforeBetweenOrAfterTheRows) {
+  Trial trial({.m = 3, .n = 5, .k = 7}, device());
+  for (const auto& [row, col] : {std::pair(0, -1), std::pair(1, 5), std::pair(3, 4)}) {
+    trial.launch();
+    fill(block(trial.d, row, col, 1, 1), NAN);
+    EXPECT_FALSE(trial.check());
+  }
+  EXPECT_TRUE(trial.run());
+}
+
+TEST_P(Harness, DoesNotMakeDataThatHidesMistakes) {
+  const Trial trial({.m = 1, .n = 1, .k = 200}, device());
+  std::set<float> values;
+  for (int k = 0; k < 200; ++k) values.insert(value_at(trial.a, 0, k));
+  EXPECT_EQ(values, (std::set<float>{-3, -2, -1, 0, 1, 2, 3}));
+  EXPECT_NE(differing_bits(trial.a, trial.b.transposed()), "");
+  EXPECT_TRUE(std::isnan(value_at(trial.a, 0, 200)));
+}
+
+}  // namespace
+}  // namespace tilewright::test

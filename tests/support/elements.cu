@@ -1,0 +1,127 @@
+#include "support/elements.hpp"
+
+#include <cmath>
+#include <cstddef>
+
+#include "core/dtype.hpp"
+#include "support/for_each.cuh"
+
+namespace tilewright::test {
+namespace {
+
+// SplitMix64's output function.
+__host__ __device__ std::uint64_t mix(std::uint64_t bits) {
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+  return bits ^ (bits >> 31);
+}
+
+// Sign-extended, so that a blank element of any type is -1.
+__host__ __device__ std::int32_t bits_of(const Matrix& view, Index at) {
+  const std::int64_t offset = offset_of(view, at);
+  return size_of(view.dtype) == 4 ? static_cast<const std::int32_t*>(view.data)[offset]
+                                  : static_cast<const std::int16_t*>(view.data)[offset];
+}
+
+struct Fill {
+  Matrix view;
+  Values values;
+  std::uint64_t key;
+
+  __host__ __device__ void operator()(Index at) const {
+    const std::int64_t offset = offset_of(view, at);
+    double value = values.low;
+    if (values.low < values.high) {
+      const std::uint64_t bits = mix(key + static_cast<std::uint64_t>(offset));
+      const double unit = static_cast<double>(bits >> 32) * 0x1p-32;
+      const double width = values.high - values.low;
+      value += values.integers ? floor(unit * (width + 1)) : unit * width;
+    }
+    store_element(const_cast<void*>(view.data), view.dtype, offset, static_cast<float>(value));
+  }
+};
+
+struct Blank {
+  Matrix view;
+
+  __host__ __device__ void operator()(Index at) const {
+    void* data = const_cast<void*>(view.data);
+    if (size_of(view.dtype) == 4) {
+      static_cast<std::int32_t*>(data)[offset_of(view, at)] = -1;
+    } else {
+      static_cast<std::int16_t*>(data)[offset_of(view, at)] = -1;
+    }
+  }
+};
+
+struct IsBlank {
+  Matrix view;
+
+  __host__ __device__ Verdict operator()(Index at) const {
+    return {bits_of(view, at) == -1, load(view, at), NAN, NAN};
+  }
+};
+
+struct HasSameBits {
+  Matrix view;
+  Matrix expected;
+
+  __host__ __device__ Verdict operator()(Index at) const {
+    const float right = load(expected, at);
+    return {bits_of(view, at) == bits_of(expected, at), load(view, at), right, right};
+  }
+};
+
+Matrix moved_by(Matrix view, std::int64_t elements) {
+  view.data = static_cast<const std::byte*>(view.data) + (elements * size_of(view.dtype));
+  return view;
+}
+
+// Neighbouring threads take neighbouring columns, which had better be neighbours in memory.
+Matrix in_memory_order(const Matrix& view) {
+  return view.row_stride == 1 ? view.transposed() : view;
+}
+
+}  // namespace
+
+void fill(const Matrix& view, Values values, std::uint64_t seed) {
+  const Matrix ordered = in_memory_order(view);
+  for_each(ordered, Fill{ordered, values, mix(seed)});
+}
+
+void fill(const Matrix& view, float value) { fill(view, {.low = value, .high = value}, 0); }
+
+void blank(const Matrix& view) {
+  const Matrix ordered = in_memory_order(view);
+  for_each(ordered, Blank{ordered});
+}
+
+float value_at(const Matrix& view, std::int64_t row, std::int64_t col) {
+  alignas(float) std::array<std::byte, sizeof(float)> element{};
+  copy_bytes(view.device, element.data(), block(view, row, col, 1, 1).data, size_of(view.dtype));
+  return load_element(element.data(), view.dtype, 0);
+}
+
+Matrix block(const Matrix& view, std::int64_t row, std::int64_t col, std::int64_t rows,
+             std::int64_t cols) {
+  Matrix part = moved_by(view, (row * view.row_stride) + (col * view.col_stride));
+  part.rows = rows;
+  part.cols = cols;
+  return part;
+}
+
+Matrix member(const Matrix& view, std::int64_t index) {
+  return moved_by(view, index * view.batch_stride).batched(1, 0);
+}
+
+Matrix as_row(const Vector& vector) {
+  return strided(vector.data, vector.dtype, 1, vector.size, 0, vector.stride).on(vector.device);
+}
+
+std::string written_elements(const Matrix& view) { return list_faults(view, IsBlank{view}); }
+
+std::string differing_bits(const Matrix& view, const Matrix& expected) {
+  return list_faults(view, HasSameBits{view, expected});
+}
+
+}  // namespace tilewright::test

@@ -1,0 +1,61 @@
+// Where a suite runs. A test that needs a GPU is skipped without one.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <string>
+#include <vector>
+
+#include "support/catalog.hpp"
+#include "support/gpu.hpp"
+#include "support/product.hpp"
+#include "support/trial.hpp"
+
+namespace tilewright::test {
+
+class OnGpu : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (gpu_count() == 0) GTEST_SKIP() << "needs a GPU";
+  }
+};
+
+class OnEachBackEnd : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    if (device() != host && gpu_count() == 0) GTEST_SKIP() << "needs a GPU";
+  }
+
+  [[nodiscard]] static Device device() { return GetParam() == "cpu" ? host : any_gpu; }
+
+  /// Runs the product on the best kernel of every kind that takes it.
+  [[nodiscard]] static testing::AssertionResult is_right(const Product& product) {
+    return Trial(product, device()).run_contenders();
+  }
+};
+
+class OnEachFamily : public OnGpu, public testing::WithParamInterface<std::string> {
+ protected:
+  void SetUp() override {
+    OnGpu::SetUp();
+    if (!IsSkipped() && runnable(GetParam()).empty()) GTEST_SKIP() << "needs another GPU";
+  }
+};
+
+/// Small, ragged products that every family takes between them, split and unsplit: one with the
+/// skinny side on M, one with it on N, and one with no skinny side.
+[[nodiscard]] inline std::vector<Product> typical_products() {
+  return {{.m = 13, .n = 150, .k = 1100},
+          {.m = 139, .n = 21, .k = 1061, .dtype = bf16},
+          {.m = 70, .n = 67, .k = 45, .dtype = f32}};
+}
+
+}  // namespace tilewright::test
+
+// With no prefix, tests are named `Suite.Test/cpu`, and `--gtest_filter=Suite*` finds them.
+#define TILEWRIGHT_SUITE(Suite, Fixture, values)                  \
+  using Suite = Fixture; /* NOLINT(bugprone-macro-parentheses) */ \
+  INSTANTIATE_TEST_SUITE_P(, Suite, values, [](const auto& test) { return test.param; })
+
+#define BACK_END_SUITE(Suite) TILEWRIGHT_SUITE(Suite, OnEachBackEnd, testing::Values("cpu", "gpu"))
+#define FAMILY_SUITE(Suite) TILEWRIGHT_SUITE(Suite, OnEachFamily, testing::ValuesIn(families()))

@@ -1,0 +1,46 @@
+// The little of the CUDA runtime that tests need.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <functional>
+
+#include "tilewright/view.hpp"
+
+namespace tilewright::test {
+
+/// GPU memory as a caller first describes it: with no index, so the library must find the owner.
+inline constexpr Device any_gpu{};
+
+/// The harness works on the calling thread's own stream, so that threads may share it.
+[[nodiscard]] inline cudaStream_t thread_stream() { return cudaStreamPerThread; }
+
+[[nodiscard]] int gpu_count();
+
+[[nodiscard]] int gpu_attribute(cudaDeviceAttr attribute);
+
+/// Throws unless the status is success.
+void require(cudaError_t status);
+
+/// Like `cudaStreamSynchronize`, but a hung kernel gives `cudaErrorTimeout`.
+[[nodiscard]] cudaError_t finish(cudaStream_t stream = thread_stream());
+
+/// Whatever `enqueue` puts on this thread's stream, captured in the strictest mode.
+class Graph {
+ public:
+  explicit Graph(const std::function<void()>& enqueue);
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+  ~Graph();
+
+  void replay(cudaStream_t stream = thread_stream()) const;
+
+  /// Whether any kernel may start before the one that it follows has ended.
+  [[nodiscard]] bool overlaps_launches() const;
+
+ private:
+  cudaGraph_t graph_ = nullptr;
+  cudaGraphExec_t executable_ = nullptr;
+};
+
+}  // namespace tilewright::test

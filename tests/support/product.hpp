@@ -1,0 +1,61 @@
+// A whole product, described in one aggregate.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "support/elements.hpp"
+#include "tilewright/matmul.hpp"
+#include "tilewright/view.hpp"
+
+namespace tilewright::test {
+
+enum class Order : std::uint8_t { rows, columns };
+
+/// How an operand lies in memory. Unless told otherwise, each row or column starts on a multiple
+/// of 16 bytes, as the tuned kernels want.
+struct Layout {
+  Order order = Order::rows;
+  bool packed = false;      ///< The leading dimension is not rounded up.
+  std::int64_t pad = 0;     ///< Elements added to the leading dimension.
+  std::int64_t gap = 0;     ///< Elements added to the batch stride.
+  std::int64_t offset = 0;  ///< Elements past an aligned address.
+  // Factors of the strides: 0 broadcasts an axis, -1 reverses it, 2 skips every other place.
+  int row_step = 1;
+  int col_step = 1;
+  int batch_step = 1;
+  bool shared = false;  ///< A batch of one, whatever D's is.
+  bool constant = false;
+};
+
+inline constexpr Layout by_rows{};
+inline constexpr Layout by_columns{.order = Order::columns};
+
+struct Epilogue {
+  float alpha = 1;
+  float beta = 0;
+  std::optional<Layout> c{};
+  bool in_place = false;  ///< C is D.
+  std::optional<Layout> bias{};
+  bool f32_addends = false;  ///< C and the bias are f32, whatever A is.
+  Activation activation = Activation::none;
+};
+
+struct Product {
+  std::int64_t m = 1;
+  std::int64_t n = 1;
+  std::int64_t k = 1;
+  std::int64_t batch = 1;
+  DType dtype = f16;
+  bool f32_output = false;
+  Layout a = by_rows;
+  Layout b = by_columns;
+  Layout d = by_rows;
+  Epilogue epilogue{};
+  Values values = small_integers;
+  std::uint64_t seed = 0;
+  bool own_workspace = true;  ///< If false, the library allocates it.
+  bool tight = false;         ///< No guard bands: allocations end where their operands do.
+};
+
+}  // namespace tilewright::test

@@ -1,0 +1,154 @@
+#include "support/trial.hpp"
+
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <iostream>
+#include <sstream>
+
+#include "core/dtype.hpp"
+#include "support/catalog.hpp"
+#include "support/elements.hpp"
+#include "support/gpu.hpp"
+#include "support/reference.hpp"
+
+namespace tilewright::test {
+namespace {
+
+std::ostream& operator<<(std::ostream& out, const Matrix& view) {
+  return out << name_of(view.dtype) << " [" << view.batch << ", " << view.rows << ", " << view.cols
+             << "] strides [" << view.batch_stride << ", " << view.row_stride << ", "
+             << view.col_stride << "] at " << view.data << (view.is_constant ? " constant" : "");
+}
+
+Operand operand(const Product& product, Device device, DType dtype, std::int64_t rows,
+                std::int64_t cols, const Layout& layout) {
+  return {device, dtype, {product.batch, rows, cols}, layout, product.tight};
+}
+
+}  // namespace
+
+std::string describe(const Call& call) {
+  const Options& options = call.options;
+  std::ostringstream text;
+  text << call.d.rows << 'x' << call.d.cols << 'x' << call.a.cols << " on "
+       << (options.kernel.empty() ? "the library's choice" : options.kernel) << ": alpha "
+       << options.alpha << ", beta " << options.beta << ", activation "
+       << static_cast<int>(options.activation) << ", workspace " << options.workspace.size()
+       << "\n  A " << call.a << "\n  B " << call.b << "\n  D " << call.d << '\n';
+  if (options.c) text << "  C " << *options.c << '\n';
+  if (options.bias) text << "  bias " << as_row(*options.bias) << '\n';
+  return text.str();
+}
+
+void await(const Call& call) {
+  if (call.d.device == host) return;
+  const cudaError_t status = finish(call.options.stream);
+  if (status == cudaSuccess) return;
+  std::cout << "The GPU is lost (" << cudaGetErrorName(status) << ") after " << describe(call)
+            << std::flush;
+  std::_Exit(EXIT_FAILURE);
+}
+
+Trial::Trial(const Product& product, Device device)
+    : product_(product),
+      a_(operand(product, device, product.dtype, product.m, product.k, product.a)),
+      b_(operand(product, device, product.dtype, product.k, product.n, product.b)),
+      d_(operand(product, device, product.f32_output ? f32 : product.dtype, product.m, product.n,
+                 product.d)) {
+  const Epilogue& epilogue = product.epilogue;
+  const DType addend = epilogue.f32_addends ? f32 : product.dtype;
+  std::uint64_t seed = product.seed * 4;
+  const auto filled = [&](const Operand& input) {
+    fill(input.view(), product.values, ++seed);
+    return input.view();
+  };
+
+  a = filled(a_);
+  b = filled(b_);
+  d = d_.view();
+  options.alpha = epilogue.alpha;
+  options.beta = epilogue.beta;
+  options.activation = epilogue.activation;
+  if (device != host) options.stream = thread_stream();
+  if (epilogue.in_place) {
+    filled(c_.emplace(operand(product, device, d.dtype, d.rows, d.cols, product.d)));
+    copy_bytes(device, d_.bytes().data(), c_->bytes().data(), d_.bytes().size());
+    options.c = d;
+  } else if (epilogue.c) {
+    options.c = filled(c_.emplace(operand(product, device, addend, d.rows, d.cols, *epilogue.c)));
+  }
+  if (epilogue.bias) {
+    const Matrix row =
+        filled(bias_.emplace(device, addend, Shape{.cols = d.cols}, *epilogue.bias, product.tight));
+    options.bias = Vector{row.data, addend, row.cols, row.col_stride, device};
+  }
+}
+
+std::vector<std::string> Trial::contenders() const {
+  Options open = options;
+  open.kernel = {};
+  open.workspace = {};
+  const Explanation explanation = explain(a, b, d, open);
+  std::vector<std::string> names{explanation.kernel};
+  for (const Kernel& kernel : best_of_each_kind(explanation)) {
+    if (kernel.name != explanation.kernel) names.push_back(kernel.name);
+  }
+  return names;
+}
+
+void Trial::force(const std::string& kernel) {
+  kernel_ = kernel;
+  options.kernel = kernel_;
+  if (!product_.own_workspace) return;
+  options.workspace = {};
+  workspace_.reset();
+  const std::size_t size = workspace_bytes(a, b, d, options);
+  if (size == 0) return;
+  const Shape words{.cols = static_cast<std::int64_t>((size + 3) / 4)};
+  const Matrix view = workspace_.emplace(d.device, f32, words, by_rows, product_.tight).view();
+  options.workspace = {static_cast<std::byte*>(const_cast<void*>(view.data)), size};
+}
+
+testing::AssertionResult Trial::check() const {
+  await(*this);
+  const Operand* old_d = product_.epilogue.in_place && c_ ? &*c_ : nullptr;
+  Options before = options;
+  if (old_d != nullptr) before.c = old_d->view();
+
+  std::string faults;
+  const auto note = [&](const char* kind, const std::string& list) {
+    if (!list.empty()) faults += kind + list;
+  };
+  note("Wrong: ", wrong_elements(a, b, d, before));
+  note("Written outside D: ", d_.wipe());
+  if (workspace_) note("Written outside the workspace: ", workspace_->wipe());
+  if (old_d != nullptr) {
+    copy_bytes(d.device, d_.bytes().data(), old_d->bytes().data(), d_.bytes().size());
+  }
+  if (faults.empty()) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << '\n' << describe(*this) << faults;
+}
+
+testing::AssertionResult Trial::run(const std::string& kernel) {
+  try {
+    force(kernel);
+    launch();
+  } catch (const Error& error) {
+    return testing::AssertionFailure() << '\n' << describe(*this) << "Refused: " << error.what();
+  }
+  return check();
+}
+
+testing::AssertionResult Trial::run_contenders() {
+  testing::AssertionResult all = run();
+  const std::vector<std::string> names = contenders();
+  if (!all) all << "The library's choice is " << names.front() << '\n';
+  for (std::size_t i = 1; i < names.size(); ++i) {
+    const testing::AssertionResult one = run(names[i]);
+    if (!one) all = testing::AssertionFailure() << all.message() << one.message();
+  }
+  return all;
+}
+
+}  // namespace tilewright::test

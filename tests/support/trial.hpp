@@ -1,0 +1,70 @@
+// One call of `matmul` with operands of its own, and the means to judge it.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "support/operand.hpp"
+#include "support/product.hpp"
+#include "tilewright/tilewright.hpp"
+
+namespace tilewright::test {
+
+/// The arguments of `matmul`.
+struct Call {
+  Matrix a{};
+  Matrix b{};
+  Matrix d{};
+  Options options{};
+
+  void launch() const { matmul(a, b, d, options); }
+  [[nodiscard]] Explanation plan() const { return explain(a, b, d, options); }
+};
+
+/// Enough to repeat the call: kernel, sizes, types, strides, alignment and epilogue.
+[[nodiscard]] std::string describe(const Call& call);
+
+/// Waits for the call's stream. A kernel that faults or hangs takes the GPU from all later tests,
+/// so this then prints the call and ends the program.
+void await(const Call& call);
+
+/// Starts with seeded inputs and a blank D. A test may change the arguments before it launches.
+class Trial : public Call {
+ public:
+  Trial(const Product& product, Device device);
+  Trial(const Trial&) = delete;
+  Trial& operator=(const Trial&) = delete;
+  ~Trial() = default;
+
+  /// Names for `force`: the best of each family, split and unsplit; on the host, its one kernel.
+  [[nodiscard]] std::vector<std::string> contenders() const;
+
+  /// Sets the kernel, and the workspace that it needs. An empty name leaves the choice open.
+  void force(const std::string& kernel);
+
+  /// Waits, checks every element and all around them, and resets D for the next launch.
+  [[nodiscard]] testing::AssertionResult check() const;
+
+  /// Forces, launches and checks. A refusal is a failure.
+  [[nodiscard]] testing::AssertionResult run(const std::string& kernel = {});
+
+  /// Runs the library's own choice, and then the other contenders.
+  [[nodiscard]] testing::AssertionResult run_contenders();
+
+  [[nodiscard]] const Operand& output() const { return d_; }
+
+ private:
+  Product product_;
+  Operand a_;
+  Operand b_;
+  Operand d_;
+  std::optional<Operand> c_;  ///< In place, this keeps what D held before the call.
+  std::optional<Operand> bias_;
+  std::optional<Operand> workspace_;
+  std::string kernel_;
+};
+
+}  // namespace tilewright::test

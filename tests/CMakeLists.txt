@@ -1,10 +1,18 @@
-# Static, so that the installed program runs on a machine without GoogleTest.
-find_package(GTest REQUIRED)
+find_package(GTest 1.12 REQUIRED)
 
 add_executable(tilewright_tests
-  api/catalog_test.cpp
   api/harness_test.cpp
+  api/arithmetic_test.cpp
+  api/views_test.cpp
+  api/bad_input_test.cpp
+  api/explain_test.cpp
+  api/catalog_test.cpp
+  api/limits_test.cpp
+  api/concurrency_test.cpp
+  api/races_test.cpp
+  api/sanitize_test.cpp
   support/catalog.cpp
+  support/child.cpp
   support/gpu.cpp
   support/memory.cpp
   support/operand.cpp
@@ -12,8 +20,11 @@ add_executable(tilewright_tests
   support/trial.cpp)
 tilewright_add_kernels(tilewright_tests portable
   support/elements.cu
+  support/interference.cu
   support/reference.cu)
 target_include_directories(tilewright_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+# The test bodies take longer to optimise than to run. The loops that matter are in the .cu files.
+target_compile_options(tilewright_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
 target_link_libraries(tilewright_tests PRIVATE
   tilewright tilewright_internal CUDA::cudart_static GTest::gtest_main Threads::Threads)
 add_test(NAME api COMMAND tilewright_tests)

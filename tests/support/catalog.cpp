@@ -1,6 +1,5 @@
 #include "support/catalog.hpp"
 
-#include <algorithm>
 #include <map>
 #include <set>
 #include <utility>
@@ -41,13 +40,18 @@ std::vector<Kernel> representatives(std::string_view family) {
 }
 
 std::vector<Kernel> best_of_each_kind(const Explanation& explanation) {
-  std::set<std::pair<std::string, bool>> seen;
+  static const auto by_name = [] {
+    std::map<std::string_view, const Kernel*> kernels;
+    for (const Kernel& kernel : catalog()) kernels[kernel.name] = &kernel;
+    return kernels;
+  }();
+  std::set<std::pair<std::string_view, bool>> seen;
   std::vector<Kernel> best;
   for (const Candidate& candidate : explanation.candidates) {
-    const auto kernel = std::ranges::find(catalog(), candidate.kernel, &Kernel::name);
-    if (kernel != catalog().end() && seen.emplace(kernel->family, kernel->split > 1).second) {
-      best.push_back(*kernel);
-    }
+    const auto entry = by_name.find(candidate.kernel);
+    if (entry == by_name.end()) continue;
+    const Kernel& kernel = *entry->second;
+    if (seen.emplace(kernel.family, kernel.split > 1).second) best.push_back(kernel);
   }
   return best;
 }

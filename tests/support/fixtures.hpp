@@ -20,6 +20,8 @@ class OnGpu : public testing::Test {
   }
 };
 
+[[nodiscard]] inline auto back_ends() { return testing::Values("cpu", "gpu"); }
+
 class OnEachBackEnd : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
@@ -50,6 +52,14 @@ class OnEachFamily : public OnGpu, public testing::WithParamInterface<std::strin
           {.m = 70, .n = 67, .k = 45, .dtype = f32}};
 }
 
+/// Calls `test(product, kernel)` for each of those products and each of its contenders on the GPU.
+template <typename Test>
+void for_each_kind_of_kernel(const Test& test) {
+  for (const Product& product : typical_products()) {
+    for (const std::string& kernel : Trial(product, any_gpu).contenders()) test(product, kernel);
+  }
+}
+
 }  // namespace tilewright::test
 
 // With no prefix, tests are named `Suite.Test/cpu`, and `--gtest_filter=Suite*` finds them.
@@ -57,5 +67,5 @@ class OnEachFamily : public OnGpu, public testing::WithParamInterface<std::strin
   using Suite = Fixture; /* NOLINT(bugprone-macro-parentheses) */ \
   INSTANTIATE_TEST_SUITE_P(, Suite, values, [](const auto& test) { return test.param; })
 
-#define BACK_END_SUITE(Suite) TILEWRIGHT_SUITE(Suite, OnEachBackEnd, testing::Values("cpu", "gpu"))
+#define BACK_END_SUITE(Suite) TILEWRIGHT_SUITE(Suite, OnEachBackEnd, back_ends())
 #define FAMILY_SUITE(Suite) TILEWRIGHT_SUITE(Suite, OnEachFamily, testing::ValuesIn(families()))

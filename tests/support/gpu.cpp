@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <vector>
 
 namespace tilewright::test {
@@ -32,6 +33,7 @@ cudaError_t finish(cudaStream_t stream) {
     const cudaError_t status = cudaStreamQuery(stream);
     if (status != cudaErrorNotReady) return status;
     cudaGetLastError();  // Or a later launch might report it as its own.
+    std::this_thread::yield();
   }
   return cudaErrorTimeout;
 }

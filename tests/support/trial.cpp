@@ -1,7 +1,6 @@
 #include "support/trial.hpp"
 
 #include <cstdint>
-#include <cstdio>
 #include <cstdlib>
 #include <iostream>
 #include <sstream>
@@ -36,8 +35,8 @@ std::string describe(const Call& call) {
        << options.alpha << ", beta " << options.beta << ", activation "
        << static_cast<int>(options.activation) << ", workspace " << options.workspace.size()
        << "\n  A " << call.a << "\n  B " << call.b << "\n  D " << call.d << '\n';
-  if (options.c) text << "  C " << *options.c << '\n';
-  if (options.bias) text << "  bias " << as_row(*options.bias) << '\n';
+  if (options.c) text << "  C " << call.c() << '\n';
+  if (options.bias) text << "  bias " << call.bias() << '\n';
   return text.str();
 }
 

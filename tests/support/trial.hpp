@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "support/elements.hpp"
 #include "support/operand.hpp"
 #include "support/product.hpp"
 #include "tilewright/tilewright.hpp"
@@ -19,6 +20,10 @@ struct Call {
   Matrix b{};
   Matrix d{};
   Options options{};
+
+  // Each is an empty view if the call has none.
+  [[nodiscard]] Matrix c() const { return options.c.value_or(Matrix{}); }
+  [[nodiscard]] Matrix bias() const { return as_row(options.bias.value_or(Vector{})); }
 
   void launch() const { matmul(a, b, d, options); }
   [[nodiscard]] Explanation plan() const { return explain(a, b, d, options); }

@@ -1,0 +1,215 @@
+// The numbers: each term of the formula, rounding, precision, and values that are not finite.
+#include <array>
+#include <cmath>
+#include <random>
+#include <tuple>
+
+#include "core/dtype.hpp"
+#include "support/elements.hpp"
+#include "support/fixtures.hpp"
+#include "support/sweep.hpp"
+
+namespace tilewright::test {
+namespace {
+
+// Worked out by hand, so that the library and the reference cannot share a misreading.
+TEST(Formula, NoTermIsMisplaced) {
+  const std::array<float, 6> a{1, 2, 3, 4, 5, 6};
+  const std::array<float, 6> b{7, 8, 9, 10, 11, 12};
+  const std::array<float, 4> c{1, 2, 3, 4};
+  const std::array<float, 2> bias{-1000, 100};
+  std::array<float, 4> d{};
+  const Matrix left = row_major(a.data(), f32, 2, 3).on(host);
+  const Matrix out = row_major(d.data(), f32, 2, 2).on(host);
+
+  matmul(left, row_major(b.data(), f32, 3, 2).on(host), out);
+  EXPECT_EQ(d, (std::array<float, 4>{58, 64, 139, 154}));
+
+  linear(left, row_major(b.data(), f32, 2, 3).on(host), out,
+         {.alpha = 2,
+          .beta = 10,
+          .c = col_major(c.data(), f32, 2, 2).on(host),
+          .bias = vector(bias.data(), f32, 2).on(host),
+          .activation = Activation::relu});
+  EXPECT_EQ(d, (std::array<float, 4>{0, 266, 0, 474}));
+}
+
+BACK_END_SUITE(Arithmetic);
+
+TEST_P(Arithmetic, NoMixOfSizeTypeLayoutAndEpilogueGoesWrong) {
+  std::mt19937 random(1);
+  Deck<int> sizes({1, 2, 3, 7, 8, 9, 16, 17, 31, 33, 63, 64, 65, 129});
+  Deck<DType> dtypes({f16, bf16, f32});
+  Deck<Layout> inputs({by_rows, by_columns, by_rows, by_columns, {.packed = true}, {.offset = 1}});
+  Deck<Layout> outputs(assorted_outputs());
+  Deck<Epilogue> epilogues(assorted_epilogues());
+  Deck<Values> values({small_integers, reals});
+  for (int i = 0; i < 400; ++i) {
+    ASSERT_TRUE(is_right({.m = sizes.deal(random),
+                          .n = sizes.deal(random),
+                          .k = sizes.deal(random) * (i % 7 == 0 ? 9 : 1),
+                          .batch = i % 5 == 0 ? 3 : 1,
+                          .dtype = dtypes.deal(random),
+                          .f32_output = i % 3 == 0,
+                          .a = inputs.deal(random),
+                          .b = inputs.deal(random),
+                          .d = outputs.deal(random),
+                          .epilogue = epilogues.deal(random),
+                          .values = values.deal(random),
+                          .seed = random()}));
+  }
+}
+
+TEST_P(Arithmetic, NoEpilogueIsLostOrAppliedOncePerSplit) {
+  for (Product product : typical_products()) {
+    for (const Epilogue& epilogue : assorted_epilogues()) {
+      product.epilogue = epilogue;
+      product.f32_output = !product.f32_output;
+      ASSERT_TRUE(is_right(product));
+    }
+  }
+}
+
+TEST_P(Arithmetic, LinearDoesNotForgetToTransposeTheWeight) {
+  const Trial trial({.m = 16, .n = 200, .k = 200, .epilogue = {.bias = by_rows}}, device());
+  linear(trial.a, trial.b.transposed().constant(), trial.d, trial.options);
+  EXPECT_TRUE(trial.check());
+}
+
+TEST_P(Arithmetic, ActivationsAreNotMistakenForEachOther) {
+  for (const auto& [activation, at_one, at_minus_two] :
+       {std::tuple(Activation::relu, 1.0, 0.0),
+        std::tuple(Activation::gelu, 0.841344746, -0.045500264),
+        std::tuple(Activation::gelu_tanh, 0.841191991, -0.045402306),
+        std::tuple(Activation::silu, 0.731058579, -0.238405844)}) {
+    const Trial trial({.n = 2, .f32_output = true, .epilogue = {.activation = activation}},
+                      device());
+    fill(trial.a, 1);
+    fill(trial.b, 1);
+    fill(block(trial.b, 0, 1, 1, 1), -2);
+    trial.launch();
+    EXPECT_NEAR(value_at(trial.d, 0, 0), at_one, 1e-6);
+    EXPECT_NEAR(value_at(trial.d, 0, 1), at_minus_two, 1e-6);
+    EXPECT_TRUE(trial.check());
+  }
+}
+
+TEST_P(Arithmetic, ActivationsDoNotOverflowFarFromZero) {
+  for (const Activation activation : {Activation::gelu, Activation::gelu_tanh, Activation::silu}) {
+    for (const float alpha : {1.0F, 0x1p60F}) {
+      EXPECT_TRUE(is_right({.m = 9,
+                            .n = 40,
+                            .k = 300,
+                            .f32_output = true,
+                            .epilogue = {.alpha = alpha, .activation = activation}}));
+    }
+  }
+}
+
+// 2049 is no f16. Rounding it before adding the bias would give 2048 twice over.
+TEST_P(Arithmetic, TheProductIsNotRoundedBeforeTheBiasIsAdded) {
+  Trial trial({.m = 3, .n = 20, .k = 2049, .epilogue = {.bias = by_rows}}, device());
+  for (const Matrix& input : {trial.a, trial.b, trial.bias()}) fill(input, 1);
+  trial.launch();
+  EXPECT_EQ(value_at(trial.d, 2, 19), 2050);
+  EXPECT_TRUE(trial.run_contenders());
+}
+
+TEST_P(Arithmetic, PartialSumsBeyondF16DoNotSpoilASmallTotal) {
+  Trial trial({.m = 5, .n = 40, .k = 4096}, device());
+  fill(trial.a, 16);
+  fill(block(trial.b, 0, 0, 2048, 40), 64);
+  fill(block(trial.b, 2048, 0, 2048, 40), -64);
+  fill(block(trial.b, 4095, 0, 1, 40), -32);
+  trial.launch();
+  EXPECT_EQ(value_at(trial.d, 4, 39), 512);
+  EXPECT_TRUE(trial.run_contenders());
+}
+
+// These sums need some 20 bits, and must be exact.
+TEST_P(Arithmetic, NoPathKeepsAPartialSumInSixteenBits) {
+  for (Product product : typical_products()) {
+    for (const int batch : {1, 2}) {
+      product.batch = batch;
+      product.f32_output = true;
+      product.values = {.low = 0, .high = 63, .integers = true};
+      EXPECT_TRUE(is_right(product));
+    }
+  }
+}
+
+TEST_P(Arithmetic, F32InputsAreNotRoundedToTf32Unasked) {
+  Trial trial({.m = 130, .n = 130, .k = 64, .dtype = f32}, device());
+  trial.options.hints.tf32 = true;
+  EXPECT_TRUE(trial.run_contenders());
+  trial.options.hints.tf32 = false;
+  fill(trial.a, {.low = 8192, .high = 16383, .integers = true}, 1);
+  EXPECT_TRUE(trial.run_contenders());
+}
+
+TEST_P(Arithmetic, SubnormalF16InputsAreNotFlushed) {
+  Trial trial({.m = 5, .n = 40, .k = 300, .f32_output = true}, device());
+  fill(trial.a, {.low = 0x1p-22F, .high = 0x1p-15F}, 1);
+  EXPECT_TRUE(trial.run_contenders());
+}
+
+TEST_P(Arithmetic, AResultBeyondF16DoesNotSaturate) {
+  Trial trial({.m = 5, .n = 40, .k = 300}, device());
+  fill(trial.a, 16);
+  fill(trial.b, -16);
+  trial.launch();
+  EXPECT_EQ(value_at(trial.d, 0, 0), -INFINITY);
+  EXPECT_TRUE(trial.run_contenders());
+}
+
+// All around the operands is NaN in every test. Here it is inside them, and at their ragged edges,
+// where a kernel that clamps its reads would count it twice or multiply it by padding.
+TEST_P(Arithmetic, NanAndInfinityNeitherSpreadNorVanish) {
+  for (Product product : typical_products()) {
+    for (const Activation activation : {Activation::none, Activation::relu}) {
+      product.epilogue.activation = activation;
+      Trial trial(product, device());
+      fill(block(trial.a, 2, 17, 1, 1), NAN);
+      fill(block(trial.a, product.m - 1, product.k - 1, 1, 1), INFINITY);
+      fill(block(trial.b, product.k - 1, product.n - 1, 1, 1), -INFINITY);
+      trial.launch();
+      EXPECT_TRUE(std::isnan(value_at(trial.d, 2, 0)));
+      EXPECT_TRUE(std::isfinite(value_at(trial.d, 3, 0)));
+      EXPECT_TRUE(trial.run_contenders());
+    }
+  }
+}
+
+TEST_P(Arithmetic, CIsNotReadWhenBetaIsZero) {
+  for (Product product : typical_products()) {
+    product.epilogue.c = by_rows;
+    Trial trial(product, device());
+    blank(trial.c());
+    EXPECT_TRUE(trial.run_contenders());
+    trial.options.c = trial.d;
+    EXPECT_TRUE(trial.run_contenders());
+  }
+}
+
+TEST_P(Arithmetic, BatchInvariantRowsDoNotDependOnTheirCompany) {
+  for (const DType dtype : all_dtypes) {
+    const Product product{
+        .m = 130, .n = 48, .k = 520, .dtype = dtype, .f32_output = true, .values = reals};
+    Trial whole(product, device());
+    whole.options.hints.batch_invariant = true;
+    whole.launch();
+    const Operand output(device(), f32, {.rows = product.m, .cols = product.n});
+    for (const int m : {1, 7, 16, 48, 64, 65}) {
+      Call part = whole;
+      part.a = block(whole.a, 59, 0, m, product.k);
+      part.d = block(output.view(), 0, 0, m, product.n);
+      blank(part.d);
+      part.launch();
+      EXPECT_EQ(differing_bits(part.d, block(whole.d, 59, 0, m, product.n)), "") << describe(part);
+    }
+    EXPECT_TRUE(whole.check());
+  }
+}
+
+}  // namespace
+}  // namespace tilewright::test

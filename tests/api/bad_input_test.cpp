@@ -1,0 +1,288 @@
+// Bad input gets an error that names the cause, and nothing is written.
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <string_view>
+#include <tuple>
+
+#include "support/child.hpp"
+#include "support/elements.hpp"
+#include "support/fixtures.hpp"
+
+namespace tilewright::test {
+namespace {
+
+testing::AssertionResult throws(std::string_view cause, const std::function<void()>& action,
+                                Error::Kind kind = Error::Kind::invalid_argument) {
+  try {
+    action();
+  } catch (const Error& error) {
+    const std::string_view message = error.what();
+    if (error.kind() == kind && message.find(cause) != std::string_view::npos) {
+      return testing::AssertionSuccess();
+    }
+    return testing::AssertionFailure()
+           << "The error is of kind " << static_cast<int>(error.kind()) << ": " << message;
+  }
+  return testing::AssertionFailure() << "There was no error.";
+}
+
+/// Expects the error from `call`, a spoilt copy of `trial`, which was made from `product`.
+testing::AssertionResult is_refused(std::string_view cause, const Call& call, const Trial& trial,
+                                    const Product& product) {
+  testing::AssertionResult result = throws(cause, [&] { call.launch(); });
+  if (!result) return result;
+  const Trial before(product, trial.d.device);
+  const std::string changes = trial.output().written() + differing_bits(trial.a, before.a) +
+                              differing_bits(trial.b, before.b) +
+                              differing_bits(trial.c(), before.c()) +
+                              differing_bits(trial.bias(), before.bias());
+  if (changes.empty()) return result;
+  return testing::AssertionFailure() << "The call was refused, but wrote " << changes;
+}
+
+constexpr Product valid{
+    .m = 8, .n = 24, .k = 1024, .batch = 2, .epilogue = {.beta = 1, .c = by_rows, .bias = by_rows}};
+
+/// A valid call's arguments, with C and the bias at hand to spoil.
+struct Arguments {
+  Matrix a;
+  Matrix b;
+  Matrix c;
+  Matrix d;
+  Vector bias;
+  Options options;
+};
+
+class BadInputTest : public OnEachBackEnd {
+ protected:
+  static testing::AssertionResult refuses(std::string_view cause,
+                                          const std::function<void(Arguments&)>& spoil) {
+    const Trial trial(valid, device());
+    const Vector bias = trial.options.bias.value_or(Vector{});
+    Arguments x{trial.a, trial.b, trial.c(), trial.d, bias, trial.options};
+    spoil(x);
+    if (x.options.c) x.options.c = x.c;
+    x.options.bias = x.bias;
+    return is_refused(cause, {x.a, x.b, x.d, x.options}, trial, valid);
+  }
+};
+
+TILEWRIGHT_SUITE(BadInput, BadInputTest, back_ends());
+
+std::byte* bytes_at(const void* data, int offset) {
+  return static_cast<std::byte*>(const_cast<void*>(data)) + offset;
+}
+
+TEST_P(BadInput, MismatchedSizes) {
+  EXPECT_TRUE(refuses("a has K = 1023, but b has K = 1024", [](auto& x) { x.a.cols = 1023; }));
+  EXPECT_TRUE(refuses("is 7x24, but the product is 8x24", [](auto& x) { x.d.rows = 7; }));
+  EXPECT_TRUE(refuses("is 8x24, but the product is 8x23", [](auto& x) { x.b.cols = 23; }));
+  EXPECT_TRUE(refuses("c is 4x24, which does not broadcast", [](auto& x) { x.c.rows = 4; }));
+  EXPECT_TRUE(refuses("c is 8x0, which does not broadcast", [](auto& x) { x.c.cols = 0; }));
+  EXPECT_TRUE(refuses("bias has 8 values", [](auto& x) { x.bias.size = 8; }));
+  EXPECT_TRUE(refuses("bias has 1 value", [](auto& x) { x.bias.size = 1; }));
+}
+
+TEST_P(BadInput, MismatchedBatches) {
+  EXPECT_TRUE(refuses("batch sizes do not match: a has 3", [](auto& x) { x.a.batch = 3; }));
+  EXPECT_TRUE(refuses("batch sizes do not match: b has 0", [](auto& x) { x.b.batch = 0; }));
+  EXPECT_TRUE(refuses("batch sizes do not match: c has 4", [](auto& x) { x.c.batch = 4; }));
+  EXPECT_TRUE(refuses("batch sizes do not match: a has 2", [](auto& x) { x.d.batch = 1; }));
+}
+
+TEST_P(BadInput, MismatchedTypes) {
+  EXPECT_TRUE(refuses("a is f16, but b is bf16", [](auto& x) { x.b.dtype = bf16; }));
+  EXPECT_TRUE(refuses("a is f32, but b is f16", [](auto& x) { x.a.dtype = f32; }));
+  EXPECT_TRUE(refuses("is bf16, but with f16 inputs", [](auto& x) { x.d.dtype = bf16; }));
+  EXPECT_TRUE(refuses("c is bf16", [](auto& x) { x.c.dtype = bf16; }));
+  EXPECT_TRUE(refuses("bias is bf16", [](auto& x) { x.bias.dtype = bf16; }));
+  EXPECT_TRUE(refuses("unknown type", [](auto& x) { x.a.dtype = x.b.dtype = DType{99}; }));
+}
+
+TEST_P(BadInput, MismatchedDevices) {
+  const Device other = device() == host ? any_gpu : host;
+  const char* cause = "devices do not match";
+  EXPECT_TRUE(refuses(cause, [&](auto& x) { x.a.device = other; }));
+  EXPECT_TRUE(refuses(cause, [&](auto& x) { x.b.device = other; }));
+  EXPECT_TRUE(refuses(cause, [&](auto& x) { x.c.device = other; }));
+  EXPECT_TRUE(refuses(cause, [&](auto& x) { x.d.device = other; }));
+  EXPECT_TRUE(refuses(cause, [&](auto& x) { x.bias.device = other; }));
+}
+
+TEST_P(BadInput, NullPointers) {
+  const char* cause = "pointer is null";
+  EXPECT_TRUE(refuses(cause, [](auto& x) { x.a.data = nullptr; }));
+  EXPECT_TRUE(refuses(cause, [](auto& x) { x.b.data = nullptr; }));
+  EXPECT_TRUE(refuses(cause, [](auto& x) { x.c.data = nullptr; }));
+  EXPECT_TRUE(refuses(cause, [](auto& x) { x.d.data = nullptr; }));
+  EXPECT_TRUE(refuses(cause, [](auto& x) { x.bias.data = nullptr; }));
+}
+
+TEST_P(BadInput, PointersIntoTheMiddleOfAnElement) {
+  const auto shift = [](auto& view) { view.data = bytes_at(view.data, 1); };
+  EXPECT_TRUE(refuses("a's pointer is not aligned", [&](auto& x) { shift(x.a); }));
+  EXPECT_TRUE(refuses("b's pointer is not aligned", [&](auto& x) { shift(x.b); }));
+  EXPECT_TRUE(refuses("c's pointer is not aligned", [&](auto& x) { shift(x.c); }));
+  EXPECT_TRUE(refuses("bias's pointer is not aligned", [&](auto& x) { shift(x.bias); }));
+  EXPECT_TRUE(refuses("pointer is not aligned", [&](auto& x) { shift(x.d); }));
+}
+
+TEST_P(BadInput, NegativeSizes) {
+  const char* cause = "cannot be negative";
+  EXPECT_TRUE(refuses(cause, [](auto& x) { x.a.cols = x.b.rows = -1; }));
+  EXPECT_TRUE(refuses(cause, [](auto& x) { x.a.rows = x.c.rows = x.d.rows = -8; }));
+  EXPECT_TRUE(refuses(cause, [](auto& x) { x.d.batch = -2; }));
+  EXPECT_TRUE(refuses(cause, [](auto& x) { x.bias.size = -24; }));
+}
+
+TEST_P(BadInput, SizesAndStridesPastAnyMemory) {
+  using Int64 = std::numeric_limits<std::int64_t>;
+  const char* cause = "too large";
+  EXPECT_TRUE(refuses(cause, [](auto& x) { x.a.cols = x.b.rows = Int64::max(); }));
+  EXPECT_TRUE(refuses(cause, [](auto& x) { x.a.row_stride = Int64::max(); }));
+  EXPECT_TRUE(refuses(cause, [](auto& x) { x.d.batch_stride = Int64::min(); }));
+  EXPECT_TRUE(refuses(cause, [](auto& x) { x.bias.stride = Int64::min(); }));
+  // 2^32 rows of 2^32 elements is 0 in 64 bits.
+  EXPECT_TRUE(refuses(cause, [](auto& x) {
+    x.a.rows = x.a.cols = x.a.row_stride = x.b.rows = x.c.rows = x.d.rows = 1L << 32;
+  }));
+}
+
+TEST_P(BadInput, AnOutputThatOverlapsItself) {
+  const char* cause = "overlaps itself";
+  EXPECT_TRUE(refuses(cause, [](auto& x) { x.d.row_stride = 0; }));
+  EXPECT_TRUE(refuses(cause, [](auto& x) { x.d.col_stride = 0; }));
+  EXPECT_TRUE(refuses(cause, [](auto& x) { x.d.batch_stride = 0; }));
+  EXPECT_TRUE(refuses(cause, [](auto& x) { x.d.row_stride = 23; }));
+  EXPECT_TRUE(refuses(cause, [](auto& x) { x.d.batch_stride = (8 * 24) - 1; }));
+}
+
+TEST_P(BadInput, AnOutputThatOverlapsAnInput) {
+  EXPECT_TRUE(refuses("overlaps a", [](auto& x) { x.d.data = x.a.data; }));
+  EXPECT_TRUE(refuses("overlaps b", [](auto& x) {  // In one element alone.
+    x.d.data = block(member(x.b, 1), 1023, 23, 1, 1).data;
+  }));
+  EXPECT_TRUE(refuses("overlaps bias", [](auto& x) { x.bias.data = member(x.d, 1).data; }));
+  EXPECT_TRUE(refuses("overlaps c", [](auto& x) { x.c.data = bytes_at(x.d.data, 2); }));
+  EXPECT_TRUE(refuses("overlaps c", [](auto& x) { x.c = block(x.d, 0, 0, 1, 24); }));
+  EXPECT_TRUE(refuses("overlaps c", [](auto& x) { x.c = member(x.d, 0); }));
+}
+
+TEST_P(BadInput, AWorkspaceThatCannotBeUsed) {
+  const Operand scratch(device(), f32, {.cols = 1 << 20});
+  EXPECT_TRUE(refuses("workspace overlaps b", [](auto& x) {
+    x.options.workspace = {bytes_at(x.b.data, 0), 2 * 24 * 1024};
+  }));
+  EXPECT_TRUE(refuses("workspace must be aligned",
+                      [&](auto& x) { x.options.workspace = scratch.bytes().subspan(4); }));
+  EXPECT_EQ(scratch.written(), "");
+}
+
+TEST_P(BadInput, OptionsThatCannotBeObeyed) {
+  EXPECT_TRUE(refuses("there is no c", [](auto& x) { x.options.c.reset(); }));
+  EXPECT_TRUE(refuses("accumulate is f16", [](auto& x) { x.options.hints.accumulate = f16; }));
+  EXPECT_TRUE(refuses("accumulate is bf16", [](auto& x) { x.options.hints.accumulate = bf16; }));
+  EXPECT_TRUE(refuses("activation", [](auto& x) { x.options.activation = Activation{99}; }));
+  EXPECT_TRUE(refuses("no_such_kernel", [](auto& x) { x.options.kernel = "no_such_kernel"; }));
+}
+
+// Whatever `explain` leaves out must say why it cannot run, and not fall back on another kernel.
+TEST_P(BadInput, AKernelThatIsNoCandidate) {
+  for (const bool batch_invariant : {false, true}) {
+    Trial trial(valid, device());
+    trial.options.hints.batch_invariant = batch_invariant;
+    const std::vector<Candidate> candidates = trial.plan().candidates;
+    for (const Kernel& kernel : catalog()) {
+      if (std::ranges::count(candidates, kernel.name, &Candidate::kernel) > 0) continue;
+      trial.options.kernel = kernel.name;
+      ASSERT_TRUE(throws(kernel.name + " cannot run this product: ", [&] { trial.launch(); }));
+    }
+    EXPECT_EQ(trial.output().written(), "");
+  }
+}
+
+TEST_P(BadInput, LinearNamesItsOwnArguments) {
+  const Trial trial(valid, device());
+  EXPECT_TRUE(throws("x has K = 1024, but weight has K = 24",
+                     [&] { linear(trial.a, trial.b, trial.d, trial.options); }));
+  EXPECT_EQ(trial.output().written(), "");
+}
+
+using BadGpuInput = OnGpu;
+
+TEST_F(BadGpuInput, AHostPointerInAGpuView) {
+  const Trial trial(valid, any_gpu);
+  const Trial on_host(valid, host);
+  for (const auto operand : {&Call::a, &Call::b, &Call::d}) {
+    Call call = trial;
+    call.*operand = (on_host.*operand).on(any_gpu);
+    EXPECT_TRUE(is_refused("host memory", call, trial, valid));
+  }
+  EXPECT_EQ(on_host.output().written(), "");
+}
+
+TEST_F(BadGpuInput, AGpuThatDoesNotExist) {
+  const Trial trial({}, any_gpu);
+  const Device missing = gpu(gpu_count());
+  EXPECT_TRUE(throws("there is no GPU", [&] {
+    matmul(trial.a.on(missing), trial.b.on(missing), trial.d.on(missing));
+  }));
+  EXPECT_TRUE(throws("devices do not match",
+                     [&] { matmul(trial.a.on(gpu(0)), trial.b.on(missing), trial.d); }));
+  EXPECT_EQ(trial.output().written(), "");
+}
+
+TEST_F(BadGpuInput, OperandsOnTwoGpus) {
+  if (gpu_count() < 2) GTEST_SKIP() << "needs two GPUs";
+  require(cudaSetDevice(1));
+  const Operand weight(any_gpu, f16, {.rows = valid.k, .cols = valid.n}, by_columns, true);
+  require(cudaSetDevice(0));
+  const Trial trial(valid, any_gpu);
+  Call call = trial;
+  call.b = weight.view();
+  EXPECT_TRUE(is_refused("a is on GPU 0, but b is on GPU 1", call, trial, valid));
+}
+
+TEST_F(BadGpuInput, AWorkspaceOneByteShort) {
+  Trial trial(valid, any_gpu);
+  const std::vector<Candidate> candidates = trial.plan().candidates;
+  const Candidate greediest = std::ranges::max(candidates, {}, &Candidate::workspace_bytes);
+  if (greediest.workspace_bytes == 0) GTEST_SKIP() << "no kernel for this GPU needs workspace";
+  trial.force(greediest.kernel);
+  Call call = trial;
+  call.options.workspace = call.options.workspace.first(greediest.workspace_bytes - 1);
+  EXPECT_TRUE(is_refused("workspace is too small", call, trial, valid));
+}
+
+TEST(BadMachine, AGpuViewWhereThereIsNoGpu) {
+  in_child_process("CUDA_VISIBLE_DEVICES", "", [] {
+    const Trial trial({}, host);
+    const auto call = [&] {
+      matmul(trial.a.on(any_gpu), trial.b.on(any_gpu), trial.d.on(any_gpu));
+    };
+    EXPECT_TRUE(throws("GPU", call, Error::Kind::device));
+    EXPECT_EQ(trial.output().written(), "");
+    EXPECT_EQ(explain({.m = 1, .n = 1, .k = 1}).kernel, "cpu");
+  });
+}
+
+TEST(BadQuery, EachFieldIsChecked) {
+  const auto refuses = [](std::string_view cause, const Query& query) {
+    return throws(cause, [&] { std::ignore = explain(query); });
+  };
+  EXPECT_TRUE(refuses("h9000", {.m = 1, .n = 1, .k = 1, .device = "h9000"}));
+  for (const char* layout : {"", "r", "rx", "rcr", "RC"}) {
+    EXPECT_TRUE(refuses("unknown layout", {.m = 1, .n = 1, .k = 1, .layout = layout}));
+  }
+  EXPECT_TRUE(refuses("cannot be negative", {.m = 1, .n = -1, .k = 1}));
+  EXPECT_TRUE(refuses("cannot be negative", {.m = 1, .n = 1, .k = 1, .batch = -1}));
+  EXPECT_TRUE(refuses("too large", {.m = 1L << 32, .n = 1, .k = 1L << 32}));
+  EXPECT_TRUE(refuses("unknown type", {.m = 1, .n = 1, .k = 1, .dtype = DType{99}}));
+  EXPECT_TRUE(refuses("accumulate is f16", {.m = 1, .n = 1, .k = 1, .hints = {.accumulate = f16}}));
+}
+
+}  // namespace
+}  // namespace tilewright::test

@@ -1,0 +1,201 @@
+// Calls from many threads, on many streams, in graphs, and on another GPU.
+#include <cstddef>
+#include <deque>
+#include <future>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/dtype.hpp"
+#include "support/child.hpp"
+#include "support/elements.hpp"
+#include "support/fixtures.hpp"
+#include "support/interference.hpp"
+
+namespace tilewright::test {
+namespace {
+
+/// Returns once the thread has exited, and rethrows what it threw.
+template <typename Work>
+void on_new_thread(const Work& work) {
+  std::async(std::launch::async, work).get();
+}
+
+class OwnStream {
+ public:
+  OwnStream() { require(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking)); }
+  OwnStream(const OwnStream&) = delete;
+  OwnStream& operator=(const OwnStream&) = delete;
+  ~OwnStream() { cudaStreamDestroy(stream_); }
+
+  [[nodiscard]] cudaStream_t get() const { return stream_; }
+
+ private:
+  cudaStream_t stream_ = nullptr;
+};
+
+Product without_workspace(Product product, int seed = 0) {
+  product.own_workspace = false;
+  product.seed = seed;
+  return product;
+}
+
+BACK_END_SUITE(Threads);
+
+TEST_P(Threads, EightAtOnceNeitherShareScratchNorHangOnAFullGpu) {
+  std::optional<BackgroundLoad> load;
+  if (device() != host) load.emplace(BackgroundLoad::Kind::whole_gpu);
+  const auto work = [where = device()](int seed) {
+    for (const Product& product : typical_products()) {
+      Trial trial(without_workspace(product, seed), where);
+      for (int round = 0; round < 4; ++round) ASSERT_TRUE(trial.run_contenders());
+    }
+  };
+  std::vector<std::future<void>> threads(8);
+  int seed = 0;
+  for (auto& thread : threads) thread = std::async(std::launch::async, work, ++seed);
+  for (auto& thread : threads) thread.get();
+}
+
+using Streams = OnGpu;
+
+// Such a thread has no CUDA context yet, and with an index in the views nothing asks for one.
+TEST_F(Streams, ANewThreadsFirstCallDoesNotLackAContext) {
+  const OwnStream stream;
+  for_each_kind_of_kernel([&](const Product& product, const std::string& kernel) {
+    for (const Device device : {any_gpu, gpu(0)}) {
+      Trial trial(without_workspace(product), device);
+      trial.force(kernel);
+      trial.options.stream = device == any_gpu ? stream.get() : nullptr;
+      on_new_thread([&] { trial.launch(); });
+      EXPECT_TRUE(trial.check());
+    }
+  });
+}
+
+TEST_F(Streams, OneThreadsStreamsAndGraphsDoNotShareScratch) {
+  const OwnStream first;
+  const OwnStream second;
+  const OwnStream third;
+  for_each_kind_of_kernel([&](const Product& product, const std::string& kernel) {
+    std::deque<Trial> trials;
+    for (int seed = 0; seed < 3; ++seed) {
+      trials.emplace_back(without_workspace(product, seed), any_gpu).force(kernel);
+    }
+    const Graph one([&] { trials[0].launch(); });
+    const Graph other([&] { trials[1].launch(); });
+    trials[0].options.stream = first.get();
+    trials[1].options.stream = second.get();
+    trials[2].options.stream = third.get();
+    for (int round = 0; round < 5; ++round) {
+      for (const Trial& trial : trials) hold_stream(trial.options.stream);
+      one.replay(first.get());
+      other.replay(second.get());
+      trials[2].launch();
+      for (const Trial& trial : trials) await(trial);
+      for (const Trial& trial : trials) ASSERT_TRUE(trial.check());
+    }
+  });
+}
+
+TEST_F(Streams, OperandsOnAnotherGpuNeitherFailNorChangeTheCurrentOne) {
+  if (gpu_count() < 2) GTEST_SKIP() << "needs two GPUs";
+  on_new_thread([] {
+    require(cudaSetDevice(1));
+    const OwnStream stream;
+    for_each_kind_of_kernel([&](const Product& product, const std::string& kernel) {
+      Trial trial(without_workspace(product), any_gpu);
+      trial.force(kernel);
+      trial.options.stream = stream.get();
+      require(cudaSetDevice(0));
+      trial.launch();
+      int current = -1;
+      require(cudaGetDevice(&current));
+      EXPECT_EQ(current, 0);
+      require(cudaSetDevice(1));
+      EXPECT_TRUE(trial.check());
+    });
+  });
+}
+
+using Graphs = OnGpu;
+
+/// Each replay meets new values, so a result left over from the last one is wrong.
+void expect_right_replays(const Graph& graph, const std::deque<Trial>& trials) {
+  for (int seed = 100; seed < 103; ++seed) {
+    for (const Trial& trial : trials) fill(trial.a, small_integers, seed);
+    graph.replay();
+    for (const Trial& trial : trials) ASSERT_TRUE(trial.check());
+  }
+}
+
+TEST_F(Graphs, TheFirstCallOfAProcessDoesNotBreakTheCapture) {
+  in_child_process([] {
+    // Nothing can be allocated under capture, so there is a trial for every possible contender.
+    const Product product = without_workspace(typical_products().front());
+    std::deque<Trial> trials;
+    while (trials.size() <= 2 * families().size()) trials.emplace_back(product, any_gpu);
+    const Graph graph([&] {
+      trials.front().launch();
+      const std::vector<std::string> kernels = trials.front().contenders();
+      for (std::size_t i = 1; i < trials.size(); ++i) {
+        trials[i].force(kernels[i % kernels.size()]);
+        trials[i].launch();
+      }
+    });
+    for (const Trial& trial : trials) EXPECT_EQ(trial.output().written(), "");
+    expect_right_replays(graph, trials);
+  });
+}
+
+TEST_F(Graphs, NothingThatAGraphNeedsDiesWithTheCapturingThread) {
+  std::deque<Trial> trials;
+  for_each_kind_of_kernel([&](const Product& product, const std::string& kernel) {
+    trials.emplace_back(product, any_gpu).force(kernel);
+    trials.emplace_back(without_workspace(product), any_gpu).force(kernel);
+  });
+  std::optional<Graph> graph;
+  on_new_thread([&] {
+    graph.emplace([&] {
+      for (const Trial& trial : trials) trial.launch();
+    });
+  });
+  if (!graph) FAIL() << "Nothing was captured.";
+  expect_right_replays(*graph, trials);
+}
+
+// Under capture such a pointer is only a reservation: there is no memory behind it yet.
+TEST_F(Graphs, OperandsAllocatedInsideTheCaptureAreNotRefused) {
+  const auto enqueue = [](const Trial& trial) {
+    Call call = trial;
+    const auto bytes_of = [](const Matrix& view) {  // Whole rows or columns, padding included.
+      return view.batch_stride * size_of(view.dtype);
+    };
+    const auto copy = [&](const Matrix& to, const Matrix& from) {
+      require(cudaMemcpyAsync(const_cast<void*>(to.data), from.data, bytes_of(from),
+                              cudaMemcpyDeviceToDevice, thread_stream()));
+    };
+    for (const auto operand : {&Call::a, &Call::b, &Call::d}) {
+      void* data = nullptr;
+      require(cudaMallocAsync(&data, bytes_of(trial.*operand), thread_stream()));
+      (call.*operand).data = data;
+      copy(call.*operand, trial.*operand);
+    }
+    call.launch();
+    copy(trial.d, call.d);
+    for (const Matrix& view : {call.a, call.b, call.d}) {
+      require(cudaFreeAsync(const_cast<void*>(view.data), thread_stream()));
+    }
+  };
+  std::deque<Trial> trials;
+  for_each_kind_of_kernel([&](const Product& product, const std::string& kernel) {
+    trials.emplace_back(without_workspace(product), any_gpu).force(kernel);
+  });
+  const Graph graph([&] {
+    for (const Trial& trial : trials) enqueue(trial);
+  });
+  expect_right_replays(graph, trials);
+}
+
+}  // namespace
+}  // namespace tilewright::test

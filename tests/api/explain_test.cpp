@@ -1,0 +1,131 @@
+// `explain` and the log must tell the truth about what runs.
+#include <algorithm>
+#include <cmath>
+#include <random>
+#include <set>
+#include <string>
+
+#include "support/child.hpp"
+#include "support/fixtures.hpp"
+#include "support/sweep.hpp"
+
+namespace tilewright::test {
+namespace {
+
+void expect_coherent(const Explanation& explanation) {
+  ASSERT_FALSE(explanation.candidates.empty());
+  EXPECT_FALSE(explanation.device.empty());
+  EXPECT_EQ(explanation.kernel, explanation.candidates.front().kernel);
+  EXPECT_TRUE(std::ranges::is_sorted(explanation.candidates, {}, &Candidate::predicted_us));
+  const std::set<std::string> bounds{"memory", "cache", "compute", "latency"};
+  std::set<std::string> names;
+  for (const Candidate& candidate : explanation.candidates) {
+    ASSERT_TRUE(names.insert(candidate.kernel).second) << candidate.kernel;
+    ASSERT_TRUE(std::isfinite(candidate.predicted_us) && candidate.predicted_us > 0)
+        << candidate.kernel << " takes " << candidate.predicted_us;
+    ASSERT_TRUE(bounds.contains(candidate.bound)) << candidate.bound;
+    ASSERT_EQ(candidate.accumulate, f32);
+  }
+}
+
+TEST(Queries, NoShapeBreaksTheSelectorsArithmetic) {
+  std::mt19937 random(1);
+  Deck<int> sizes({1, 2, 8, 16, 17, 63, 64, 65, 1536, 2752, 4096, 14688, 50257, 1 << 20});
+  Deck<DType> dtypes({f16, bf16, f32});
+  Deck<const char*> layouts({"rc", "rr", "cc", "cr"});
+  Deck<int> batches({1, 1, 1, 3, 1000});
+  for (const char* device : {"h100", "cpu"}) {
+    expect_coherent(explain({.m = 64, .n = 1536, .k = 14688, .device = device}));
+    for (int i = 0; i < 500 && !HasFailure(); ++i) {
+      const Query query{.m = sizes.deal(random),
+                        .n = sizes.deal(random),
+                        .k = sizes.deal(random),
+                        .dtype = dtypes.deal(random),
+                        .layout = layouts.deal(random),
+                        .batch = batches.deal(random),
+                        .device = device};
+      SCOPED_TRACE(testing::Message() << query.batch << " of " << query.m << 'x' << query.n << 'x'
+                                      << query.k << ' ' << query.layout << " on " << device);
+      expect_coherent(explain(query));
+    }
+  }
+}
+
+BACK_END_SUITE(Explain);
+
+TEST_P(Explain, NoListedCandidateFailsToRunOrMisstatesItsWorkspace) {
+  for (const Product& product : typical_products()) {
+    Trial trial(product, device());
+    const Explanation explanation = trial.plan();
+    expect_coherent(explanation);
+    EXPECT_EQ(trial.output().written(), "");
+    for (const Candidate& candidate : explanation.candidates) {
+      ASSERT_TRUE(trial.run(candidate.kernel));
+      ASSERT_EQ(trial.options.workspace.size(), candidate.workspace_bytes) << candidate.kernel;
+    }
+  }
+}
+
+TEST_P(Explain, TheCallDoesNotRunAnotherKernelThanItNames) {
+  for (Product product : typical_products()) {
+    product.values = reals;  // Rounding then shows the order of the sum.
+    product.f32_output = true;
+    const Trial chosen(product, device());
+    Trial forced(product, device());
+    forced.force(chosen.plan().kernel);
+    chosen.launch();
+    forced.launch();
+    EXPECT_EQ(differing_bits(chosen.d, forced.d), "") << describe(forced);
+    EXPECT_TRUE(chosen.check());
+  }
+}
+
+TEST_P(Explain, AQueryDoesNotDisagreeWithRealOperands) {
+  const Trial trial({.m = 2752, .n = 16, .k = 256, .dtype = bf16}, device());
+  const Explanation expected = trial.plan();
+  const Explanation found = explain(
+      {.m = 2752, .n = 16, .k = 256, .dtype = bf16, .device = device() == host ? "cpu" : ""});
+  EXPECT_EQ(found.kernel, expected.kernel);
+  EXPECT_EQ(found.device, expected.device);
+  EXPECT_EQ(found.predicted_us, expected.predicted_us);
+  EXPECT_EQ(found.candidates.size(), expected.candidates.size());
+}
+
+TEST_P(Explain, RowsThatShareAWeightDoNotRunAsSeparateProducts) {
+  for (const int rows : {16, 1024}) {
+    const Explanation single = Trial({.m = rows, .n = 72, .k = 264}, device()).plan();
+    for (const Layout& weight : {Layout{.order = Order::columns, .shared = true},
+                                 Layout{.order = Order::columns, .batch_step = 0}}) {
+      Trial batch({.m = 1, .n = 72, .k = 264, .batch = rows, .b = weight}, device());
+      EXPECT_EQ(batch.plan().kernel, single.kernel);
+      EXPECT_EQ(batch.plan().predicted_us, single.predicted_us);
+      EXPECT_TRUE(batch.run());
+    }
+  }
+}
+
+std::string log_of(const Trial& trial) {
+  testing::internal::CaptureStderr();
+  trial.launch();
+  return testing::internal::GetCapturedStderr();
+}
+
+TEST_P(Explain, TheLogNeitherMissesNorRepeatsAProblem) {
+  in_child_process("TILEWRIGHT_LOG", "1", [] {
+    const Trial first({.m = 16, .n = 72, .k = 264}, device());
+    const Trial second({.m = 16, .n = 72, .k = 512, .dtype = bf16}, device());
+    const std::string line = log_of(first);
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "16x72x264 f16", line);
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, first.plan().kernel, line);
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "16x72x512 bf16", log_of(second));
+    EXPECT_EQ(log_of(first), "");
+    EXPECT_TRUE(first.check());
+  });
+}
+
+TEST(Log, IsNotOnUnasked) {
+  in_child_process("TILEWRIGHT_LOG", "0", [] { EXPECT_EQ(log_of(Trial({}, host)), ""); });
+}
+
+}  // namespace
+}  // namespace tilewright::test

@@ -1,0 +1,104 @@
+// Sizes past what 32 bits can index, and past what one dimension of a grid can count.
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "support/elements.hpp"
+#include "support/fixtures.hpp"
+#include "support/memory.hpp"
+#include "support/sweep.hpp"
+
+namespace tilewright::test {
+namespace {
+
+constexpr std::int64_t two_to_31 = std::int64_t{1} << 31;
+constexpr Layout packed{.packed = true};
+
+class LargeTest : public OnEachBackEnd {
+ protected:
+  void SetUp() override {
+    OnEachBackEnd::SetUp();
+    if (IsSkipped() || device() == host) return;
+    std::size_t available = 0;
+    std::size_t total = 0;
+    require(cudaMemGetInfo(&available, &total));
+    if (total < std::size_t{14} << 30) GTEST_SKIP() << "needs a GPU of 16 GB";
+  }
+};
+
+TILEWRIGHT_SUITE(Limits, LargeTest, back_ends());
+TILEWRIGHT_SUITE(Huge, LargeTest, testing::Values("gpu"));  // Minutes of work for a CPU.
+
+// The operand is small and only its strides are large, so the host never commits the memory.
+TEST_P(Limits, NoOffsetWrapsAt32Bits) {
+  const Memory arena(device(), 2 * (two_to_31 + (1 << 20)));
+  const auto spread_out = [&](Matrix& view) {
+    const auto stride_for = [](std::int64_t size) { return (two_to_31 / (size - 1) + 16) / 8 * 8; };
+    view.data = arena.data();
+    if (view.batch > 1) {
+      view.batch_stride = stride_for(view.batch);
+    } else if (view.col_stride == 1) {
+      view.row_stride = stride_for(view.rows);
+    } else {
+      view.col_stride = stride_for(view.cols);
+    }
+    fill(view, small_integers, 1);
+  };
+  for (const int batch : {1, 2, 3}) {
+    for (const Layout& layout : {by_rows, by_columns}) {
+      for (std::size_t operand = 0; operand < 4; ++operand) {
+        Trial trial({.m = 5,
+                     .n = 35,
+                     .k = 264,
+                     .batch = batch,
+                     .a = layout,
+                     .b = layout,
+                     .d = layout,
+                     .epilogue = {.beta = 1, .c = layout}},
+                    device());
+        Matrix c = trial.c();
+        spread_out(*std::array{&trial.a, &trial.b, &c, &trial.d}[operand]);
+        trial.options.c = c;
+        for (const std::string& kernel : trial.contenders()) {
+          blank(trial.d);
+          ASSERT_TRUE(trial.run(kernel));
+        }
+      }
+    }
+  }
+}
+
+TEST_P(Limits, ABatchOf65536DoesNotOverflowTheGrid) {
+  EXPECT_TRUE(
+      is_right({.m = 225, .n = 1, .k = 4, .batch = 65536, .a = packed, .b = packed, .d = packed}));
+}
+
+TEST_P(Limits, MillionsOfRowsDoNotOverflowTheGrid) {
+  EXPECT_TRUE(
+      is_right({.m = (1 << 21) + 1, .n = 2, .k = 2, .a = packed, .b = packed, .d = packed}));
+}
+
+TEST_P(Huge, MillionsOfAlignedRowsOrColumnsDoNotOverflowTheGrid) {
+  const Product product{.m = 2, .n = (1 << 23) + 1, .k = 8};
+  EXPECT_TRUE(is_right(product));
+  EXPECT_TRUE(is_right(mirrored(product)));
+}
+
+TEST_P(Huge, AnAlignedSkinnyBatchOf65536DoesNotOverflowTheGrid) {
+  EXPECT_TRUE(is_right({.m = 2, .n = 9, .k = 520, .batch = 65536}));
+}
+
+TEST_P(Huge, AnOutputPast32BitsDoesNotWrap) {
+  EXPECT_TRUE(
+      is_right({.m = 46341, .n = 46341, .k = 64, .dtype = bf16, .b = by_rows, .d = packed}));
+}
+
+TEST_P(Huge, ASkinnyProductsWeightPast32BitsDoesNotWrap) {
+  Product product{.m = 1, .n = (two_to_31 / 4096) + 200, .k = 4096, .dtype = bf16};
+  EXPECT_TRUE(is_right(product));
+  product.b = by_rows;
+  EXPECT_TRUE(is_right(mirrored(product)));
+}
+
+}  // namespace
+}  // namespace tilewright::test

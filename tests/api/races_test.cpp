@@ -1,0 +1,238 @@
+// Races between one launch and the next, and between the stages of one kernel's pipeline.
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <deque>
+#include <random>
+#include <span>
+#include <string>
+#include <tuple>
+#include <utility>
+
+#include "support/child.hpp"
+#include "support/elements.hpp"
+#include "support/fixtures.hpp"
+#include "support/interference.hpp"
+#include "support/sweep.hpp"
+
+namespace tilewright::test {
+namespace {
+
+using LaunchOverlap = OnGpu;
+
+/// Calls `test(trial, twin)` for each kind of kernel and each choice of constant operands. The
+/// twin holds the same values.
+template <typename Test>
+void for_each_promise(const Test& test) {
+  for_each_kind_of_kernel([&](Product product, const std::string& kernel) {
+    product.epilogue = {.beta = 1, .c = by_rows, .bias = by_rows};
+    for (int promise = 0; promise < 4; ++promise) {
+      product.a.constant = (promise & 1) != 0;
+      product.b.constant = (promise & 2) != 0;
+      Trial trial(product, any_gpu);
+      ASSERT_TRUE(trial.run(kernel));  // Also loads the kernel, which would outlast the sleep.
+      test(trial, Trial(product, any_gpu));
+    }
+  });
+}
+
+void launch_after_late_copy(const Trial& trial, const Matrix& to, const Matrix& from) {
+  hold_stream();
+  copy_late(to, from);
+  trial.launch();
+}
+
+TEST_F(LaunchOverlap, NoInputIsReadBeforeThePreviousKernelHasWrittenIt) {
+  for_each_promise([](const Trial& trial, const Trial& twin) {
+    for (const auto& [name, input, values] :
+         {std::tuple("A", trial.a, twin.a), std::tuple("B", trial.b, twin.b),
+          std::tuple("C", trial.c(), twin.c()), std::tuple("bias", trial.bias(), twin.bias())}) {
+      if (input.is_constant) continue;
+      blank(input);
+      launch_after_late_copy(trial, input, values);
+      EXPECT_TRUE(trial.check()) << name << " was written late.";
+    }
+  });
+}
+
+TEST_F(LaunchOverlap, NothingIsWrittenWhileThePreviousKernelStillReadsIt) {
+  for_each_promise([](const Trial& trial, const Trial&) {
+    const std::span<std::byte> scratch = trial.options.workspace;
+    for (const Matrix& output :
+         {trial.d, row_major(scratch.data(), f32, 1, std::ssize(scratch) / 4)}) {
+      const Operand seen(any_gpu, output.dtype, {.rows = output.rows, .cols = output.cols});
+      const Operand old_value(any_gpu, output.dtype, {});
+      fill(old_value.view(), 0.5F);
+      fill(output, 0.5F);
+      launch_after_late_copy(trial, seen.view(), output);
+      EXPECT_TRUE(trial.check());
+      EXPECT_EQ(differing_bits(seen.view(), old_value.view()), "") << describe(trial);
+    }
+  });
+}
+
+constexpr Product layer{
+    .m = 16, .n = 1024, .k = 1024, .epilogue = {.alpha = 0.0625F}, .values = reals};
+
+/// Calls `test(layers)` on a few products that share one kernel and one workspace.
+template <typename Test>
+void for_each_network(const Test& test) {
+  for (const std::string& kernel : Trial(layer, any_gpu).contenders()) {
+    for (const bool constant_weights : {false, true}) {
+      Product product = layer;
+      product.b.constant = constant_weights;
+      std::deque<Trial> layers;
+      for (product.seed = 0; product.seed < 6; ++product.seed) {
+        layers.emplace_back(product, any_gpu).force(kernel);
+        layers.back().options.workspace = layers.front().options.workspace;
+      }
+      test(layers);
+    }
+  }
+}
+
+void connect(std::deque<Trial>& layers) {
+  for (std::size_t i = 1; i < layers.size(); ++i) layers[i].a = layers[i - 1].d;
+}
+
+/// Launches them back to back, directly and as a graph.
+void expect_right_in_sequence(const std::deque<Trial>& layers) {
+  const auto launch_all = [&] {
+    hold_stream();
+    for (const Trial& trial : layers) trial.launch();
+  };
+  const Graph graph(launch_all);
+  for (int round = 0; round < 4; ++round) {
+    round % 2 == 0 ? launch_all() : graph.replay();
+    // Checking a layer blanks its output, which the layer after it needs for its own check.
+    for (std::size_t i = layers.size(); i-- > 0;) ASSERT_TRUE(layers[i].check()) << "Layer " << i;
+  }
+}
+
+TEST_F(LaunchOverlap, ACallDoesNotOutrunTheCallThatFeedsIt) {
+  for_each_network([](std::deque<Trial>& layers) {
+    connect(layers);
+    expect_right_in_sequence(layers);
+  });
+}
+
+TEST_F(LaunchOverlap, ACallDoesNotOverwriteAWorkspaceStillInUse) {
+  for_each_network([](std::deque<Trial>& layers) {
+    for (Trial& trial : layers) trial.a = trial.a.constant();
+    expect_right_in_sequence(layers);
+  });
+}
+
+TEST_F(LaunchOverlap, ACallDoesNotOverwriteTheLastCallsInput) {
+  for_each_network([](std::deque<Trial>& layers) {
+    connect(layers);
+    const Operand buffers(any_gpu, layer.dtype, {2, layer.m, layer.n});
+    Matrix input = layers.front().a;
+    hold_stream();
+    for (std::size_t i = 0; i < layers.size(); ++i) {
+      const Matrix output = member(buffers.view(), static_cast<std::int64_t>(i % 2));
+      matmul(std::exchange(input, output), layers[i].b, output, layers[i].options);
+    }
+    for (const Trial& trial : layers) {
+      trial.launch();
+      await(trial);
+    }
+    EXPECT_EQ(differing_bits(input, layers.back().d), "") << describe(layers.back());
+    EXPECT_TRUE(layers.back().check());
+  });
+}
+
+// A call that shares nothing with the slow kernel must still wait for it, on behalf of the next.
+TEST_F(LaunchOverlap, ADependencyIsNotLostAcrossAnUnrelatedCall) {
+  for_each_promise([](const Trial& trial, const Trial&) {
+    const Trial later(layer, any_gpu);
+    const Trial twin(layer, any_gpu);
+    blank(later.a);
+    launch_after_late_copy(trial, later.a, twin.a);
+    later.launch();
+    EXPECT_TRUE(trial.check());
+    EXPECT_TRUE(later.check()) << "The call before was " << describe(trial);
+  });
+}
+
+/// How many kinds of kernel overlap their launches when called twice.
+int overlapping_kinds() {
+  int count = 0;
+  for_each_kind_of_kernel([&](const Product& product, const std::string& kernel) {
+    Trial trial(product, any_gpu);
+    trial.force(kernel);
+    const Graph graph([&] {
+      trial.launch();
+      trial.launch();
+    });
+    graph.replay();
+    EXPECT_TRUE(trial.check());
+    if (graph.overlaps_launches()) ++count;
+  });
+  return count;
+}
+
+TEST_F(LaunchOverlap, IsNotOffByDefault) {
+  if (gpu_attribute(cudaDevAttrComputeCapabilityMajor) != 9) GTEST_SKIP() << "needs Hopper";
+  if (std::getenv("TILEWRIGHT_OVERLAP") != nullptr) GTEST_SKIP() << "TILEWRIGHT_OVERLAP is set";
+  EXPECT_GT(overlapping_kinds(), 0);
+}
+
+TEST_F(LaunchOverlap, TheSwitchThatTurnsItOffIsNotIgnored) {
+  in_child_process("TILEWRIGHT_OVERLAP", "0", [] { EXPECT_EQ(overlapping_kinds(), 0); });
+}
+
+FAMILY_SUITE(Pipeline);
+
+/// A block for every SM, each of which turns its ring several times.
+Product long_product(const Kernel& kernel, const Layout& weight) {
+  const int tiles = (gpu_attribute(cudaDevAttrMultiProcessorCount) / kernel.split) + 1;
+  const int m = std::max(kernel.min_m, kernel.max_m.value_or(kernel.tile_m));
+  return {.m = m,
+          .n = std::max(m, tiles * kernel.tile_n),
+          .k = depth_of(kernel, std::max(6 * kernel.stages, 16)),
+          .dtype = kernel.dtypes.front(),
+          .f32_output = true,
+          .b = weight,
+          .values = reals};
+}
+
+testing::AssertionResult repeats_its_bits(const Kernel& kernel, const Product& product) {
+  constexpr int repeats = 1000;
+  constexpr int at_once = 50;
+  Trial first(product, any_gpu);
+  first.force(kernel.name);
+  first.launch();
+  await(first);
+  const Operand outputs(any_gpu, f32, {at_once, product.m, product.n});
+  Call call = first;
+  for (int done = 0; done < repeats; done += at_once) {
+    for (int i = 0; i < at_once; ++i) {
+      call.d = member(outputs.view(), i);
+      call.launch();
+    }
+    await(call);
+    const std::string changes = differing_bits(outputs.view(), first.d);
+    if (!changes.empty()) {
+      return testing::AssertionFailure()
+             << describe(call) << "After " << done << " repeats, bits changed in " << changes;
+    }
+    set_bytes(any_gpu, outputs.bytes(), blank_byte);
+  }
+  return first.check();
+}
+
+TEST_P(Pipeline, NoBitChangesInAThousandRepeatsUnderMemoryLoad) {
+  const BackgroundLoad load(BackgroundLoad::Kind::memory);
+  std::mt19937 random(1);
+  Deck<Layout> weights({{.order = Order::columns, .constant = true},
+                        {.order = Order::rows, .constant = true},
+                        by_columns});
+  for (const Kernel& kernel : representatives(GetParam())) {
+    EXPECT_TRUE(repeats_its_bits(kernel, long_product(kernel, weights.deal(random))));
+  }
+}
+
+}  // namespace
+}  // namespace tilewright::test

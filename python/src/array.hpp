@@ -1,0 +1,54 @@
+// An array of any framework, as the rest of the extension sees it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tilewright/view.hpp"
+
+namespace tilewright::python {
+
+using Shape = std::vector<std::int64_t>;
+
+struct Dimension {
+  std::int64_t size = 1;
+  std::int64_t stride = 0;  ///< In elements.
+};
+
+struct Array {
+  std::string_view name;  ///< The argument that it came from.
+  std::byte* data = nullptr;
+  DType dtype = f32;
+  Device device = host;
+  std::vector<Dimension> dimensions{};
+  bool is_constant = false;
+
+  [[nodiscard]] std::size_t rank() const { return dimensions.size(); }
+
+  /// Counts from the last dimension. Those before the first broadcast.
+  [[nodiscard]] Dimension from_end(std::size_t index) const {
+    return index < rank() ? dimensions[rank() - 1 - index] : Dimension{};
+  }
+
+  [[nodiscard]] Shape shape() const {
+    Shape sizes;
+    for (const Dimension& dimension : dimensions) sizes.push_back(dimension.size);
+    return sizes;
+  }
+};
+
+/// As Python prints a tuple.
+inline std::string describe(const Shape& shape) {
+  std::string sizes;
+  for (const std::int64_t size : shape) sizes += (sizes.empty() ? "" : ", ") + std::to_string(size);
+  return "(" + sizes + (shape.size() == 1 ? ",)" : ")");
+}
+
+inline std::string describe(const Array& array) {
+  return std::string(array.name) + " has shape " + describe(array.shape());
+}
+
+}  // namespace tilewright::python

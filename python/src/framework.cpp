@@ -1,0 +1,42 @@
+#include "framework.hpp"
+
+#include "core/message.hpp"
+
+namespace tilewright::python {
+namespace {
+
+/// A class of a module that the program may not have imported yet.
+class ForeignClass {
+ public:
+  constexpr ForeignClass(const char* module, const char* name) : module_(module), name_(name) {}
+
+  bool has_instance(PyObject* object) {
+    if (type_ == nullptr) find();
+    return type_ != nullptr && PyObject_TypeCheck(object, type_) != 0;
+  }
+
+ private:
+  void find() {
+    PyObject* module = PyDict_GetItemString(PyImport_GetModuleDict(), module_);
+    if (module == nullptr || PyModule_Check(module) == 0) return;
+    PyObject* type = PyDict_GetItemString(PyModule_GetDict(module), name_);
+    if (type == nullptr || PyType_Check(type) == 0) return;
+    type_ = reinterpret_cast<PyTypeObject*>(Py_NewRef(type));
+  }
+
+  const char* module_;
+  const char* name_;
+  PyTypeObject* type_ = nullptr;
+};
+
+}  // namespace
+
+const Framework& framework_of(PyObject* object, std::string_view name) {
+  static constinit ForeignClass tensor("torch", "Tensor");
+  static constinit ForeignClass ndarray("numpy", "ndarray");
+  if (tensor.has_instance(object)) return pytorch();
+  if (ndarray.has_instance(object)) return numpy();
+  reject(name, " must be a PyTorch tensor or a NumPy array, not ", type_name(object));
+}
+
+}  // namespace tilewright::python

@@ -1,0 +1,72 @@
+// What the extension needs from an array library. Each one implements it in a file of its own.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "array.hpp"
+#include "object.hpp"
+#include "tilewright/matmul.hpp"
+
+namespace tilewright::python {
+
+enum class Access : std::uint8_t {
+  read,      ///< May give a copy, if the memory does not hold the values as they are.
+  write,     ///< The caller's `out`.
+  allocated  ///< Fresh from `Framework::empty`, so most checks are needless.
+};
+
+/// An array, and the object that keeps its memory alive.
+struct Operand : Array {
+  Object owner;
+};
+
+class Framework {
+ public:
+  virtual ~Framework() = default;
+
+  /// For messages, such as "a NumPy array".
+  [[nodiscard]] virtual std::string_view noun() const = 0;
+
+  /// Describes one of the framework's arrays, or refuses it.
+  [[nodiscard]] virtual Operand view(PyObject* object, std::string_view name,
+                                     Access access) const = 0;
+
+  /// A new row-major array on the device of `like`, from the framework's own allocator.
+  [[nodiscard]] virtual Object empty(const Operand& like, const Shape& shape,
+                                     DType dtype) const = 0;
+
+  [[nodiscard]] virtual Stream current_stream(Device device) const = 0;
+
+  virtual void mark_written(PyObject* object) const = 0;
+};
+
+/// The framework that `object` belongs to, or a refusal. It never imports one.
+const Framework& framework_of(PyObject* object, std::string_view name);
+
+// Each is made on first use and never destroyed, since it may outlive the interpreter.
+const Framework& pytorch();
+const Framework& numpy();
+
+inline Object to_tuple(const Shape& shape) {
+  Object tuple = own(PyTuple_New(std::ssize(shape)));
+  Py_ssize_t index = 0;
+  for (const std::int64_t size : shape) {
+    PyTuple_SetItem(tuple.get(), index++, own(PyLong_FromLongLong(size)).release());
+  }
+  return tuple;
+}
+
+/// A function-local static would deadlock: constructors run Python code, during which a second
+/// thread may take the interpreter lock and then wait on the static's guard.
+template <class Concrete>
+const Framework& instance() {
+  static const Concrete* made = nullptr;
+  if (made == nullptr) {
+    auto fresh = std::make_unique<Concrete>();
+    if (made == nullptr) made = fresh.release();
+  }
+  return *made;
+}
+
+}  // namespace tilewright::python

@@ -1,0 +1,118 @@
+// The functions of `tilewright._native`. The package's Python files give them their signatures.
+#include <array>
+#include <cstring>
+#include <new>
+
+#include "core/dtype.hpp"
+#include "object.hpp"
+#include "product.hpp"
+#include "tilewright/explain.hpp"
+#include "values.hpp"
+
+namespace tilewright::python {
+namespace {
+
+struct ExplainArguments {
+  PyObject* m;
+  PyObject* n;
+  PyObject* k;
+  PyObject* dtype;
+  PyObject* layout;
+  PyObject* device;
+  PyObject* scope;
+  PyObject* hints;
+};
+
+struct HintArguments {
+  PyObject* hints;
+};
+
+Object fields_of(const Candidate& candidate) {
+  return own(Py_BuildValue("sdssn", candidate.kernel.c_str(), candidate.predicted_us,
+                           std::string(name_of(candidate.accumulate)).c_str(),
+                           candidate.bound.c_str(),
+                           static_cast<Py_ssize_t>(candidate.workspace_bytes)));
+}
+
+Object matmul(const ProductArguments& arguments) { return multiply(arguments, Form::matmul); }
+
+Object linear(const ProductArguments& arguments) { return multiply(arguments, Form::linear); }
+
+Object explain(const ExplainArguments& arguments) {
+  const DType dtype = to_dtype(arguments.dtype, "dtype");
+  const Explanation explanation =
+      tilewright::explain({.m = to_size(arguments.m, "m"),
+                           .n = to_size(arguments.n, "n"),
+                           .k = to_size(arguments.k, "k"),
+                           .dtype = dtype,
+                           .layout = to_name(arguments.layout, "layout"),
+                           .hints = to_hints(arguments.scope, arguments.hints, dtype),
+                           .device = to_name(arguments.device, "device")});
+  const Object candidates = own(PyList_New(0));
+  for (const Candidate& candidate : explanation.candidates) {
+    if (PyList_Append(candidates.get(), fields_of(candidate).get()) != 0) throw PendingException();
+  }
+  return own(Py_BuildValue("OsO", fields_of(explanation).get(), explanation.device.c_str(),
+                           candidates.get()));
+}
+
+Object check_hints(const HintArguments& arguments) {
+  static_cast<void>(to_hints(arguments.hints, arguments.hints, f16));
+  return share(Py_None);
+}
+
+/// Unpacks positional arguments into the function's struct, and turns exceptions into Python's.
+template <class Arguments, Object (*function)(const Arguments&)>
+PyObject* entry(PyObject* module, PyObject* const* objects, Py_ssize_t count) {
+  if (static_cast<std::size_t>(count) * sizeof(PyObject*) != sizeof(Arguments)) {
+    PyErr_SetString(PyExc_TypeError, "wrong number of arguments");
+    return nullptr;
+  }
+  Arguments arguments{};
+  std::memcpy(&arguments, static_cast<const void*>(objects), sizeof(Arguments));
+  try {
+    return function(arguments).release();
+  } catch (const PendingException&) {
+    return nullptr;
+  } catch (const std::bad_alloc&) {
+    return PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    const Object type(PyObject_GetAttrString(module, "Error"));
+    return type ? PyErr_Format(type.get(), "%s", error.what()) : nullptr;
+  }
+}
+
+template <class Arguments, Object (*function)(const Arguments&)>
+PyMethodDef method(const char* name) {
+  // The step through `void (*)()` tells the compiler that the change of type is meant.
+  const auto untyped = reinterpret_cast<void (*)()>(&entry<Arguments, function>);
+  return {name, reinterpret_cast<PyCFunction>(untyped), METH_FASTCALL, nullptr};
+}
+
+PyObject* make_module() {
+  static std::array methods{
+      method<ProductArguments, matmul>("matmul"),
+      method<ProductArguments, linear>("linear"),
+      method<ExplainArguments, explain>("explain"),
+      method<HintArguments, check_hints>("check_hints"),
+      PyMethodDef{},
+  };
+  static PyModuleDef definition{.m_base = PyModuleDef_HEAD_INIT,
+                                .m_name = "tilewright._native",
+                                .m_size = -1,
+                                .m_methods = methods.data()};
+  Object module(PyModule_Create(&definition));
+  const Object error(PyErr_NewExceptionWithDoc(
+      "tilewright.Error", "A refused or failed call. The message names the cause.",
+      PyExc_RuntimeError, nullptr));
+  const bool complete =
+      module && PyModule_AddObjectRef(module.get(), "Error", error.get()) == 0 &&
+      PyModule_AddStringConstant(module.get(), "__version__", TILEWRIGHT_VERSION) == 0;
+  return complete ? module.release() : nullptr;
+}
+
+}  // namespace
+}  // namespace tilewright::python
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier): Python fixes the name.
+PyMODINIT_FUNC PyInit__native() { return tilewright::python::make_module(); }

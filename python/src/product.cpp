@@ -1,0 +1,128 @@
+#include "product.hpp"
+
+#include <optional>
+
+#include "calls.hpp"
+#include "core/dtype.hpp"
+#include "core/integer.hpp"
+#include "core/message.hpp"
+#include "framework.hpp"
+#include "values.hpp"
+
+namespace tilewright::python {
+namespace {
+
+class Product {
+ public:
+  Product(const ProductArguments& arguments, Form form)
+      : framework_(&framework_of(arguments.a, first_name(form))),
+        a_(framework_->view(arguments.a, first_name(form), Access::read)),
+        b_(view(arguments.b, form == Form::linear ? "weight" : "b", Access::read)),
+        geometry_(a_, b_, form),
+        options_{.alpha = to_float(arguments.alpha, "alpha"),
+                 .beta = to_float(arguments.beta, "beta"),
+                 .activation = to_activation(arguments.activation),
+                 .hints = to_hints(arguments.scope, arguments.hints, a_.dtype),
+                 .kernel = to_name(arguments.kernel, "kernel")},
+        writes_out_(arguments.out != Py_None) {
+    read_constant(arguments, form);
+    read_addends(arguments);
+    read_output(arguments);
+    geometry_.fold();
+  }
+
+  Object run() {
+    Calls calls{geometry_, a_, b_, c_ ? &*c_ : nullptr, d_, options_};
+    // Dropping this after the launch is safe: the allocator reuses it only later in this stream.
+    Operand workspace;
+    if (const std::size_t bytes = calls.check(); bytes > 0) {
+      const auto elements =
+          ceil_div(static_cast<std::int64_t>(bytes), std::int64_t{size_of(a_.dtype)});
+      workspace = allocate("the workspace", {elements}, a_.dtype);
+      calls.options.workspace = {workspace.data, bytes};
+    }
+    calls.options.stream = framework_->current_stream(a_.device);
+    // Not only for the CPU's sake: a launch blocks when the GPU's queue is full.
+    without_gil([&] { calls.run(); });
+    if (writes_out_) framework_->mark_written(d_.owner.get());
+    return std::move(d_.owner);
+  }
+
+ private:
+  static std::string_view first_name(Form form) { return form == Form::linear ? "x" : "a"; }
+
+  /// Any array but the first, which sets the framework.
+  [[nodiscard]] Operand view(PyObject* object, std::string_view name, Access access) const {
+    if (const Framework& other = framework_of(object, name); &other != framework_) {
+      reject(a_.name, " is ", framework_->noun(), " but ", name, " is ", other.noun(),
+             "; all arrays must come from one framework");
+    }
+    return framework_->view(object, name, access);
+  }
+
+  [[nodiscard]] Operand allocate(std::string_view name, const Shape& shape, DType dtype) const {
+    return framework_->view(framework_->empty(a_, shape, dtype).get(), name, Access::allocated);
+  }
+
+  void read_constant(const ProductArguments& arguments, Form form) {
+    std::string_view promised;
+    if (form == Form::linear) {
+      promised = to_flag(arguments.constant, "constant_weight") ? "b" : "";
+    } else if (arguments.constant != Py_None) {
+      promised = to_name(arguments.constant, "constant");
+      if (promised != "a" && promised != "b") {
+        reject("constant must be 'a', 'b' or None, not ", repr(arguments.constant));
+      }
+    }
+    // The promise does not cover a copy, which may still be being written.
+    a_.is_constant = promised == "a" && a_.owner.get() == arguments.a;
+    b_.is_constant = promised == "b" && b_.owner.get() == arguments.b;
+  }
+
+  void read_addends(const ProductArguments& arguments) {
+    if (arguments.bias != Py_None) {
+      bias_ = view(arguments.bias, "bias", Access::read);
+      options_.bias = geometry_.bias_view(*bias_);
+    }
+    if (arguments.c != Py_None) {
+      c_ = view(arguments.c, "c", Access::read);
+      geometry_.attach_c(*c_);
+    }
+  }
+
+  void read_output(const ProductArguments& arguments) {
+    const bool is_typed = arguments.out_dtype != Py_None;
+    const DType dtype = is_typed ? to_dtype(arguments.out_dtype, "out_dtype") : a_.dtype;
+    if (dtype != a_.dtype && dtype != f32) {
+      reject("out_dtype is ", name_of(dtype), ", but must be f32 or the type of ", a_.name, ", ",
+             name_of(a_.dtype));
+    }
+    if (!writes_out_) {
+      d_ = allocate("the result", geometry_.result_shape(), dtype);
+    } else {
+      d_ = view(arguments.out, "out", Access::write);
+      if (is_typed && d_.dtype != dtype) {
+        reject("out is ", name_of(d_.dtype), " but out_dtype is ", name_of(dtype));
+      }
+    }
+    geometry_.attach_d(d_);
+  }
+
+  const Framework* framework_;
+  Operand a_;
+  Operand b_;
+  Geometry geometry_;
+  Options options_;
+  std::optional<Operand> bias_;
+  std::optional<Operand> c_;
+  Operand d_;
+  bool writes_out_;
+};
+
+}  // namespace
+
+Object multiply(const ProductArguments& arguments, Form form) {
+  return Product(arguments, form).run();
+}
+
+}  // namespace tilewright::python

@@ -1,0 +1,155 @@
+// PyTorch tensors, through DLPack's C exchange interface. That describes memory and nothing more,
+// so whatever else gives a tensor its meaning (gradients, a lazy sign) is checked here.
+#include <dlpack/dlpack.h>
+
+#include <optional>
+
+#include "core/message.hpp"
+#include "framework.hpp"
+
+namespace tilewright::python {
+namespace {
+
+const DLPackExchangeAPI& find_exchange(PyObject* tensor_class) {
+  constexpr const char* name = "__dlpack_c_exchange_api__";
+  if (PyObject_HasAttrString(tensor_class, name) == 0) reject("PyTorch must be 2.10 or later");
+  const auto* header = static_cast<const DLPackExchangeAPIHeader*>(
+      PyCapsule_GetPointer(attribute(tensor_class, name).get(), "dlpack_exchange_api"));
+  if (header == nullptr) throw PendingException();
+  while (header != nullptr && header->version.major != DLPACK_MAJOR_VERSION) {
+    header = header->prev_api;
+  }
+  if (header == nullptr) reject("this PyTorch lacks version ", DLPACK_MAJOR_VERSION, " of DLPack");
+  return *reinterpret_cast<const DLPackExchangeAPI*>(header);
+}
+
+std::optional<DType> dtype_of(DLDataType type) {
+  if (type.code == kDLFloat && type.bits == 16) return f16;
+  if (type.code == kDLBfloat && type.bits == 16) return bf16;
+  if (type.code == kDLFloat && type.bits == 32) return f32;
+  return std::nullopt;
+}
+
+std::optional<Device> device_of(DLDevice device) {
+  if (device.device_type == kDLCUDA) return gpu(device.device_id);
+  if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost) return host;
+  return std::nullopt;
+}
+
+/// Finds which of the rules a tensor broke.
+[[noreturn]] void reject_tensor(PyObject* tensor, std::string_view name) {
+  PyErr_Clear();
+  if (is_true(attribute(tensor, "is_nested"))) reject(name, " is nested; it must be dense");
+  if (const auto layout = attribute_text(tensor, "layout"); layout != "torch.strided") {
+    reject(name, " has layout ", layout, "; it must be dense");
+  }
+  const std::string dtype = attribute_text(tensor, "dtype");
+  if (dtype != "torch.float16" && dtype != "torch.bfloat16" && dtype != "torch.float32") {
+    reject(name, " has type ", dtype, "; it must be float16, bfloat16 or float32");
+  }
+  reject(name, " (on device ", attribute_text(tensor, "device"),
+         ") has no memory of its own on the CPU or an NVIDIA GPU");
+}
+
+class PyTorch final : public Framework {
+ public:
+  [[nodiscard]] std::string_view noun() const override { return "a PyTorch tensor"; }
+
+  [[nodiscard]] Operand view(PyObject* tensor, std::string_view name,
+                             Access access) const override {
+    if (dispatches_in_python(tensor)) {
+      reject(name, " is a ", type_name(tensor), ", which computes through __torch_dispatch__; ",
+             "it must be a plain tensor");
+    }
+    if (access == Access::allocated) return describe_memory(share(tensor), name);
+    if (needs_gradient(tensor)) {
+      reject(name, " requires a gradient, which Tilewright does not compute; ",
+             "detach it, or call under torch.no_grad() or torch.inference_mode()");
+    }
+    if (has_tangent(tensor)) {
+      reject(name, " has a forward-mode gradient, which Tilewright does not compute; detach it");
+    }
+    if (!is_true(call_method(tensor, is_neg_))) return describe_memory(share(tensor), name);
+    if (access == Access::write) reject(name, " is lazily negated, so it cannot be written");
+    return describe_memory(call(attribute(tensor, "resolve_neg")), name);
+  }
+
+  // A tensor from DLPack's allocator could be neither resized nor given to `record_stream`.
+  [[nodiscard]] Object empty(const Operand& like, const Shape& shape, DType dtype) const override {
+    const Object sizes = to_tuple(shape);
+    if (dtype == like.dtype) return call_method(like.owner.get(), new_empty_, sizes.get());
+    const char* name = dtype == f32 ? "float32" : (dtype == f16 ? "float16" : "bfloat16");
+    const Object method = own(PyObject_GetAttr(like.owner.get(), new_empty_.get()));
+    const Object arguments = own(PyTuple_Pack(1, sizes.get()));
+    const Object keywords =
+        own(Py_BuildValue("{sO}", "dtype", attribute(torch_.get(), name).get()));
+    return own(PyObject_Call(method.get(), arguments.get(), keywords.get()));
+  }
+
+  [[nodiscard]] Stream current_stream(Device device) const override {
+    void* stream = nullptr;
+    if (device != host && exchange_->current_work_stream(kDLCUDA, device.index, &stream) != 0) {
+      throw PendingException();
+    }
+    return static_cast<Stream>(stream);
+  }
+
+  void mark_written(PyObject* tensor) const override { call(increment_version_, tensor); }
+
+ private:
+  [[nodiscard]] bool dispatches_in_python(PyObject* tensor) const {
+    return type_of(tensor) != tensor_class_.get() &&
+           own(PyObject_GetAttr(type_of(tensor), torch_dispatch_.get())) != plain_dispatch_;
+  }
+
+  [[nodiscard]] bool needs_gradient(PyObject* tensor) const {
+    return is_true(own(PyObject_GetAttr(tensor, requires_grad_.get()))) &&
+           is_true(call(is_grad_enabled_));
+  }
+
+  [[nodiscard]] bool has_tangent(PyObject* tensor) const {
+    // The public test is slow, so it is skipped where a private variable shows it to be needless.
+    PyObject* level = PyDict_GetItem(PyModule_GetDict(forward_ad_.get()), current_level_.get());
+    if (level != nullptr && PyLong_CheckExact(level) && PyLong_AsLong(level) < 0) return false;
+    const Object dual = call(attribute(forward_ad_.get(), "unpack_dual"), tensor);
+    return attribute(dual.get(), "tangent").get() != Py_None;
+  }
+
+  [[nodiscard]] Operand describe_memory(Object tensor, std::string_view name) const {
+    DLTensor memory{};
+    if (exchange_->dltensor_from_py_object_no_sync(tensor.get(), &memory) != 0) {
+      reject_tensor(tensor.get(), name);
+    }
+    const std::optional<DType> dtype = dtype_of(memory.dtype);
+    const std::optional<Device> device = device_of(memory.device);
+    if (!dtype || !device) reject_tensor(tensor.get(), name);
+
+    Array array{name, static_cast<std::byte*>(memory.data) + memory.byte_offset, *dtype, *device};
+    array.dimensions.reserve(static_cast<std::size_t>(memory.ndim));
+    for (int i = 0; i < memory.ndim; ++i) {
+      array.dimensions.push_back({memory.shape[i], memory.strides[i]});
+    }
+    return {std::move(array), std::move(tensor)};
+  }
+
+  Object torch_ = import_module("torch");
+  Object tensor_class_ = attribute(torch_.get(), "Tensor");
+  const DLPackExchangeAPI* exchange_ = &find_exchange(tensor_class_.get());
+  Object plain_dispatch_ = attribute(tensor_class_.get(), "__torch_dispatch__");
+  Object is_grad_enabled_ = attribute(torch_.get(), "is_grad_enabled");
+  Object forward_ad_ = import_module("torch.autograd.forward_ad");
+  Object increment_version_ =
+      attribute(import_module("torch.autograd.graph").get(), "increment_version");
+
+  Object current_level_ = intern("_current_level");
+  Object is_neg_ = intern("is_neg");
+  Object new_empty_ = intern("new_empty");
+  Object requires_grad_ = intern("requires_grad");
+  Object torch_dispatch_ = intern("__torch_dispatch__");
+};
+
+}  // namespace
+
+const Framework& pytorch() { return instance<PyTorch>(); }
+
+}  // namespace tilewright::python

@@ -1,0 +1,63 @@
+"""What the selector would do with a product, and why."""
+
+from dataclasses import dataclass, field
+
+from . import _native
+from ._hints import scope
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One way to run a product, as the cost model sees it.
+
+    Attributes:
+        kernel: Names the configuration fully; the `kernel` keyword takes it.
+        predicted_us: The predicted time, in microseconds.
+        accumulate: The type of partial sums, such as "f32".
+        bound: What limits it: "memory", "cache", "compute" or "latency".
+        workspace_bytes: The scratch memory that a call takes from the framework's allocator.
+    """
+
+    kernel: str
+    predicted_us: float
+    accumulate: str
+    bound: str
+    workspace_bytes: int
+
+
+@dataclass(frozen=True)
+class Explanation(Candidate):
+    """The chosen candidate, and the field that it was chosen from.
+
+    Attributes:
+        device: The device that the prediction is for.
+        candidates: All that can run the product, best first.
+    """
+
+    device: str
+    candidates: list[Candidate] = field(repr=False)
+
+
+def explain(
+    m: int,
+    n: int,
+    k: int,
+    dtype: object,
+    *,
+    layout: str = "rc",
+    device: str | None = None,
+    **hints: object,
+) -> Explanation:
+    """Say which kernel would run D[m, n] = A[m, k] B[k, n] on dense, aligned operands.
+
+    Args:
+        m: The rows of A.
+        n: The columns of B.
+        k: The inner size.
+        dtype: The type of A and B, as the framework's or as a name such as "f16".
+        layout: For A, then B: "r" is row-major and "c" column-major. "rc" is a linear layer.
+        device: "h100", which needs no GPU, or "cpu". By default the current GPU, or else the CPU.
+        **hints: As `hints` takes them.
+    """
+    chosen, name, candidates = _native.explain(m, n, k, dtype, layout, device, scope.get(), hints)
+    return Explanation(*chosen, name, [Candidate(*fields) for fields in candidates])

@@ -66,8 +66,8 @@ struct Views {
     try {
       return workspace_bytes(a, b, d, options);
     } catch (const Error& error) {
-      // The call itself is refused alike, and its message has the caller's names for A and B.
-      if (error.kind() == Error::Kind::invalid_argument) run();
+      // `linear` is refused alike, and its message calls the operands x and weight.
+      if (form == Form::linear && error.kind() == Error::Kind::invalid_argument) run();
       throw;
     }
   }

@@ -1,0 +1,76 @@
+"""One way to make, read and check arrays on NumPy, PyTorch's CPU and PyTorch's GPU."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+TORCH_DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
+ACTIVATIONS = {
+    None: lambda x: x,
+    "relu": torch.relu,
+    "gelu": torch.nn.functional.gelu,
+    "gelu_tanh": lambda x: torch.nn.functional.gelu(x, approximate="tanh"),
+    "silu": torch.nn.functional.silu,
+}
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+
+    def put(self, tensor, dtype="f16"):
+        tensor = tensor.to(TORCH_DTYPES[dtype], copy=True)
+        if self.name != "numpy":
+            return tensor.to(self.name)
+        if dtype == "bf16":
+            pytest.skip("NumPy has no bfloat16")
+        return tensor.numpy()
+
+    def random(self, *shape, dtype="f16"):
+        return self.put(torch.randn(shape), dtype)
+
+    def full(self, shape, value, dtype="f16"):
+        return self.put(torch.full(shape, value), dtype)
+
+    def strided(self, array, shape, strides):
+        if self.name != "numpy":
+            return array.as_strided(shape, strides)
+        return np.lib.stride_tricks.as_strided(array, shape, [s * array.itemsize for s in strides])
+
+
+def exact(array):
+    """A float64 copy on the CPU."""
+    if isinstance(array, np.ndarray):
+        return torch.from_numpy(np.array(array, dtype=np.float64, order="C"))
+    return array.detach().cpu().double().resolve_neg()
+
+
+def dtype_of(array):
+    return getattr(torch, str(array.dtype).removeprefix("torch."))
+
+
+def assert_product(result, a, b, *, bias=None, activation=None, alpha=1, beta=0, c=None):
+    """Checks each element against float64, allowing for a float32 sum and one rounding."""
+    a, b = exact(a), exact(b)
+    terms = [alpha * (a @ b)]
+    magnitude = abs(alpha) * (a.abs() @ b.abs())
+    if beta != 0:
+        terms.append(beta * exact(c))
+    if bias is not None:
+        terms.append(exact(bias).squeeze())
+    magnitude = magnitude + sum(term.abs() for term in terms[1:])
+    expected = ACTIVATIONS[activation](sum(terms))
+
+    limits = torch.finfo(dtype_of(result))
+    # Tensor cores truncate their sums, which doubles the usual bound. The spare steps are the
+    # epilogue's, and no activation has a slope over 1.2.
+    summing = 1.2 * (a.shape[-1] + 8) * 2.0**-23 * magnitude
+    bound = summing + limits.eps / 2 * (expected.abs() + summing + limits.tiny)
+    assert tuple(result.shape) == tuple(expected.shape)
+    excess = ((exact(result) - expected).abs() - bound).nan_to_num(nan=math.inf)
+    assert (excess <= 0).all(), f"an element is {excess.max()} past its bound"

@@ -1,0 +1,78 @@
+"""The real-input example and the host benchmark, run in this process to save importing PyTorch."""
+
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from tilewright import _host_bench
+
+RUN_LAYERS = Path(__file__).parents[2] / "examples/run_layers.py"
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run_main(main, *arguments):
+        monkeypatch.setattr(sys, "argv", ["program", *map(str, arguments)])
+        main()
+        return capsys.readouterr().out
+
+    return run_main
+
+
+@pytest.fixture(scope="module")
+def run_layers():
+    return runpy.run_path(str(RUN_LAYERS))["main"]
+
+
+def save(path, shapes, layouts=None):
+    save_file({name: torch.randn(shape).half() for name, shape in shapes.items()}, path, layouts)
+    return path
+
+
+def test_the_example_reports_each_layer(run, run_layers, tensors, tmp_path):
+    conv = {"conv.input": (16, 64), "conv.weight": (64, 96), "conv.bias": (96,)}
+    dense = {"dense.input": (16, 64), "dense.weight": (32, 64)}
+    path = save(tmp_path / "layers.safetensors", conv | dense, {"conv": "rr"})
+    on_cpu = tensors.name == "cpu"
+    output = run(run_layers, path, "--tokens", 16, *["--cpu"] * on_cpu)
+
+    assert ("CPU back end" if on_cpu else "chained") in output
+    rows = [line.split() for line in output.splitlines() if line.startswith(("conv", "dense"))]
+    assert [row[:3] for row in rows] == [["conv", "16x96x64", "rr"], ["dense", "16x32x64", "rc"]]
+    assert all(0 < float(row[3]) < 1e-3 and float(row[5]) > 0 for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        ({"a.weight": (8, 8)}, "no tensor is named NAME.input"),
+        ({"a.input": (64, 8)}, "must both be matrices"),
+        ({"a.input": (4, 8), "a.weight": (8, 8)}, "--tokens must be from 1 to 4"),
+        ({"a.input": (64, 8), "a.weight": (8, 9)}, "inner sizes, 8 and 9"),
+    ],
+)
+def test_the_example_explains_a_wrong_file(run, run_layers, tmp_path, shapes, message):
+    with pytest.raises(SystemExit, match=message):
+        run(run_layers, save(tmp_path / "wrong.safetensors", shapes), "--cpu")
+
+
+def test_the_example_explains_an_unreadable_file(run, run_layers, tmp_path):
+    (tmp_path / "damaged").write_bytes(b"not safetensors")
+    for name in ["damaged", "missing"]:
+        with pytest.raises(SystemExit, match=f"{name}: "):
+            run(run_layers, tmp_path / name, "--cpu")
+
+
+def test_the_host_benchmark_reports_both_cases(run, monkeypatch):
+    monkeypatch.setattr(_host_bench, "CALLS_PER_ROUND", 2)
+    report = json.loads(run(_host_bench.main, "--json"))
+    assert report["gpu"] == torch.cuda.is_available()
+    assert [result["bias"] for result in report["results"]] == [False, True]
+    for result in report["results"]:
+        assert result["ratio"] == pytest.approx(result["torch_us"] / result["tilewright_us"])
+    assert ("No GPU" in run(_host_bench.main)) == (not report["gpu"])

@@ -1,0 +1,113 @@
+"""What a PyTorch tensor carries besides its memory."""
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+
+import tilewright as tw
+from backends import assert_product, exact
+
+SHAPES = {"x": (3, 4), "weight": (5, 4), "bias": (5,), "c": (3, 5), "out": (3, 5)}
+
+
+@pytest.fixture
+def arrays(tensors):
+    return {name: tensors.random(*shape, dtype="f32") for name, shape in SHAPES.items()}
+
+
+def negated_lazily(tensor):
+    return torch.complex(tensor, tensor).conj().imag
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_a_gradient_is_never_dropped(arrays, name):
+    before = exact(arrays["out"])
+    arrays[name].requires_grad_()
+    with pytest.raises(tw.Error, match=f"{name} requires a gradient.*no_grad"):
+        tw.linear(**arrays, beta=1)
+    assert torch.equal(exact(arrays["out"]), before)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_tangent_is_never_dropped(arrays):
+    x, weight = arrays["x"], arrays["weight"]
+    with forward_ad.dual_level():
+        assert_product(tw.linear(x, weight), x, weight.T)
+        with pytest.raises(tw.Error, match="x has a forward-mode gradient"):
+            tw.linear(torch._make_dual(x, x, level=0), weight)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_parameters_work_without_gradients(tensors, mode):
+    layer = torch.nn.Linear(4, 5).to(tensors.name)
+    with mode():
+        x = tensors.random(3, 4, dtype="f32")
+        result = tw.linear(x, layer.weight, layer.bias)
+        tw.linear(x, layer.weight, layer.bias, out=result)
+        assert type(tw.linear(layer.weight, x)) is torch.Tensor
+    assert not result.requires_grad
+    assert_product(result, x, layer.weight.T, bias=layer.bias)
+
+
+def test_autograd_sees_a_write_to_out(arrays):
+    loss = (torch.ones_like(arrays["out"], requires_grad=True) * arrays["out"]).sum()
+    tw.linear(**arrays)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_results_are_ordinary_tensors(arrays):
+    result = tw.linear(arrays["x"], arrays["weight"])
+    assert result.is_contiguous()
+    assert result.device == arrays["x"].device
+    assert result.resize_(100, 100).untyped_storage().nbytes() >= 100 * 100 * 4
+
+
+@pytest.mark.parametrize("name", ["x", "weight", "bias", "c"])
+def test_lazily_negated_inputs(arrays, name):
+    arrays[name] = negated_lazily(arrays[name])
+    assert arrays[name].is_neg()
+    x, weight, bias, c, _ = arrays.values()
+    result = tw.linear(x, weight, bias, c=c, beta=1, constant_weight=name == "weight")
+    assert_product(result, x, weight.T, bias=bias, c=c, beta=1)
+
+
+def test_a_lazily_negated_out(arrays):
+    arrays["out"] = negated_lazily(arrays["out"])
+    with pytest.raises(tw.Error, match="out is lazily negated"):
+        tw.linear(**arrays)
+
+
+class Wrapper(torch.Tensor):
+    @classmethod
+    def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+        raise NotImplementedError
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (torch.Tensor.to_sparse, "weight has layout torch.sparse_coo"),
+        (torch.Tensor.to_sparse_csr, "weight has layout torch.sparse_csr"),
+        (lambda tensor: tensor.to("meta"), r"weight \(on device meta\) has no memory"),
+        (lambda tensor: torch.nested.nested_tensor(list(tensor)), "weight is nested"),
+        (lambda tensor: Wrapper._make_wrapper_subclass(Wrapper, (5, 4)), "weight is a Wrapper"),
+    ],
+)
+def test_tensors_without_strided_memory(change, message):
+    with pytest.raises(tw.Error, match=message):
+        tw.linear(torch.ones(3, 4), change(torch.ones(5, 4)))
+
+
+def test_vmap_is_refused():
+    with pytest.raises(tw.Error, match=r"x .* has no memory of its own"):
+        torch.vmap(lambda x: tw.linear(x, torch.ones(5, 4)))(torch.ones(3, 4))
+
+
+def test_a_plain_subclass_works():
+    class Tagged(torch.Tensor):
+        pass
+
+    x, weight = torch.randn(3, 4), torch.randn(5, 4)
+    assert_product(tw.linear(x.as_subclass(Tagged), weight), x, weight.T)

@@ -76,13 +76,14 @@ class PyTorch final : public Framework {
 
   // A tensor from DLPack's allocator could be neither resized nor given to `record_stream`.
   [[nodiscard]] Object empty(const Operand& like, const Shape& shape, DType dtype) const override {
-    const Object sizes = to_tuple(shape);
-    if (dtype == like.dtype) return call_method(like.owner.get(), new_empty_, sizes.get());
-    const char* name = dtype == f32 ? "float32" : (dtype == f16 ? "float16" : "bfloat16");
+    // PyTorch reads `new_empty(2, 3)` in half the time of `new_empty((2, 3))`.
+    const Object arguments = shape.empty() ? own(Py_BuildValue("(())")) : to_tuple(shape);
+    Object keywords;
+    if (dtype != like.dtype) {
+      const char* name = dtype == f32 ? "float32" : (dtype == f16 ? "float16" : "bfloat16");
+      keywords = own(Py_BuildValue("{sO}", "dtype", attribute(torch_.get(), name).get()));
+    }
     const Object method = own(PyObject_GetAttr(like.owner.get(), new_empty_.get()));
-    const Object arguments = own(PyTuple_Pack(1, sizes.get()));
-    const Object keywords =
-        own(Py_BuildValue("{sO}", "dtype", attribute(torch_.get(), name).get()));
     return own(PyObject_Call(method.get(), arguments.get(), keywords.get()));
   }
 

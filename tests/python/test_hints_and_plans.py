@@ -1,6 +1,7 @@
 """`tw.explain`, and hints by keyword and by scope."""
 
 import asyncio
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -23,6 +24,10 @@ def outcome(function, *arguments, **hints):
         return str(error)
 
 
+def accumulation(dtype="f16", **hints):
+    return outcome(lambda: plan(dtype, **hints).accumulate)
+
+
 def test_an_explanation_lists_its_field_best_first():
     explanation = plan()
     best = explanation.candidates[0]
@@ -36,7 +41,9 @@ def test_an_explanation_lists_its_field_best_first():
 
 @pytest.mark.parametrize("dtype", ["float16", torch.float16, np.float16, np.dtype("f2")])
 def test_a_type_has_many_names(dtype):
-    assert plan(dtype) == plan("f16") != plan("f32")
+    assert plan(dtype) == plan("f16")
+    with tw.hints(accumulate=dtype):
+        assert accumulation(dtype) != "f32"
 
 
 def test_the_default_device_is_this_machines():
@@ -70,23 +77,23 @@ def test_candidates_can_be_forced(backend):
 
 
 def test_scopes_nest_and_a_keyword_wins():
-    default, invariant = plan(), plan(batch_invariant=True)
-    assert default != invariant
-    with tw.hints(batch_invariant=True):
-        assert plan() == invariant
-        assert plan(batch_invariant=False) == default
+    half = accumulation(accumulate="f16")
+    assert half != "f32"
+    with tw.hints(accumulate="f16"):
+        assert accumulation() == half
+        assert accumulation(accumulate="f32") == "f32"
         with tw.hints(tf32=True):
-            assert plan() == invariant
-        with tw.hints(batch_invariant=False):
-            assert plan() == default
-        assert plan() == invariant
-    assert plan() == default
+            assert accumulation() == half
+        with tw.hints(accumulate="f32"):
+            assert accumulation() == "f32"
+        assert accumulation() == half
+    assert accumulation() == "f32"
 
 
 def test_an_exception_ends_a_scope():
-    with pytest.raises(KeyError), tw.hints(batch_invariant=True):
+    with pytest.raises(KeyError), tw.hints(accumulate="f16"):
         raise KeyError
-    assert plan() == plan(batch_invariant=False)
+    assert accumulation() == "f32"
 
 
 def test_scoped_f16_accumulation_touches_f16_calls_only(backend):
@@ -105,22 +112,29 @@ def test_scoped_f16_accumulation_touches_f16_calls_only(backend):
 
 
 def test_a_scope_stays_in_its_thread():
-    with ThreadPoolExecutor(1) as pool:
-        default = pool.submit(plan).result()
-        with tw.hints(batch_invariant=True):
-            assert pool.submit(plan).result() == default != plan()
+    both_inside = threading.Barrier(2, timeout=60)
+
+    def scoped(accumulate):
+        with tw.hints(accumulate=accumulate):
+            both_inside.wait()
+            seen = accumulation()
+            both_inside.wait()
+        return seen
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(scoped, ["f16", "f32"])) == [accumulation(accumulate="f16"), "f32"]
 
 
 def test_a_scope_stays_in_its_task():
-    async def scoped(invariant):
-        with tw.hints(batch_invariant=invariant):
+    async def scoped(accumulate):
+        with tw.hints(accumulate=accumulate):
             await asyncio.sleep(0)
-            return plan()
+            return accumulation()
 
     async def both():
-        return await asyncio.gather(scoped(True), scoped(False))
+        return await asyncio.gather(scoped("f16"), scoped("f32"))
 
-    assert asyncio.run(both()) == [plan(batch_invariant=True), plan()]
+    assert asyncio.run(both()) == [accumulation(accumulate="f16"), "f32"]
 
 
 @pytest.mark.parametrize(

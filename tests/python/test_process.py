@@ -44,7 +44,8 @@ def test_nothing_leaks(backend):
     (references, blocks), (later_references, later_blocks) = exercise(), exercise()
     assert later_references == references
     assert later_blocks - blocks < 300
-    assert weakref.ref(tw.linear(x, weight))() is None
+    result = weakref.ref(tw.linear(x, weight))
+    assert result() is None
 
 
 def test_calls_from_many_threads(backend):

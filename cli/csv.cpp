@@ -98,6 +98,7 @@ Header read_header(Cursor& cursor, const Fields& required) {
   for (; !cursor.rest.empty(); cursor.skip_line()) {
     for (const char delimiter : {',', ';', '\t', '|'}) {
       Cursor after = cursor;
+      if (after.rest.starts_with("# ")) after.rest.remove_prefix(2);  // As NumPy writes a header.
       Fields names = lowercased(after.read(delimiter).value_or(Fields{}));
       const auto named = [&](const std::string& name) {
         return std::ranges::find(names, name) != names.end();
@@ -108,6 +109,19 @@ Header read_header(Cursor& cursor, const Fields& required) {
     }
   }
   throw UsageError(fmt::format("no line names the columns {}", fmt::join(required, ", ")));
+}
+
+// A '#' starts a comment, unless it may start a name in a full row, such as "#1,16,64,64".
+bool at_comment(Cursor cursor, const Header& header, const Fields& required) {
+  if (!cursor.rest.starts_with('#')) return false;
+  if (std::ranges::count(required, header.names.front()) > 0) return true;
+  return cursor.read(header.delimiter).value_or(Fields{}).size() <= required.size();
+}
+
+// A spreadsheet's sums would pass for one more row.
+bool is_total(const Fields& fields) {
+  const std::string label = replaced(lowercase(fields.front()), ":", "");
+  return label == "total" || label == "totals" || label == "subtotal" || label == "grand total";
 }
 
 // Whether the text is digits in groups of three, such as "1,048,576".
@@ -131,6 +145,11 @@ std::string CsvRow::text(const std::string& column) const {
 
 std::string CsvRow::integer(const std::string& column) const {
   std::string number = text(column);
+  if (delimiter == ',' && number.starts_with('0') && is_grouped("1," + number, ',')) {
+    throw UsageError(fmt::format(
+        "'{}' is ambiguous: it may end a number that a comma has split. Write digits only",
+        number));
+  }
   // Only where commas part the fields is a comma sure not to be a decimal mark.
   const std::string_view decimal_marks = delimiter == ',' ? "." : ".,";
   const std::size_t mark = number.find_last_of(decimal_marks);
@@ -163,11 +182,14 @@ std::vector<CsvRow> read_csv(std::string_view bytes, const Fields& required,
 
   std::vector<CsvRow> rows;
   while (!cursor.rest.empty()) {
+    if (at_comment(cursor, header, required)) {
+      cursor.skip_line();
+      continue;
+    }
     CsvRow row{.line = cursor.line, .delimiter = header.delimiter, .cells = {}};
     const auto fields = cursor.read(header.delimiter);
     if (!fields) throw UsageError(fmt::format("line {}: a quote is never closed", row.line));
-    if (fields->empty() || lowercased(*fields) == header.names) continue;
-    if (fields->front().starts_with('#') && !header.names.front().starts_with('#')) continue;
+    if (fields->empty() || lowercased(*fields) == header.names || is_total(*fields)) continue;
     if (fields->size() > header.names.size()) {
       throw UsageError(fmt::format("line {}: {} fields, but the header on line {} has {}", row.line,
                                    fields->size(), header.line, header.names.size()));

@@ -16,6 +16,10 @@ namespace {
 
 constexpr int exit_usage = 2;
 
+std::string refuse_empty(const std::string& value) {
+  return value.empty() ? "the value is empty" : "";
+}
+
 void add_product_options(CLI::App& command, Arguments& arguments) {
   command.add_option("--dtype", arguments.dtype, "f16 (default), bf16 or f32");
   command.add_option("--layout", arguments.layout,
@@ -55,6 +59,8 @@ int run(int argc, char** argv) {
   CLI::App* kernels = app.add_subcommand("kernels", "List the GPU kernels and their resources");
 
   for (CLI::App* command : {bench, explain, kernels}) {
+    // An unset shell variable must not pass for a flag that was left out.
+    for (CLI::Option* option : command->get_options()) option->check(refuse_empty);
     command->add_flag("--json", arguments.json, "Print JSON");
   }
 

@@ -75,9 +75,10 @@ Result measure(const Operands& operands, Mode mode, const Arguments& arguments,
   }
   std::vector<Timing> timings = race(operands, contenders, mode, thorough);
   timings.resize(3);
+  const Candidate& chosen = plan;
   Result result{.product = operands.product(),
                 .mode = mode,
-                .ours = {static_cast<const Candidate&>(plan), timings[0]},
+                .ours = {chosen, timings[0]},
                 .cublas = timings[1],
                 .cublaslt = timings[2]};
 

@@ -1,0 +1,101 @@
+import math
+import os
+import shutil
+
+import pytest
+
+from cli_driver import PROGRAM, needs_gpu, products, refusal, run, run_json
+
+
+def test_without_a_gpu_it_says_so_and_runs_the_cpu_back_end():
+    done = run("bench", "33x17x65")
+    assert done.returncode == 0
+    assert "no GPU" in done.stderr
+    assert "CPU back end" in done.stdout
+    row = done.stdout.splitlines()[-1].split()
+    assert row[:4] + row[-1:] == ["33x17x65", "f16", "rc", "plain", "cpu"]
+
+
+@pytest.mark.parametrize("layout", ["rc", "rr", "cr", "cc"])
+@pytest.mark.parametrize(("dtype", "size"), [("f16", 2), ("bf16", 2), ("f32", 4)])
+def test_rates_follow_from_the_time(dtype, size, layout):
+    report = run_json("bench", "33x17x650", "1x1x1", "--dtype", dtype, "--layout", layout)
+    assert products(report) == [(33, 17, 650, dtype, layout), (1, 1, 1, dtype, layout)]
+    assert (report["device"], report["complete"]) == ("cpu", True)
+    result = report["results"][0]
+    us = result["time_us"]
+    assert result["tflops"] == pytest.approx(2 * 33 * 17 * 650 / us / 1e6)
+    assert result["gb_per_s"] == pytest.approx((50 * 650 + 33 * 17) * size / us / 1e3)
+    assert result["error"] is result["cublas"] is result["share_of_limit"] is None
+
+
+def test_shapes_and_names_as_people_type_them():
+    report = run_json("bench", "3X5X7", "2\u00d74\u00d76", "--dtype", "BFloat16", "--layout", "RR")
+    assert products(report) == [(3, 5, 7, "bf16", "rr"), (2, 4, 6, "bf16", "rr")]
+
+
+def test_the_default_is_the_headline_suite():
+    report = run_json("bench")
+    assert report["suite"] == "headline"
+    assert products(report) == [(2752, 16, 4096, "f16", "rc")]
+
+
+def test_all_times_what_explain_lists():
+    (result,) = run_json("bench", "8x8x8", "--all", "--tf32", "--batch-invariant")["results"]
+    listed = run_json("explain", "8x8x8")["candidates"]
+    assert [c["kernel"] for c in result["candidates"]] == [c["kernel"] for c in listed]
+    assert all(c["time_us"] > 0 for c in result["candidates"])
+
+
+def test_the_host_suite_runs_the_package_beside_the_program(tmp_path):
+    (tmp_path / "bin").mkdir()
+    program = shutil.copy(PROGRAM, tmp_path / "bin")
+    package = tmp_path / "python/tilewright"
+    package.mkdir(parents=True)
+    (package / "__init__.py").touch()
+    (package / "_host_bench.py").write_text("import sys\nprint(sys.argv[1:])\nsys.exit(7)\n")
+    libraries = [str(PROGRAM.parents[1] / "lib"), os.environ.get("LD_LIBRARY_PATH")]
+    env = {"LD_LIBRARY_PATH": ":".join(filter(None, libraries))}
+    for flags in ([], ["--json"]):
+        done = run("bench", "--suite", "host", *flags, program=program, env=env)
+        assert (done.returncode, done.stdout) == (7, f"{flags}\n"), done.stderr
+
+
+@needs_gpu
+def test_every_layout_and_type_is_right_for_us_and_for_the_peers(tmp_path):
+    shapes = tmp_path / "shapes.csv"
+    shapes.write_text(
+        "m,n,k,dtype,layout\n"
+        "520,16,1024,f16,rc\n72,136,200,bf16,rr\n67,131,77,f32,cr\n131,67,77,f16,cc\n"
+    )
+    report = run_json("bench", "--shapes", shapes, gpu=True)
+    results = report["results"]
+    assert report["device"] != "cpu"
+    assert [r["mode"] for r in results] == ["chained", "apart", "plain", "plain", "plain"]
+    assert all(r["time_us"] > 0 and r["share_of_limit"] > 0 for r in results)
+    if report["cublas_version"] is None:
+        pytest.skip("the comparison needs cuBLAS")
+
+    for result in results:
+        for peer in ("cublas", "cublaslt"):
+            assert result[peer]["error"] is None
+            ratio = result[peer]["time_us"] / result["time_us"]
+            assert result[f"vs_{peer}"] == pytest.approx(ratio)
+    ratios = [r["vs_cublas"] for r in results[2:]]
+    summary = report["summary"]["plain"]["vs_cublas"]
+    assert summary["geomean"] == pytest.approx(math.prod(ratios) ** (1 / 3))
+    assert summary["worst"] == min(ratios)
+
+
+@needs_gpu
+def test_all_checks_and_times_every_gpu_candidate():
+    report = run_json("bench", "7x264x1032", "--all", "--no-peers", "--mode", "chained", gpu=True)
+    (result,) = report["results"]
+    times = {c["kernel"]: c["time_us"] for c in result["candidates"]}
+    assert result["share_of_best"] == pytest.approx(min(times.values()) / times[result["kernel"]])
+    assert result["cublas"] is None
+
+
+@needs_gpu
+def test_a_size_past_gpu_memory_is_refused():
+    assert "GB of GPU memory" in refusal("bench", "900000x900000x8", "--no-peers", gpu=True)

@@ -1,0 +1,51 @@
+"""explain and kernels."""
+
+from cli_driver import needs_gpu, run, run_json
+
+HEADLINE = ("explain", "2752x16x4096", "--device", "h100")
+
+
+def test_explain_ranks_candidates_for_a_gpu_that_is_not_there():
+    plan = run_json(*HEADLINE)
+    candidates = plan.pop("candidates")
+    assert "h100" in plan.pop("device").lower()
+    assert set(plan) == {"kernel", "predicted_us", "accumulate", "bound", "workspace_bytes"}
+    assert plan == candidates[0]
+    assert plan["accumulate"] == "f32"
+    times = [each["predicted_us"] for each in candidates]
+    assert times == sorted(times)
+    assert times[0] > 2752 * 4096 * 2 / 3352e3  # The weight's bytes at the datasheet's rate.
+
+
+def test_explain_shows_the_top_few():
+    names = [each["kernel"] for each in run_json(*HEADLINE)["candidates"]]
+    first, *rest = run(*HEADLINE).stdout.splitlines()
+    assert first.endswith(names[0])
+    assert [word for line in rest for word in line.split() if word in names] == names[:8]
+
+
+def test_explain_describes_the_cpu_when_there_is_no_gpu():
+    assert run_json("explain", "8x8x8")["kernel"] == "cpu"
+
+
+def test_the_catalog_holds_every_candidate_for_its_types():
+    kernels = run_json("kernels")["kernels"]
+    by_name = {each["kernel"]: each for each in kernels}
+    assert len(by_name) == len(kernels)
+    assert all(each["threads"] > 0 and each["registers"] is None for each in kernels)
+    for dtype in ("f16", "bf16", "f32"):
+        for candidate in run_json(*HEADLINE, "--dtype", dtype)["candidates"]:
+            assert dtype in by_name[candidate["kernel"]]["dtypes"]
+
+
+def test_folding_splits_loses_no_configuration():
+    table, _ = run("kernels").stdout.split("\n\n")
+    splits = [int(split) for row in table.splitlines()[1:] for split in row.split()[-1].split(",")]
+    assert sorted(splits) == sorted(each["split"] for each in run_json("kernels")["kernels"])
+
+
+@needs_gpu
+def test_registers_are_read_from_the_gpu():
+    registers = {each["registers"] for each in run_json("kernels", gpu=True)["kernels"]} - {None}
+    assert registers
+    assert all(0 < count <= 255 for count in registers)

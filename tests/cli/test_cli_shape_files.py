@@ -1,0 +1,94 @@
+import pytest
+
+from cli_driver import products, refusal, run_json
+
+PLAIN = "m,n,k\n2,3,1024\n5,6,7\n"
+
+SAME_SHAPES = {
+    "plain": PLAIN,
+    "no final newline": PLAIN.rstrip(),
+    "byte-order mark": "\ufeff" + PLAIN,
+    "crlf": PLAIN.replace("\n", "\r\n"),
+    "cr": PLAIN.replace("\n", "\r"),
+    "utf-16 le": ("\ufeff" + PLAIN).encode("utf-16-le"),
+    "utf-16 be": ("\ufeff" + PLAIN).encode("utf-16-be"),
+    "latin-1": "m,n,k,note\n2,3,1024,caf\xe9\n5,6,7,\n".encode("latin-1"),
+    "semicolons": PLAIN.replace(",", ";"),
+    "tabs": PLAIN.replace(",", "\t"),
+    "separator line": "sep=;\n" + PLAIN.replace(",", ";"),
+    "quotes": '"m","n","k"\n"2","3","1024"\n"5", "6" ,"7"\n',
+    "case and spaces": " M , N , K \n 2 ,3,\u00a01024\n5,6,7\n",
+    "blank lines": "\n\nm,n,k\n\n2,3,1024\n,,\n \n5,6,7\n\n",
+    "title": '"Our shapes, in m; n and k\nmeasured in May\n\n' + PLAIN,
+    "comments": 'm,n,k\n# small,"odd, ones, too\n2,3,1024\n#9,9,9\n5,6,7\n',
+    "a name that looks like a comment": "layer,m,n,k\n# first, small\n#1,2,3,1024\n#2,5,6,7\n",
+    "numpy.savetxt": "# " + PLAIN,
+    "totals": "layer,m,n,k\nup,2,3,1024\ndown,5,6,7\nTotal,7,9,1031\n",
+    "other columns": 'k,note,m,n\n1024,"a, ""b""\nc",2,3\n7,5" disk,5,6\n',
+    "index column": ",m,n,k\n0,2,3,1024\n1,5,6,7\n",
+    "trailing delimiters": "m,n,k,,\n2,3,1024,,\n5,6,7,\n",
+    "two files joined": "m,n,k\n2,3,1024\n\ufeffM,N,K\n5,6,7\n",
+    "formatted numbers": 'm,n,k\n2.0,3.00,"1,024"\n5,6,7\n',
+    "decimal commas": "m;n;k\n2,0;3;1 024\n5;6;7\n",
+}
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(content):
+        path = tmp_path / "shapes.csv"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+@pytest.mark.parametrize("name", SAME_SHAPES)
+def test_files_as_people_save_them(save, name):
+    report = run_json("bench", "--shapes", save(SAME_SHAPES[name]))
+    assert products(report) == [(2, 3, 1024, "f16", "rc"), (5, 6, 7, "f16", "rc")]
+
+
+def test_flags_fill_in_what_a_line_leaves_out(save):
+    path = save("m,n,k,DType,Layout\n1,2,3,FP16,CC\n4,5,6,,rr\n7,8,9,bf16\n")
+    report = run_json("bench", "--shapes", path, "--dtype", "f32", "--layout", "cr")
+    assert products(report) == [
+        (1, 2, 3, "f16", "cc"),
+        (4, 5, 6, "f32", "rr"),
+        (7, 8, 9, "bf16", "cr"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "no line names the columns m, n, k"),
+        ("2,3,4\n", "no line names the columns m, n, k"),
+        ("m,n\n2,3\n", "no line names the columns m, n, k"),
+        ("m,n,k\n", "no shapes follow the header"),
+        (b"PK\x03\x04\x00\x00", "not a text file"),
+        ("title\nm,n,k,M\n1,2,3,4\n", "line 2: two columns are named m"),
+        ("m,n,k\n1,2,3\n16,4,096,512\n", "line 3: 4 fields, but the header on line 1 has 3"),
+        ("m,n,k,note\n16,4,096,512\n", "line 2: '096' is ambiguous"),
+        ("m,n,k\r\n\r\n1,2\r\n", "line 3: K is missing"),
+        ('m,n,k,note\n1,2,3,"a\nb"\nx,2,3\n', "line 4: M is 'x'"),
+        ('m,n,k,note\n1,2,3,"open\n4,5,6\n', "line 2: a quote is never closed"),
+        ("m,n,k\n1,2,3\n4;5;6\n", "line 3: M is '4;5;6'"),
+        ("m,n,k\n1,2,4.096\n", "line 2: '4.096' is ambiguous"),
+        ("m;n;k\n1;2;4,000\n", "line 2: '4,000' is ambiguous"),
+        ("m,n,k\n1,2,2.5\n", "line 2: K is '2.5', which is not a whole number"),
+        ("m,n,k\n1,2,1.02E+03\n", "line 2: K is '1.02E+03'"),
+        ("m,n,k\n1,0,3\n", "line 2: N is 0"),
+        ("m,n,k\n1,2,99999999999999999999\n", "line 2: K is 99999999999999999999, which overflows"),
+        ("m,n,k,dtype\n1,2,3,int8\n", "line 2: unknown type 'int8'"),
+        ("m,n,k,layout\n1,2,3,tn\n", "line 2: unknown layout 'tn'"),
+    ],
+)
+def test_bad_files_name_the_line_and_the_cause(save, content, cause):
+    path = save(content)
+    assert f"{path}: {cause}" in refusal("bench", "--shapes", path)
+
+
+def test_a_file_that_cannot_be_read(tmp_path):
+    assert "absent.csv: No such file" in refusal("bench", "--shapes", tmp_path / "absent.csv")
+    assert "Is a directory" in refusal("bench", "--shapes", tmp_path)

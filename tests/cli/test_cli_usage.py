@@ -1,0 +1,75 @@
+import re
+
+import pytest
+
+from cli_driver import refusal, run
+
+
+def test_help_names_every_command():
+    done = run("--help")
+    assert done.returncode == 0
+    assert all(command in done.stdout for command in ("bench", "explain", "kernels"))
+
+
+def test_version():
+    assert re.fullmatch(r"\d+\.\d+\.\d+\n", run("--version").stdout)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("", "bench"),
+        ("bnech", "bnech"),
+        ("kernels --all", "--all"),
+        ("explain", "shape"),
+        ("explain 8x8x8 9x9x9", "shape"),
+        ("explain 8x8x8 --device h1000", "h1000"),
+        ("bench --suite prefill", "unknown suite 'prefill': use one of headline, decode, host"),
+        ("bench --suite host 8x8x8", "takes no shapes"),
+        ("bench --suite host --dtype f32", "no flag but --json"),
+        ("bench 8x8x8 --mode fast", "unknown mode 'fast'"),
+        ("bench 8x8x8 --kernel nonesuch", "nonesuch"),
+        ("bench 8x8x8 --kernel cpu --all", "excludes"),
+    ],
+)
+def test_usage_errors_name_the_cause(line, cause):
+    assert cause in refusal(*line.split())
+
+
+@pytest.mark.parametrize(
+    "flag", ["--shapes", "--suite", "--dtype", "--layout", "--mode", "--kernel"]
+)
+def test_an_empty_value_is_not_taken_for_the_default(flag):
+    assert flag in refusal("bench", "8x8x8", flag, "")
+
+
+@pytest.mark.parametrize("command", ["bench", "explain"])
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("16x4096", "three sizes"),
+        ("1x2x3x4", "three sizes"),
+        ("16,16,16", "three sizes"),
+        ("16xx16", "N is missing"),
+        ("16x16x4k", "K is '4k', which is not a whole number"),
+        ("1.5x16x16", "M is '1.5', which is not a whole number"),
+        ("0x16x16", "M is 0, but must be at least 1"),
+        ("16x-4x16", "N is -4, but must be at least 1"),
+        ("-4x16x16", "-4"),
+        ("1x1x9223372036854775808", "overflows 64 bits"),
+        ("4294967296x1x4294967296", "A is 4294967296 by 4294967296, which overflows"),
+        ("4294967296x4294967296x1", "D is 4294967296 by 4294967296, which overflows"),
+        ("8x8x8 --dtype f64", "unknown type 'f64'"),
+        ("8x8x8 --layout nt", "unknown layout 'nt'"),
+        ("8x8x8 --accumulate int8", "unknown type 'int8'"),
+        ("8x8x8 --dtype bf16 --accumulate f16", "accumulat"),
+    ],
+)
+def test_bad_products_name_the_cause(command, line, cause):
+    assert cause in refusal(command, *line.split())
+
+
+@pytest.mark.parametrize("shape", ["9000000x9000000x8", "268435456x268435456x268435456"])
+def test_a_size_past_memory_stops_the_run_before_it_starts(shape):
+    message = refusal("bench", "8x8x8", shape)
+    assert re.search(rf"{shape} f16 rc needs [\d.]+ GB of host memory", message)

@@ -39,6 +39,7 @@ Job with_usual_modes(const Product& product) {
 std::vector<Job> jobs_for(const Arguments& arguments, const Suite& suite) {
   const Product defaults = with_format({}, arguments.dtype, arguments.layout);
   std::vector<Job> jobs;
+  jobs.reserve(arguments.shapes.size());
   for (const std::string& shape : arguments.shapes) {
     jobs.push_back(with_usual_modes(parse_shape(shape, defaults)));
   }

@@ -36,14 +36,14 @@ __global__ void fill_kernel(void* data, Copies copies, std::uint64_t seed) {
 
 using Panel = double[depth][tile + 1];  // Padded against bank conflicts.
 
-__device__ void load_panel(Panel& panel, const Matrix& matrix, std::int64_t first_row,
-                           std::int64_t first_col) {
+__device__ void load_panel(Panel& panel, const Matrix& matrix, std::int64_t first,
+                           std::int64_t first_k) {
   const bool along_k = matrix.col_stride == 1;
   for (int i = static_cast<int>(threadIdx.x); i < tile * depth; i += threads) {
     const int r = along_k ? i / depth : i % tile;
     const int c = along_k ? i % depth : i / tile;
-    const std::int64_t row = first_row + r;
-    const std::int64_t col = first_col + c;
+    const std::int64_t row = first + r;
+    const std::int64_t col = first_k + c;
     const std::int64_t index = (row * matrix.row_stride) + (col * matrix.col_stride);
     const bool inside = row < matrix.rows && col < matrix.cols;
     panel[c][r] = inside ? load_element(matrix.data, matrix.dtype, index) : 0;

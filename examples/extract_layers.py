@@ -5,6 +5,9 @@ row for each token, and `NAME.bias` if there is one. Its metadata maps NAME to a
 weight of [out, in], and "rr" for one of [in, out], which is how GPT-2's Conv1D stores it.
 """
 
+# The linters run without transformers.
+# mypy: disable-error-code="import-not-found"
+
 import argparse
 import re
 import sys

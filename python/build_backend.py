@@ -1,5 +1,8 @@
 """scikit-build-core's backend, with NVIDIA's compiler packages added on a machine without nvcc."""
 
+# The linters run without scikit-build-core.
+# mypy: disable-error-code="import-not-found"
+
 import os
 import shutil
 import sys

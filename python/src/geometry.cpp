@@ -90,7 +90,7 @@ void Geometry::attach(const Array& array, std::int64_t Axis::* stride) {
   };
   if (has_cols_) take(cols);
   if (has_rows_) take(rows);
-  std::for_each(loops.rbegin(), loops.rend(), take);
+  for (std::size_t i = loops.size(); i > 0; --i) take(loops[i - 1]);
 }
 
 Vector Geometry::bias_view(const Array& bias) const {

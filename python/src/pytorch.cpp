@@ -117,7 +117,7 @@ class PyTorch final : public Framework {
   }
 
   [[nodiscard]] Operand describe_memory(Object tensor, std::string_view name) const {
-    DLTensor memory{};
+    DLTensor memory;
     if (exchange_->dltensor_from_py_object_no_sync(tensor.get(), &memory) != 0) {
       reject_tensor(tensor.get(), name);
     }

@@ -75,7 +75,7 @@ def gpu_timer(work: Callable[[], None]) -> Callable[[], float]:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         work()
-    start, end = (torch.Event(enable_timing=True) for _ in range(2))
+    start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
 
     def replay() -> float:
         graph.replay()  # Keeps the GPU busy while the timed replay is being launched.

@@ -13,6 +13,7 @@ add_executable(tilewright_tests
   api/sanitize_test.cpp
   support/catalog.cpp
   support/child.cpp
+  support/finish.cpp
   support/gpu.cpp
   support/memory.cpp
   support/operand.cpp

@@ -200,7 +200,7 @@ TEST_P(Arithmetic, BatchInvariantRowsDoNotDependOnTheirCompany) {
     whole.launch();
     const Operand output(device(), f32, {.rows = product.m, .cols = product.n});
     for (const int m : {1, 7, 16, 48, 64, 65}) {
-      Call part = whole;
+      Call part = whole.arguments();
       part.a = block(whole.a, 59, 0, m, product.k);
       part.d = block(output.view(), 0, 0, m, product.n);
       blank(part.d);

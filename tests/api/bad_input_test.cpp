@@ -217,7 +217,7 @@ TEST_F(BadGpuInput, AHostPointerInAGpuView) {
   const Trial trial(valid, any_gpu);
   const Trial on_host(valid, host);
   for (const auto operand : {&Call::a, &Call::b, &Call::d}) {
-    Call call = trial;
+    Call call = trial.arguments();
     call.*operand = (on_host.*operand).on(any_gpu);
     EXPECT_TRUE(is_refused("host memory", call, trial, valid));
   }
@@ -241,7 +241,7 @@ TEST_F(BadGpuInput, OperandsOnTwoGpus) {
   const Operand weight(any_gpu, f16, {.rows = valid.k, .cols = valid.n}, by_columns, true);
   require(cudaSetDevice(0));
   const Trial trial(valid, any_gpu);
-  Call call = trial;
+  Call call = trial.arguments();
   call.b = weight.view();
   EXPECT_TRUE(is_refused("a is on GPU 0, but b is on GPU 1", call, trial, valid));
 }
@@ -252,7 +252,7 @@ TEST_F(BadGpuInput, AWorkspaceOneByteShort) {
   const Candidate greediest = std::ranges::max(candidates, {}, &Candidate::workspace_bytes);
   if (greediest.workspace_bytes == 0) GTEST_SKIP() << "no kernel for this GPU needs workspace";
   trial.force(greediest.kernel);
-  Call call = trial;
+  Call call = trial.arguments();
   call.options.workspace = call.options.workspace.first(greediest.workspace_bytes - 1);
   EXPECT_TRUE(is_refused("workspace is too small", call, trial, valid));
 }

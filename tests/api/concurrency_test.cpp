@@ -167,7 +167,7 @@ TEST_F(Graphs, NothingThatAGraphNeedsDiesWithTheCapturingThread) {
 // Under capture such a pointer is only a reservation: there is no memory behind it yet.
 TEST_F(Graphs, OperandsAllocatedInsideTheCaptureAreNotRefused) {
   const auto enqueue = [](const Trial& trial) {
-    Call call = trial;
+    Call call = trial.arguments();
     const auto bytes_of = [](const Matrix& view) {  // Whole rows or columns, padding included.
       return view.batch_stride * size_of(view.dtype);
     };

@@ -206,7 +206,7 @@ testing::AssertionResult repeats_its_bits(const Kernel& kernel, const Product& p
   first.launch();
   await(first);
   const Operand outputs(any_gpu, f32, {at_once, product.m, product.n});
-  Call call = first;
+  Call call = first.arguments();
   for (int done = 0; done < repeats; done += at_once) {
     for (int i = 0; i < at_once; ++i) {
       call.d = member(outputs.view(), i);

@@ -36,11 +36,10 @@ class OnEachBackEnd : public testing::TestWithParam<std::string> {
   }
 };
 
-class OnEachFamily : public OnGpu, public testing::WithParamInterface<std::string> {
+class OnEachFamily : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
-    OnGpu::SetUp();
-    if (!IsSkipped() && runnable(GetParam()).empty()) GTEST_SKIP() << "needs another GPU";
+    if (runnable(GetParam()).empty()) GTEST_SKIP() << "needs a GPU that runs this family";
   }
 };
 

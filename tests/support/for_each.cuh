@@ -9,6 +9,7 @@
 #include <string>
 
 #include "core/element.hpp"
+#include "support/finish.hpp"
 #include "support/gpu.hpp"
 #include "support/memory.hpp"
 #include "tilewright/view.hpp"
@@ -56,7 +57,7 @@ void for_each(const Matrix& view, const Visit& visit) {
     const auto blocks = static_cast<int>(std::min<std::int64_t>((count / threads) + 1, 1 << 16));
     visit_elements<<<blocks, threads, 0, thread_stream()>>>(view, count, visit);
     require(cudaGetLastError());
-    require(finish());
+    finish();
   }
 }
 

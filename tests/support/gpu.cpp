@@ -1,11 +1,9 @@
 #include "support/gpu.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <cstddef>
 #include <stdexcept>
 #include <string>
-#include <thread>
 #include <vector>
 
 namespace tilewright::test {
@@ -25,17 +23,6 @@ void require(cudaError_t status) {
   if (status != cudaSuccess) {
     throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(status));
   }
-}
-
-cudaError_t finish(cudaStream_t stream) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
-  while (std::chrono::steady_clock::now() < deadline) {
-    const cudaError_t status = cudaStreamQuery(stream);
-    if (status != cudaErrorNotReady) return status;
-    cudaGetLastError();  // Or a later launch might report it as its own.
-    std::this_thread::yield();
-  }
-  return cudaErrorTimeout;
 }
 
 Graph::Graph(const std::function<void()>& enqueue) {

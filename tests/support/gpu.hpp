@@ -22,9 +22,6 @@ inline constexpr Device any_gpu{};
 /// Throws unless the status is success.
 void require(cudaError_t status);
 
-/// Like `cudaStreamSynchronize`, but a hung kernel gives `cudaErrorTimeout`.
-[[nodiscard]] cudaError_t finish(cudaStream_t stream = thread_stream());
-
 /// Whatever `enqueue` puts on this thread's stream, captured in the strictest mode.
 class Graph {
  public:

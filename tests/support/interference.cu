@@ -2,6 +2,7 @@
 
 #include <cstddef>
 
+#include "support/finish.hpp"
 #include "support/for_each.cuh"
 #include "support/gpu.hpp"
 
@@ -67,10 +68,11 @@ BackgroundLoad::BackgroundLoad(Kind kind) : memory_(any_gpu, load_bytes) {
   thread_ = std::jthread([blocks, data = memory_.data()](const std::stop_token& stop) {
     constexpr unsigned half = load_bytes / sizeof(uint4) / 2;
     auto* words = reinterpret_cast<uint4*>(data);
-    do {
+    while (!stop.stop_requested()) {
       churn<<<blocks, threads, 0, thread_stream()>>>(words + half, words, half);
       churn<<<blocks, threads, 0, thread_stream()>>>(words, words + half, half);
-    } while (finish() == cudaSuccess && !stop.stop_requested());
+      finish();
+    }
   });
 }
 

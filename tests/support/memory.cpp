@@ -6,6 +6,7 @@
 #include <mutex>
 #include <new>
 
+#include "support/finish.hpp"
 #include "support/gpu.hpp"
 
 namespace tilewright::test {
@@ -56,7 +57,7 @@ void copy_bytes(Device device, void* to, const void* from, std::size_t size) {
     std::memcpy(to, from, size);
   } else {
     require(cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, thread_stream()));
-    require(finish());
+    finish();
   }
 }
 
@@ -65,7 +66,7 @@ void set_bytes(Device device, std::span<std::byte> bytes, int value) {
     std::memset(bytes.data(), value, bytes.size());
   } else {
     require(cudaMemsetAsync(bytes.data(), value, bytes.size(), thread_stream()));
-    require(finish());
+    finish();
   }
 }
 

@@ -1,13 +1,12 @@
 #include "support/trial.hpp"
 
 #include <cstdint>
-#include <cstdlib>
-#include <iostream>
 #include <sstream>
 
 #include "core/dtype.hpp"
 #include "support/catalog.hpp"
 #include "support/elements.hpp"
+#include "support/finish.hpp"
 #include "support/gpu.hpp"
 #include "support/reference.hpp"
 
@@ -41,12 +40,7 @@ std::string describe(const Call& call) {
 }
 
 void await(const Call& call) {
-  if (call.d.device == host) return;
-  const cudaError_t status = finish(call.options.stream);
-  if (status == cudaSuccess) return;
-  std::cout << "The GPU is lost (" << cudaGetErrorName(status) << ") after " << describe(call)
-            << std::flush;
-  std::_Exit(EXIT_FAILURE);
+  if (call.d.device != host) finish(call.options.stream, [&] { return describe(call); });
 }
 
 Trial::Trial(const Product& product, Device device)

@@ -32,8 +32,7 @@ struct Call {
 /// Enough to repeat the call: kernel, sizes, types, strides, alignment and epilogue.
 [[nodiscard]] std::string describe(const Call& call);
 
-/// Waits for the call's stream. A kernel that faults or hangs takes the GPU from all later tests,
-/// so this then prints the call and ends the program.
+/// Waits for the call's stream, and blames the call if the GPU is lost.
 void await(const Call& call);
 
 /// Starts with seeded inputs and a blank D. A test may change the arguments before it launches.
@@ -58,6 +57,9 @@ class Trial : public Call {
 
   /// Runs the library's own choice, and then the other contenders.
   [[nodiscard]] testing::AssertionResult run_contenders();
+
+  /// A copy to alter. It borrows this trial's memory.
+  [[nodiscard]] Call arguments() const { return {a, b, d, options}; }
 
   [[nodiscard]] const Operand& output() const { return d_; }
 

@@ -18,7 +18,7 @@ all: build/.configured
 	$(BUILD)
 
 run: build/.configured
-	$(BUILD) --target bin/tilewright
+	$(BUILD) --target tilewright_cli
 	build/bin/tilewright bench 2752x16x4096
 
 # The Python, command-line and find_package tests run on the staged tree, which is what ships.
@@ -39,7 +39,8 @@ test-pip: all
 	  --config-settings=cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON .
 	PYTHONPATH="$(CURDIR)/build/site" python -m pytest tests/python
 
-dist: all
+dist: build/.configured
+	$(BUILD) --target tilewright_cli tilewright_python tilewright_tests
 	@scripts/stage-dist
 
 lint: build/.configured

@@ -10,7 +10,7 @@ if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
 endif()
 option(TILEWRIGHT_BUILD_CLI "Build the command line" ${standalone})
 option(TILEWRIGHT_BUILD_TESTS "Build the tests" ${standalone})
-option(TILEWRIGHT_BUILD_PYTHON "Build the Python package" ${SKBUILD})
+option(TILEWRIGHT_BUILD_PYTHON "Build the Python package" OFF)
 option(TILEWRIGHT_KERNEL_GUARDS "Fail on spills and serialised wgmma in tuned kernels" ON)
 
 find_package(CUDAToolkit 12.0 REQUIRED)

@@ -7,6 +7,8 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 ifneq ($(shell command -v ccache),)
 export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
 export CMAKE_CUDA_COMPILER_LAUNCHER ?= ccache
+# Python sets a locale for the builds that pip starts, which would make them miss the cache.
+export CCACHE_SLOPPINESS ?= locale
 endif
 
 BUILD := cmake --build --preset default
@@ -31,11 +33,11 @@ test: all dist
 	PYTHONPATH="$(CURDIR)/dist/python" TILEWRIGHT_CLI="$(CURDIR)/dist/bin/tilewright" \
 	  python -m pytest tests/python tests/cli
 
-# With the preset's flags, ccache spares this a second compilation of the library.
+# With the preset's compiler and flags, ccache spares this a second compilation of the library.
 test-pip: all
 	@scripts/setup test
 	rm -rf build/site
-	python -m pip install --quiet --no-deps --target build/site \
+	CXX=$${CXX:-c++} python -m pip install --quiet --no-deps --target build/site \
 	  --config-settings=cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON .
 	PYTHONPATH="$(CURDIR)/build/site" python -m pytest tests/python
 

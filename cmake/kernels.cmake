@@ -5,18 +5,20 @@
 #   ampere    8.0 and later; tuned
 #   hopper    9.0 alone; tuned
 function(tilewright_add_kernels target tier)
-  set(options --expt-relaxed-constexpr -Xfatbin=-compress-all -gencode=arch=compute_90a,code=sm_90a)
   if(NOT tier MATCHES "^(portable|ampere|hopper)$")
     message(FATAL_ERROR "Unknown kernel tier '${tier}': use portable, ampere or hopper")
   endif()
+
+  set(arch --generate-code=arch)  # ccache would take the short form, -gencode, for -g.
+  set(options --expt-relaxed-constexpr -Xfatbin=-compress-all ${arch}=compute_90a,code=sm_90a)
   if(NOT tier STREQUAL "hopper")
     # The PTX serves GPUs newer than the toolkit.
-    list(APPEND options -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=compute_80)
+    list(APPEND options ${arch}=compute_80,code=sm_80 ${arch}=compute_80,code=compute_80)
   endif()
   if(tier STREQUAL "portable")
-    list(APPEND options -gencode=arch=compute_75,code=sm_75)
+    list(APPEND options ${arch}=compute_75,code=sm_75)
     if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 13)
-      list(APPEND options -gencode=arch=compute_70,code=sm_70 -Wno-deprecated-gpu-targets)
+      list(APPEND options ${arch}=compute_70,code=sm_70 -Wno-deprecated-gpu-targets)
     endif()
   elseif(TILEWRIGHT_KERNEL_GUARDS)
     list(APPEND options -Xptxas=--warn-on-spills,--warn-on-local-memory-usage,--warning-as-error)

@@ -16,13 +16,20 @@ add_library(tilewright_objects OBJECT
   cpu/family.cpp
   cpu/matmul.cpp
   gemm/general/family.cpp
+  gemm/skinny/cost.cpp
+  gemm/skinny/mma_family.cpp
+  gemm/skinny/tma_family.cpp
+  gemm/skinny/tma_pacing.cpp
   gpu/device.cpp
   gpu/launch.cpp
+  gpu/tensor_map.cpp
   gpu/workspace.cpp
   select/catalog.cpp
   select/profile.cpp
   select/select.cpp)
 tilewright_add_kernels(tilewright_objects portable gemm/general/kernel.cu)
+tilewright_add_kernels(tilewright_objects ampere gemm/skinny/mma_kernel.cu)
+tilewright_add_kernels(tilewright_objects hopper gemm/skinny/tma_kernel.cu)
 set_target_properties(tilewright_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON
   CXX_VISIBILITY_PRESET hidden

@@ -45,10 +45,14 @@ void fold_batch_into_rows(Product& product) {
   problem.m *= std::exchange(problem.batch, 1);
 }
 
+/// The limit of a tensor map.
+constexpr std::int64_t max_vector_stride_bytes = std::int64_t{1} << 40;
+
 /// For an input seen as `length` x `k`.
 Major major_of(const Operand& input, std::int64_t length, std::int64_t k) {
   const auto is_aligned = [&](std::int64_t stride) {
-    return stride >= 0 && stride * size_of(input.dtype) % 16 == 0;
+    const std::int64_t bytes = stride * size_of(input.dtype);
+    return bytes >= 0 && bytes % 16 == 0 && bytes < max_vector_stride_bytes;
   };
   if (reinterpret_cast<std::uintptr_t>(input.data) % 16 != 0 || !is_aligned(input.batch_stride)) {
     return Major::none;

@@ -16,6 +16,20 @@ __host__ __device__ inline float load_element(const void* data, DType dtype, std
   return static_cast<const float*>(data)[index];
 }
 
+#ifdef __CUDACC__
+// `load_element` in two halves, for a kernel that has other things to do while the load is out.
+
+__device__ inline std::uint32_t load_bits(const void* data, DType dtype, std::int64_t index) {
+  return dtype == f32 ? static_cast<const std::uint32_t*>(data)[index]
+                      : static_cast<const std::uint16_t*>(data)[index];
+}
+
+__device__ inline float from_bits(std::uint32_t bits, DType dtype) {
+  const float as_f16 = __half2float(__ushort_as_half(static_cast<std::uint16_t>(bits)));
+  return dtype == f16 ? as_f16 : __uint_as_float(dtype == bf16 ? bits << 16 : bits);
+}
+#endif
+
 /// Rounds to nearest even.
 __host__ __device__ inline void store_element(void* data, DType dtype, std::int64_t index,
                                               float value) {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "core/dtype.hpp"
 #include "core/element.hpp"
 #include "core/problem.hpp"
 
@@ -23,6 +24,22 @@ __host__ __device__ inline float activate(Activation activation, float x) {
 #endif
 }
 
+/// The axis along which D can be written two elements at a time, from an even index on. It is
+/// `none` unless D is a 16-bit type and the addend is the same in every row.
+enum class Pairs : std::uint8_t { none, along_m, along_n };
+
+[[nodiscard]] inline Pairs pairs_of(const Product& product) {
+  const auto& [problem, operands] = product;
+  const Operand& d = operands.d;
+  if (size_of(d.dtype) != 2 || operands.c.data != nullptr || operands.bias.row_stride != 0 ||
+      reinterpret_cast<std::uintptr_t>(d.data) % 4 != 0 || d.batch_stride % 2 != 0) {
+    return Pairs::none;
+  }
+  if (d.col_stride == 1 && d.row_stride % 2 == 0 && problem.n % 2 == 0) return Pairs::along_n;
+  if (d.row_stride == 1 && d.col_stride % 2 == 0 && problem.m % 2 == 0) return Pairs::along_m;
+  return Pairs::none;
+}
+
 struct Epilogue {
   explicit Epilogue(const Product& product)
       : m(product.problem.m),
@@ -32,26 +49,28 @@ struct Epilogue {
         bias(product.operands.bias),
         alpha(product.operands.alpha),
         beta(product.operands.beta),
-        activation(product.operands.activation) {}
+        activation(product.operands.activation),
+        pairs(pairs_of(product)) {}
 
-  /// D's element, before rounding.
-  [[nodiscard]] __host__ __device__ float finish(float sum, std::int64_t batch, std::int64_t row,
+  /// What an absent term adds. Unlike +0 it leaves the sign of a zero alone.
+  static constexpr float nothing = -0.0F;
+
+  /// beta * C + bias.
+  [[nodiscard]] __host__ __device__ float addend(std::int64_t batch, std::int64_t row,
                                                  std::int64_t col) const {
-    float value = alpha * sum;
-    if (c.data != nullptr) {
-      value = fmaf(beta, load_element(c.data, c.dtype, c.index(batch, row, col)), value);
-    }
-    if (bias.data != nullptr) {
-      value += load_element(bias.data, bias.dtype, bias.index(0, row, col));
-    }
-    return activate(activation, value);
+    const float offset = bias.data == nullptr
+                             ? nothing
+                             : load_element(bias.data, bias.dtype, bias.index(0, row, col));
+    if (c.data == nullptr) return offset;
+    return fmaf(beta, load_element(c.data, c.dtype, c.index(batch, row, col)), offset);
   }
 
   /// Finishes and writes one element, unless it lies past an edge of D.
   __host__ __device__ void store(float sum, std::int64_t batch, std::int64_t row,
                                  std::int64_t col) const {
     if (row >= m || col >= n) return;
-    store_element(output(), d.dtype, d.index(batch, row, col), finish(sum, batch, row, col));
+    const float value = activate(activation, fmaf(alpha, sum, addend(batch, row, col)));
+    store_element(output(), d.dtype, d.index(batch, row, col), value);
   }
 
   [[nodiscard]] __host__ __device__ void* output() const { return const_cast<void*>(d.data); }
@@ -60,6 +79,7 @@ struct Epilogue {
   Operand d, c, bias;
   float alpha, beta;
   Activation activation;
+  Pairs pairs;
 };
 
 }  // namespace tilewright

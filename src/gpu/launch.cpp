@@ -40,7 +40,7 @@ void launch_untyped(const void* kernel, const Grid& grid, const void* params,
                     const LaunchContext& context) {
   if (grid.shared_bytes > 0) allow_all_shared_memory(kernel, context);
 
-  std::array<cudaLaunchAttribute, 2> attributes{};
+  std::array<cudaLaunchAttribute, 3> attributes{};
   unsigned count = 0;
   if (launches_overlap(*context.profile)) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
@@ -49,6 +49,10 @@ void launch_untyped(const void* kernel, const Grid& grid, const void* params,
   if (grid.cluster > 1) {
     attributes[count].id = cudaLaunchAttributeClusterDimension;
     attributes[count++].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
+    // By default an overlapped launch packs its clusters onto half of the SMs, two blocks to each.
+    attributes[count].id = cudaLaunchAttributeClusterSchedulingPolicyPreference;
+    attributes[count++].val.clusterSchedulingPolicyPreference =
+        cudaClusterSchedulingPolicyLoadBalancing;
   }
   const cudaLaunchConfig_t config{.gridDim = dim3(static_cast<unsigned>(grid.blocks)),
                                   .blockDim = dim3(grid.threads),

@@ -14,11 +14,14 @@ namespace tilewright {
 // Each is defined in its family's folder.
 const Family& cpu_family();
 const Family& general_family();
+const Family& skinny_mma_family();
+const Family& skinny_tma_family();
 
 std::span<const Config> catalog() {
   static const std::vector<Config> configs = [] {
     std::vector<Config> all;
-    for (const Family* family : {&general_family(), &cpu_family()}) {
+    for (const Family* family :
+         {&skinny_tma_family(), &skinny_mma_family(), &general_family(), &cpu_family()}) {
       std::ranges::copy(family->configs(), std::back_inserter(all));
     }
     return all;

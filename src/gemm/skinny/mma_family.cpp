@@ -1,0 +1,80 @@
+#include "gemm/skinny/cost.hpp"
+#include "gemm/skinny/input.hpp"
+#include "gemm/skinny/mma_kernel.hpp"
+#include "gemm/skinny/mma_layout.hpp"
+#include "select/family.hpp"
+
+namespace tilewright {
+namespace {
+
+namespace mma = skinny::mma;
+
+class SkinnyMmaFamily final : public Family {
+ public:
+  SkinnyMmaFamily()
+      : Family({.name = "skinny_mma",
+                .dtypes = {f16, bf16},
+                .min_architecture = 80,
+                .max_architecture = any_later_architecture}) {}
+
+  [[nodiscard]] std::vector<Config> configs() const override {
+    std::vector<Config> all;
+    for (const int tile_m : {16, 32, 64}) {
+      const mma::Layout layout(tile_m);
+      for (const int split : {1, 2, 3, 4, 6, 8, 16, 32}) {
+        all.push_back({.family = this,
+                       .min_m = tile_m == 16 ? 1 : tile_m / 2 + 1,
+                       .max_m = tile_m,
+                       .tile_m = tile_m,
+                       .tile_n = layout.tile_n,
+                       .tile_k = layout.tile_k,
+                       .stages = mma::stages,
+                       .split = split,
+                       .threads = mma::threads,
+                       .shared_bytes = layout.shared_bytes()});
+      }
+    }
+    return all;
+  }
+
+  [[nodiscard]] Refusal refusal(const Config& config, const Problem& problem) const override {
+    if (const Refusal reason = skinny::input_refusal(config, problem)) return reason;
+    if (workspace_bytes(config, problem) > max_workspace_bytes) {
+      return "its partial sums would need over 64 MB of workspace";
+    }
+    return {};
+  }
+
+  [[nodiscard]] Estimate estimate(const Config& config, const Problem& problem,
+                                  const Profile& profile) const override {
+    return skinny::estimate(config, problem, profile,
+                            {.launch = 2, .step = 0.3, .reduce = 1.5, .fragment = 0.01});
+  }
+
+  [[nodiscard]] std::size_t workspace_bytes(const Config& config,
+                                            const Problem& problem) const override {
+    if (config.split == 1) return 0;
+    return sizeof(float) * config.tile_m * config.tile_n * SplitSchedule(config, problem).blocks();
+  }
+
+  void launch(const Config& config, const Product& product,
+              const LaunchContext& context) const override {
+    mma::launch(config, product, context);
+  }
+
+  [[nodiscard]] const void* entry_point(const Config& config) const override {
+    return mma::entry_point(config);
+  }
+
+ private:
+  static constexpr std::size_t max_workspace_bytes = 64'000'000;
+};
+
+}  // namespace
+
+const Family& skinny_mma_family() {
+  static const SkinnyMmaFamily family;
+  return family;
+}
+
+}  // namespace tilewright

@@ -1,0 +1,80 @@
+#include "gemm/skinny/cost.hpp"
+#include "gemm/skinny/input.hpp"
+#include "gemm/skinny/tma_kernel.hpp"
+#include "gemm/skinny/tma_layout.hpp"
+#include "select/family.hpp"
+
+namespace tilewright {
+namespace {
+
+namespace tma = skinny::tma;
+
+class SkinnyTmaFamily final : public Family {
+ public:
+  SkinnyTmaFamily()
+      : Family({.name = "skinny_tma",
+                .dtypes = {f16, bf16},
+                .min_architecture = 90,
+                .max_architecture = 90}) {}
+
+  /// Widths in steps of 8 let the number of blocks come close to the number of SMs, for any N.
+  [[nodiscard]] std::vector<Config> configs() const override {
+    std::vector<Config> all;
+    for (const int tile_m : {8, 16, 32, 64}) {
+      for (int tile_n = 16; tile_n <= tma::max_tile_n; tile_n += 8) {
+        for (const int split : {1, 2, 3, 4, 6, 8}) all.push_back(config_of(tile_m, tile_n, split));
+      }
+    }
+    return all;
+  }
+
+  [[nodiscard]] Refusal refusal(const Config& config, const Problem& problem) const override {
+    if (problem.b_major == Major::mn && config.tile_n % tma::group_n != 0) {
+      return "a weight that is not stored along K needs a tile width that is a multiple of 64";
+    }
+    return skinny::input_refusal(config, problem);
+  }
+
+  [[nodiscard]] Estimate estimate(const Config& config, const Problem& problem,
+                                  const Profile& profile) const override {
+    return skinny::estimate(
+        config, problem, profile,
+        {.launch = 0.5, .step = 0.1 + 0.032 * config.tile_k / 64, .reduce = 0.1, .fragment = 0.01});
+  }
+
+  void launch(const Config& config, const Product& product,
+              const LaunchContext& context) const override {
+    tma::launch(config, product, context);
+  }
+
+  [[nodiscard]] const void* entry_point(const Config& config) const override {
+    return tma::entry_point(config);
+  }
+
+ private:
+  [[nodiscard]] Config config_of(int tile_m, int tile_n, int split) const {
+    Config config{.family = this,
+                  .min_m = tile_m == 8 ? 1 : tile_m / 2 + 1,
+                  .max_m = tile_m,
+                  .tile_m = tile_m,
+                  .tile_n = tile_n,
+                  .tile_k = 4 * tma::line,
+                  .split = split,
+                  .threads = 32 * (4 * ceil_div(tile_n, tma::group_n) + tma::loader_warps)};
+    // Deep stages read longer runs of each row and need fewer barriers, but the ring needs four.
+    const auto layout = [&] { return tma::Layout(config, tma::max_stages); };
+    while (layout().stages < 4 && config.tile_k > tma::line) config.tile_k /= 2;
+    config.stages = layout().stages;
+    config.shared_bytes = layout().total_bytes;
+    return config;
+  }
+};
+
+}  // namespace
+
+const Family& skinny_tma_family() {
+  static const SkinnyTmaFamily family;
+  return family;
+}
+
+}  // namespace tilewright

@@ -1,0 +1,363 @@
+// A block multiplies all the tokens by `tile_n` columns of the weight, over its share of K. One
+// warp streams the weight through a ring in shared memory, another the tokens, and a warpgroup for
+// each 64 columns multiplies them. The blocks of a cluster then trade partial sums and write D.
+//
+// Only the type, the token tile and the layouts are compiled in. The tile's width and depth and
+// the split are arguments, so a few kernels serve enough shapes to fill the SMs evenly.
+#include "gemm/skinny/tma_kernel.hpp"
+
+#include <algorithm>
+#include <cstdint>
+
+#include "gemm/schedule.hpp"
+#include "gemm/skinny/fragment_writer.cuh"
+#include "gemm/skinny/tma_pacing.hpp"
+#include "gemm/skinny/tma_ring.cuh"
+#include "gemm/skinny/variant.hpp"
+#include "gpu/launch.hpp"
+#include "gpu/ptx/cluster.cuh"
+#include "gpu/ptx/memory.cuh"
+#include "gpu/ptx/overlap.cuh"
+#include "gpu/ptx/tma.cuh"
+#include "gpu/ptx/warp.cuh"
+#include "gpu/ptx/wgmma.cuh"
+#include "gpu/tensor_map.hpp"
+
+namespace tilewright::skinny::tma {
+namespace {
+
+static_assert(group_n == ptx::wgmma_m && line_bytes == line * sizeof(Bits));
+
+struct Params {
+  CUtensorMap weight_map, token_map;
+  SplitSchedule schedule;
+  int tile_n, tile_k;
+  Input weight;
+  Pacing pacing;
+  Layout layout;
+  int weight_box_bytes;
+  int token_bytes;  ///< That a stage receives.
+  bool tokens_are_batched;
+  int fragments;  ///< In a strip.
+  Epilogue epilogue;
+};
+
+template <class Variant>
+class Block {
+ public:
+  static constexpr bool weight_along_k = Variant::weight_major == Major::k;
+  static constexpr bool tokens_along_k = Variant::token_major == Major::k;
+  static constexpr int token_slab_bytes = Variant::tile_m * line_bytes;
+  using Sums = float[Variant::tile_m / 2];
+
+  __device__ Block(const Params& params, std::uint32_t shared)
+      : params_(params),
+        shared_(shared),
+        work_(params.schedule.work_of(static_cast<int>(blockIdx.x))),
+        first_col_(work_.tile * params.tile_n),
+        first_k_(work_.first_step * params.tile_k) {}
+
+  /// Run by the first warpgroup. Gets memory moving half a microsecond before TMA can.
+  __device__ void prefetch_head() const {
+    const Window window =
+        params_.weight.template window<Variant::weight_major>(work_.batch, first_col_, first_k_);
+    const int shift = params_.pacing.head_shift;
+    const int lines = min(params_.pacing.head_rows, window.rows) << shift;
+#pragma unroll 1
+    for (int i = static_cast<int>(threadIdx.x); i < lines; i += ptx::warpgroup_size) {
+      const int offset = (i & ((1 << shift) - 1)) * line;
+      if (offset < window.width) ptx::prefetch_line(window.at(i >> shift, offset));
+    }
+  }
+
+  /// Run by one thread of each warp: barriers can only be set up one at a time.
+  __device__ void set_up(int warp, int multipliers) const {
+    const auto init_stages = [&](Signal signal, int first, int step, int arrivals) {
+#pragma unroll 1
+      for (int i = first; i < params_.layout.stages; i += step)
+        barrier(shared_, signal, i).init(arrivals);
+    };
+    if (warp < multipliers) {
+      init_stages(Signal::stage_consumed, warp, multipliers, multipliers);
+      barrier(shared_, Signal::partials_landed, warp).init(1);
+      if (warp == 3) barrier(shared_, Signal::previous_kernel_ended).init(1);
+    } else if (warp == multipliers) {
+      ptx::prefetch_tensor_map(params_.weight_map);
+      init_stages(Signal::weight_landed, 0, 1, 1);
+    } else {
+      ptx::prefetch_tensor_map(params_.token_map);
+      init_stages(Signal::tokens_landed, 0, 1, 1);
+    }
+    ptx::publish_barriers();
+  }
+
+  /// Run by one thread. tma_pacing.hpp gives the reasons for its timing.
+  __device__ void load_weight() const {
+    const Pacing& pacing = params_.pacing;
+    Stage stage(params_.layout, shared_);
+    const auto load = [&](int step) {
+      const ptx::Barrier landed = stage.on(Signal::weight_landed);
+      landed.arrive_expecting(params_.layout.weight_bytes);
+      for_each_weight_box(step, [&](ptx::Corner corner, int offset) {
+        ptx::copy_box(params_.weight_map, corner, stage.weight() + offset, landed,
+                      ptx::Eviction::first);
+      });
+      stage.advance();
+    };
+
+    int step = 0;
+#pragma unroll 1
+    for (; step < min(pacing.early_steps, work_.steps); ++step) {
+      if (step >= pacing.early_window) {
+        const ptx::Barrier oldest =
+            barrier(shared_, Signal::weight_landed, step - pacing.early_window);
+        idle_until([&] { return oldest.has_passed(0); });
+      }
+      load(step);
+    }
+    prefetch_weight(step);
+
+    ptx::wait_for_previous_kernel();
+#pragma unroll 1
+    for (; step < work_.steps; ++step) {
+      if (step >= pacing.release_step) ptx::release_next_kernel();
+      stage.wait_until_free();
+      load(step);
+    }
+    ptx::release_next_kernel();
+  }
+
+  /// Run by one thread.
+  __device__ void load_tokens() const {
+    const int batch = params_.tokens_are_batched ? work_.batch : 0;
+    Stage stage(params_.layout, shared_);
+    int k = first_k_;
+    ptx::wait_for_previous_kernel();
+    barrier(shared_, Signal::previous_kernel_ended).arrive();
+#pragma unroll 1
+    for (int step = 0; step < work_.steps; ++step, stage.advance()) {
+      if (step >= params_.layout.stages) stage.wait_until_free();
+      const ptx::Barrier landed = stage.on(Signal::tokens_landed);
+      landed.arrive_expecting(params_.token_bytes);
+      std::uint32_t slab = stage.tokens();
+      const int end = k + params_.tile_k;
+#pragma unroll 1
+      do {
+        const auto corner = tokens_along_k ? ptx::Corner{k, 0, batch} : ptx::Corner{0, k, batch};
+        ptx::copy_box(params_.token_map, corner, slab, landed, ptx::Eviction::normal);
+        slab += token_slab_bytes;
+        k += line;
+      } while (k != end);
+    }
+  }
+
+  /// Run by each warp of the warpgroups, for its strip of D.
+  __device__ void compute(int strip, int multipliers) const {
+    // All that can be is worked out now, while there is nothing else to do.
+    const int split = params_.schedule.split().value();
+    const int col = first_col_ + strip * fragment_n;
+    const int end_col = min(first_col_ + params_.tile_n, params_.weight.length);
+    const int fragments = ptx::pinned(col < end_col ? params_.fragments : 0);
+    const FragmentDeal deal(strip, params_.fragments, work_.part, params_.schedule.split());
+    const std::uint32_t inbox =
+        shared_ + params_.layout.inbox_offset + ptx::lane_index() * sizeof(float4);
+    std::uint32_t outgoing = ptx::pinned(inbox + deal.first_outgoing_slot * fragment_bytes);
+    std::uint32_t incoming = ptx::pinned(inbox + deal.first_incoming_slot * fragment_bytes);
+    int owner = ptx::pinned(deal.first_owner);
+    const int first_owned = ptx::pinned(deal.first_owned);
+    const ptx::Barrier landed = barrier(shared_, Signal::partials_landed, strip);
+    if (ptx::lane_index() == 0) {
+      landed.arrive_expecting(fragments == 0 ? 0 : deal.owned * (split - 1) * fragment_bytes);
+    }
+    ptx::wait_for_previous_kernel();
+    const FragmentWriter<Variant::dtype> writer(params_.epilogue, work_.batch, col, end_col);
+
+    // Nobody may write to an inbox before its block has set up, or while it is still the ring.
+    const bool inbox_reuses_ring = params_.layout.inbox_reuses_ring();
+    if (!inbox_reuses_ring && split > 1) ptx::cluster_sync();
+    Sums sums = {};
+    multiply(strip / 4, sums);
+    if (inbox_reuses_ring && split > 1) ptx::cluster_sync();
+    if (inbox_reuses_ring && split == 1) ptx::sync_first_warps(multipliers);
+
+#pragma unroll
+    for (int i = 0; i < Variant::tile_m / fragment_m; ++i) {
+      const float4 partial{sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]};
+      if (i < fragments && owner != work_.part) ptx::send(owner, outgoing, partial, landed);
+      if (i < fragments && owner == work_.part) ptx::store_shared(outgoing, partial);
+      if (++owner == split) {
+        owner = 0;
+        outgoing += split * fragment_bytes;
+      }
+    }
+    landed.wait(0);
+    writer.store(first_owned, fragments, split, [&] {
+      const std::uint32_t end = incoming + split * fragment_bytes;
+      float4 total = ptx::load_shared(incoming);
+#pragma unroll 1
+      while ((incoming += fragment_bytes) != end) total += ptx::load_shared(incoming);
+      return total;
+    });
+  }
+
+ private:
+  /// A box is one slab of all the tile's columns if the weight runs along K. Otherwise it is one
+  /// warpgroup's columns, for the whole step.
+  __device__ void for_each_weight_box(int step, auto visit) const {
+    const int batch = params_.weight.batch_stride == 0 ? 0 : work_.batch;
+    const int k = first_k_ + step * params_.tile_k;
+    ptx::Corner corner =
+        weight_along_k ? ptx::Corner{k, first_col_, batch} : ptx::Corner{first_col_, k, batch};
+    int offset = 0;
+#pragma unroll 1
+    do {
+      visit(corner, offset);
+      corner.x += line;
+      offset += params_.weight_box_bytes;
+    } while (offset < params_.layout.weight_bytes);
+  }
+
+  /// Spins until `is_time()`. Gives up, and returns false, when the previous kernel ends.
+  __device__ bool idle_until(auto is_time) const {
+    while (!barrier(shared_, Signal::previous_kernel_ended).has_passed(0)) {
+      if (is_time()) return true;
+    }
+    return false;
+  }
+
+  /// A prefetch does not report when it lands, so the clock sets the pace.
+  __device__ void prefetch_weight(int first_step) const {
+    const int end = min(first_step + params_.pacing.prefetch_steps, work_.steps);
+    std::uint32_t due = ptx::cycle_count();
+#pragma unroll 1
+    for (int step = first_step; step < end; ++step, due += params_.pacing.prefetch_interval) {
+      if (!idle_until([&] { return static_cast<int>(ptx::cycle_count() - due) >= 0; })) return;
+      for_each_weight_box(
+          step, [&](ptx::Corner corner, int) { ptx::prefetch_box(params_.weight_map, corner); });
+    }
+  }
+
+  __device__ void multiply(int group, Sums& sums) const {
+    using WeightTile = ptx::SharedTile<Variant::weight_major, line_bytes>;
+    using TokenTile = ptx::SharedTile<Variant::token_major,
+                                      tokens_along_k ? line_bytes : Variant::tile_m * sizeof(Bits)>;
+    const int group_bytes = weight_along_k ? group_n * line_bytes : params_.weight_box_bytes;
+    const int slab_bytes = weight_along_k ? params_.weight_box_bytes : line * line_bytes;
+    Stage stage(params_.layout, shared_);
+#pragma unroll 1
+    for (int step = 0; step < work_.steps; ++step, stage.advance()) {
+      WeightTile weight(stage.weight() + group * group_bytes);
+      TokenTile tokens(stage.tokens());
+      stage.wait_until_full();
+      int slab = 0;
+#pragma unroll 1
+      do {
+        ptx::wgmma_fence();
+#pragma unroll
+        for (int k = 0; k < line; k += ptx::wgmma_k) {
+          ptx::wgmma<Variant::dtype>(sums, weight.at_k(k), tokens.at_k(k));
+        }
+        ptx::wgmma_commit();
+        weight = weight.plus_bytes(slab_bytes);
+        tokens = tokens.plus_bytes(token_slab_bytes);
+      } while (++slab < params_.layout.slabs);
+      // The stage goes back only when its reads have finished, and as soon as they have.
+      ptx::wgmma_wait<0>(sums);
+      if (ptx::lane_index() == 0) stage.on(Signal::stage_consumed).arrive();
+    }
+  }
+
+  const Params& params_;
+  std::uint32_t shared_;
+  Work work_;
+  int first_col_, first_k_;
+};
+
+constexpr int max_threads =
+    max_tile_n / group_n * ptx::warpgroup_size + loader_warps * ptx::warp_size;
+
+template <class Variant>
+__global__ void __launch_bounds__(max_threads, 2)
+    skinny_tma_kernel(const __grid_constant__ Params params) {
+  extern __shared__ __align__(1024) std::byte memory[];
+  const Block<Variant> block(params, ptx::uniform(ptx::shared_address(memory)));
+  if (threadIdx.x < ptx::warpgroup_size) block.prefetch_head();
+
+  const int warp = ptx::warp_index();
+  const int multipliers = static_cast<int>(blockDim.x / ptx::warp_size) - loader_warps;
+  if (ptx::elect_one()) block.set_up(warp, multipliers);
+  __syncthreads();
+  if (warp < multipliers) return block.compute(warp, multipliers);
+
+  // The cluster's barrier counts every thread, and one that has arrived must not leave before it
+  // opens.
+  const bool is_clustered = params.schedule.split().value() > 1;
+  if (is_clustered) ptx::cluster_arrive();
+  if (ptx::elect_one()) {
+    if (warp == multipliers) {
+      block.load_weight();
+    } else {
+      block.load_tokens();
+    }
+  }
+  __syncwarp();
+  if (is_clustered) ptx::cluster_wait();
+}
+
+runtime::Kernel<Params> kernel_for(const Config& config, const Problem& problem) {
+  return with_variant<8, 16, 32, 64>(config.tile_m, problem, []<class Variant>(Variant) {
+    return runtime::Kernel<Params>(skinny_tma_kernel<Variant>);
+  });
+}
+
+/// The map of an input whose boxes are `box_length` by `box_k`.
+CUtensorMap map_of(const Input& input, Major major, const Problem& problem, int box_length,
+                   int box_k) {
+  const bool along_k = major == Major::k;
+  return runtime::make_tensor_map(
+      {.data = input.data,
+       .sizes = {along_k ? input.k : input.length, along_k ? input.length : input.k,
+                 input.batch_stride == 0 ? 1 : problem.batch},
+       .strides = {input.pitch, input.batch_stride},
+       .box = {along_k ? box_k : box_length, along_k ? box_length : box_k, 1}});
+}
+
+}  // namespace
+
+const void* entry_point(const Config& config) {
+  return reinterpret_cast<const void*>(kernel_for(config, typical_problem));
+}
+
+void launch(const Config& config, const Product& product, const LaunchContext& context) {
+  const Problem& problem = product.problem;
+  const SplitSchedule schedule(config, problem);
+  const Layout layout(config, schedule.most_steps());
+  const Input weight = weight_of(product);
+  const Input tokens = tokens_of(product);
+  const int box_n = problem.b_major == Major::k ? config.tile_n : group_n;
+  const int box_k = problem.b_major == Major::k ? line : config.tile_k;
+  // TMA is slow to fill lines that lie outside a tensor. Stale lines will do as well: they reach
+  // only rows of D that do not exist.
+  const int box_m = problem.a_major == Major::k ? tokens.length : config.tile_m;
+  const Params params{.weight_map = map_of(weight, problem.b_major, problem, box_n, box_k),
+                      .token_map = map_of(tokens, problem.a_major, problem, box_m, line),
+                      .schedule = schedule,
+                      .tile_n = config.tile_n,
+                      .tile_k = config.tile_k,
+                      .weight = weight,
+                      .pacing = pacing_of(config, product, schedule, layout, *context.profile),
+                      .layout = layout,
+                      .weight_box_bytes = box_n * box_k * int{sizeof(Bits)},
+                      .token_bytes = box_m * config.tile_k * int{sizeof(Bits)},
+                      .tokens_are_batched = tokens.batch_stride != 0,
+                      .fragments = ceil_div(tokens.length, fragment_m),
+                      .epilogue = Epilogue(product)};
+  runtime::launch(kernel_for(config, problem),
+                  {.blocks = schedule.blocks(),
+                   .threads = config.threads,
+                   .shared_bytes = layout.total_bytes,
+                   .cluster = config.split},
+                  params, context);
+}
+
+}  // namespace tilewright::skinny::tma

@@ -1,0 +1,62 @@
+// The shared memory of the TMA kernel:
+//
+//   | barriers | stage 0 | stage 1 | ... | padding | inbox |
+//
+// A stage holds slabs of the weight and then as many slabs of tokens. A slab is 64 of K.
+#pragma once
+
+#include <algorithm>
+
+#include "core/integer.hpp"
+#include "gemm/skinny/fragment.hpp"
+#include "select/family.hpp"
+
+namespace tilewright::skinny::tma {
+
+/// The widest line that TMA swizzles.
+inline constexpr int line = 64;
+inline constexpr int line_bytes = 128;
+
+/// Weight columns that one warpgroup multiplies.
+inline constexpr int group_n = 64;
+inline constexpr int max_tile_n = 2 * group_n;
+
+inline constexpr int max_stages = 16;
+inline constexpr int barrier_bytes = 1024;
+
+/// Half an SM, so that the next launch can move in and start loading while this one finishes.
+inline constexpr int shared_budget = 113 * 1024;
+
+struct Layout {
+  /// With at most `steps` stages, as a short K needs no more.
+  constexpr Layout(const Config& config, int steps)
+      : slabs(config.tile_k / line),
+        weight_bytes(slabs * config.tile_n * line_bytes),
+        stage_bytes(weight_bytes + slabs * config.tile_m * line_bytes) {
+    // A warpgroup always reads 64 lines. Those past the tile feed only sums that are dropped.
+    const int overread = (round_up(config.tile_n, group_n) - config.tile_n) * line_bytes;
+    const int padding = std::max(overread - (stage_bytes - weight_bytes), 0);
+    const int inbox =
+        fragment_bytes * FragmentDeal::slots(ceil_div(config.tile_n, fragment_n),
+                                             config.tile_m / fragment_m, config.split);
+    // An inbox that reuses the ring costs a barrier across the cluster, so a small one is worth
+    // part of a stage.
+    const int reserved = inbox <= 8 * 1024 ? inbox : 0;
+    stages = std::min({(shared_budget - barrier_bytes - padding - reserved) / stage_bytes,
+                       int{max_stages}, steps});
+    const int ring_end = barrier_bytes + stages * stage_bytes + padding;
+    inbox_offset = ring_end + inbox <= shared_budget ? ring_end : barrier_bytes;
+    total_bytes = std::max(ring_end, inbox_offset + inbox);
+  }
+
+  [[nodiscard]] constexpr bool inbox_reuses_ring() const { return inbox_offset == barrier_bytes; }
+
+  int slabs;         ///< In a stage.
+  int weight_bytes;  ///< In a stage.
+  int stage_bytes;
+  int stages = 0;
+  int inbox_offset = 0;
+  int total_bytes = 0;
+};
+
+}  // namespace tilewright::skinny::tma

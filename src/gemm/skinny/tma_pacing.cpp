@@ -1,0 +1,51 @@
+#include "gemm/skinny/tma_pacing.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "select/roofline.hpp"
+
+namespace tilewright::skinny::tma {
+namespace {
+
+// Amounts of data, as the time that memory takes to deliver them to the whole GPU.
+constexpr double head_us = 1.0;      // Covers a block's set-up and its first round trip.
+constexpr double window_us = 1.3;    // Just keeps memory busy.
+constexpr double prefetch_us = 4.0;  // With the ring, covers the gap and the blocks' spread.
+
+/// Blocks do not get equal shares of bandwidth, and finish over about this much of a launch. The
+/// next one needs the slowest block's consent, and should start before the fastest has left.
+constexpr double finishing_spread = 0.18;
+
+int rounded(double value) { return static_cast<int>(std::lround(value)); }
+
+}  // namespace
+
+Pacing pacing_of(const Config& config, const Product& product, const SplitSchedule& schedule,
+                 const Layout& layout, const Profile& profile) {
+  const int resident = std::min(schedule.blocks(), 2 * profile.sm_count);
+  const auto us_for = [&](int bytes_a_block) {
+    return transfer_us(real(bytes_a_block) * resident, profile.memory_gb_per_s);
+  };
+  const double step_us = us_for(layout.weight_bytes);
+  const double weight_share = real(layout.weight_bytes) / layout.stage_bytes;
+  const int steps = schedule.most_steps();
+
+  const double head_lines = std::min(head_us / us_for(line_bytes), 256.0);
+  const bool along_k = product.problem.b_major == Major::k;
+  const int head_shift = along_k ? std::max(rounded(std::log2(head_lines / config.tile_n)), 0)
+                                 : config.tile_n / line - 1;
+  // With more blocks than SMs, the next launch has to wait for free slots, which times it well.
+  const bool has_free_slots = schedule.blocks() <= profile.sm_count;
+  return {.head_rows = along_k ? config.tile_n : rounded(head_lines) >> head_shift,
+          .head_shift = head_shift,
+          .early_steps = product.operands.b.is_constant ? layout.stages : 0,
+          .early_window = std::max(rounded(window_us / step_us), 1),
+          .prefetch_steps = rounded(prefetch_us / step_us),
+          // Slower where tokens take a large part of the previous kernel's own bandwidth.
+          .prefetch_interval = rounded(step_us / weight_share * profile.clock_ghz * 1e3),
+          .release_step =
+              has_free_slots ? steps - rounded(steps * finishing_spread * weight_share) : 0};
+}
+
+}  // namespace tilewright::skinny::tma

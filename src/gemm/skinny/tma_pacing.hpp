@@ -1,0 +1,34 @@
+// When the TMA kernel asks for its weight. None of this changes a result.
+//
+// Between one launch's last load and the next launch's first, memory would idle for over two
+// microseconds. So the next launch starts early and fills that gap. Memory serves requests
+// roughly in order, so until the previous kernel ends it asks for no more than memory can deliver:
+// a deep queue of its requests would hold up the very kernel that it is waiting for.
+#pragma once
+
+#include "gemm/schedule.hpp"
+#include "gemm/skinny/tma_layout.hpp"
+#include "select/family.hpp"
+
+namespace tilewright::skinny::tma {
+
+struct Pacing {
+  /// Lines that go to L2 with a block's first instructions, before any barrier or tensor map is
+  /// ready: `head_rows` rows of the weight as it is stored, and 2^`head_shift` lines of each.
+  int head_rows;
+  int head_shift;
+
+  // Until the previous kernel ends:
+  int early_steps;        ///< Loaded into the ring, which only a constant weight allows...
+  int early_window;       ///< ...with at most this many in flight.
+  int prefetch_steps;     ///< Then brought into L2...
+  int prefetch_interval;  ///< ...one every so many cycles.
+
+  int release_step;  ///< The next launch may start once every block is about to load this step.
+};
+
+[[nodiscard]] Pacing pacing_of(const Config& config, const Product& product,
+                               const SplitSchedule& schedule, const Layout& layout,
+                               const Profile& profile);
+
+}  // namespace tilewright::skinny::tma

@@ -1,0 +1,41 @@
+// Addresses, loads, stores and prefetches.
+#pragma once
+
+#include <cstdint>
+
+namespace tilewright::ptx {
+
+/// The 32-bit form of a pointer to shared memory, which instructions take.
+__device__ inline std::uint32_t shared_address(const void* pointer) {
+  return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/// Brings 128 bytes into L2. That is safe even while they are being written, as L2 is coherent.
+__device__ inline void prefetch_line(const void* pointer) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer));
+}
+
+/// Predicated, where the compiler would branch.
+__device__ inline void store_global_if(bool condition, void* pointer, std::uint32_t value) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b32 [%1], %2; }" ::"r"(condition ? 1 : 0),
+      "l"(pointer), "r"(value)
+      : "memory");
+}
+
+__device__ inline void store_shared(std::uint32_t address, float4 value) {
+  asm volatile("st.shared.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(address), "f"(value.x),
+               "f"(value.y), "f"(value.z), "f"(value.w)
+               : "memory");
+}
+
+__device__ inline float4 load_shared(std::uint32_t address) {
+  float4 value;
+  asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
+               : "r"(address)
+               : "memory");
+  return value;
+}
+
+}  // namespace tilewright::ptx

@@ -25,7 +25,8 @@ std::vector<Kernel> kernels() {
          .stages = config.stages,
          .split = config.split,
          .threads = config.threads,
-         .shared_bytes = config.shared_bytes});
+         .shared_bytes = config.shared_bytes,
+         .needs_b_along_k = config.needs_b_along_k});
   }
   return all;
 }

@@ -28,6 +28,7 @@ struct Kernel {
   int split = 0;  ///< Blocks that share one tile's K. A split needs at least that many K tiles.
   int threads = 0;
   int shared_bytes = 0;
+  bool needs_b_along_k = false;
 };
 
 [[nodiscard]] TILEWRIGHT_API std::vector<Kernel> kernels();

@@ -79,6 +79,9 @@ Refusal refusal(const Config& config, const Problem& problem, const Profile& pro
     return "it does not take inputs of this type";
   }
   if (problem.batch_invariant && !traits.is_batch_invariant) return "it is not batch-invariant";
+  if (config.needs_b_along_k && problem.b_major == Major::mn) {
+    return "its tile width needs the larger operand to be stored along K";
+  }
   return config.family->refusal(config, problem);
 }
 

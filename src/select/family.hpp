@@ -27,6 +27,7 @@ struct Config {
   int split = 1;  ///< Blocks that share one tile's K.
   int threads = 0;
   int shared_bytes = 0;
+  bool needs_b_along_k = false;
 
   [[nodiscard]] std::string name() const;
 };

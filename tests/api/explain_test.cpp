@@ -51,6 +51,20 @@ TEST(Queries, NoShapeBreaksTheSelectorsArithmetic) {
   }
 }
 
+TEST(Queries, SkinnyProductsDoNotFallToTheGeneralKernel) {
+  for (const char* layout : {"rc", "rr", "cc", "cr"}) {
+    for (const int tokens : {8, 16, 64}) {
+      for (const auto& [m, n] : {std::pair(2752, tokens), std::pair(tokens, 2752)}) {
+        const std::string choice =
+            explain({.m = m, .n = n, .k = 4096, .layout = layout, .device = "h100"}).kernel;
+        const auto kernel = std::ranges::find(catalog(), choice, &Kernel::name);
+        ASSERT_NE(kernel, catalog().end()) << choice;
+        EXPECT_NE(kernel->family, "general") << m << 'x' << n << ' ' << layout;
+      }
+    }
+  }
+}
+
 BACK_END_SUITE(Explain);
 
 TEST_P(Explain, NoListedCandidateFailsToRunOrMisstatesItsWorkspace) {

@@ -226,11 +226,12 @@ testing::AssertionResult repeats_its_bits(const Kernel& kernel, const Product& p
 TEST_P(Pipeline, NoBitChangesInAThousandRepeatsUnderMemoryLoad) {
   const BackgroundLoad load(BackgroundLoad::Kind::memory);
   std::mt19937 random(1);
-  Deck<Layout> weights({{.order = Order::columns, .constant = true},
-                        {.order = Order::rows, .constant = true},
-                        by_columns});
+  Deck<int> is_constant({1, 1, 0});
   for (const Kernel& kernel : representatives(GetParam())) {
-    EXPECT_TRUE(repeats_its_bits(kernel, long_product(kernel, weights.deal(random))));
+    for (const Order order : orders_of_b(kernel)) {
+      const Layout weight{.order = order, .constant = is_constant.deal(random) != 0};
+      EXPECT_TRUE(repeats_its_bits(kernel, long_product(kernel, weight)));
+    }
   }
 }
 

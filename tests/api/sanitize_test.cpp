@@ -24,7 +24,7 @@ TEST_P(SanitizeFamily, NoRaggedEdgeOrTurnOfTheRingTouchesWhatItShouldNot) {
     Deck<int> heights({kernel.min_m, std::max(kernel.min_m, kernel.max_m.value_or(100) - 1)});
     int count = 0;
     for (const Order a : {Order::rows, Order::columns}) {
-      for (const Order b : {Order::rows, Order::columns}) {
+      for (const Order b : orders_of_b(kernel)) {
         for (const bool wraps : {true, false}) {
           const int m = heights.deal(random);
           const Product product{.m = m,

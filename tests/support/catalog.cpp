@@ -2,6 +2,7 @@
 
 #include <map>
 #include <set>
+#include <tuple>
 #include <utility>
 
 namespace tilewright::test {
@@ -26,9 +27,9 @@ std::vector<Kernel> runnable(std::string_view family) {
 }
 
 std::vector<Kernel> representatives(std::string_view family) {
-  std::map<std::pair<int, bool>, std::vector<Kernel>> groups;
+  std::map<std::tuple<int, bool, bool>, std::vector<Kernel>> groups;
   for (const Kernel& kernel : runnable(family)) {
-    groups[{kernel.tile_m, kernel.split > 1}].push_back(kernel);
+    groups[{kernel.tile_m, kernel.split > 1, kernel.needs_b_along_k}].push_back(kernel);
   }
   std::vector<Kernel> kernels;
   kernels.reserve(groups.size());

@@ -19,7 +19,7 @@ using inspect::Kernel;
 /// The configurations of a family that the current GPU can run.
 [[nodiscard]] std::vector<Kernel> runnable(std::string_view family);
 
-/// One of those for each tile height, split and unsplit.
+/// One of those for each tile height, split and unsplit, with and without a rule on B's layout.
 [[nodiscard]] std::vector<Kernel> representatives(std::string_view family);
 
 /// The best candidate of each family, split and unsplit. None on the host.

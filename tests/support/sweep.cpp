@@ -146,6 +146,11 @@ Product mirrored(Product product) {
   return product;
 }
 
+std::vector<Order> orders_of_b(const Kernel& kernel) {
+  if (kernel.needs_b_along_k) return {Order::columns};
+  return {Order::rows, Order::columns};
+}
+
 std::int64_t depth_of(const Kernel& kernel, int tiles) {
   return std::int64_t{kernel.split} * kernel.tile_k * tiles;
 }
@@ -157,9 +162,9 @@ std::vector<Product> edge_products(const Kernel& kernel) {
   while (products.size() < 16) {
     for (const DType dtype : kernel.dtypes) {
       for (const Layout& a : {by_rows, by_columns}) {
-        for (const Layout& b : {by_rows, by_columns}) {
+        for (const Order b : orders_of_b(kernel)) {
           for (const bool mirror : {false, true}) {
-            products.push_back(dealer.deal(dtype, a, b, mirror));
+            products.push_back(dealer.deal(dtype, a, {.order = b}, mirror));
           }
         }
       }

@@ -39,6 +39,9 @@ class Deck {
 /// The same work with the sides exchanged, D^T = B^T A^T. D keeps its layout.
 [[nodiscard]] Product mirrored(Product product);
 
+/// The ways of storing B that a configuration reads.
+[[nodiscard]] std::vector<Order> orders_of_b(const Kernel& kernel);
+
 /// The K that gives every block of the split this many tiles.
 [[nodiscard]] std::int64_t depth_of(const Kernel& kernel, int tiles);
 

@@ -29,9 +29,6 @@ class SkinnyTmaFamily final : public Family {
   }
 
   [[nodiscard]] Refusal refusal(const Config& config, const Problem& problem) const override {
-    if (problem.b_major == Major::mn && config.tile_n % tma::group_n != 0) {
-      return "a weight that is not stored along K needs a tile width that is a multiple of 64";
-    }
     return skinny::input_refusal(config, problem);
   }
 
@@ -60,7 +57,9 @@ class SkinnyTmaFamily final : public Family {
                   .tile_n = tile_n,
                   .tile_k = 4 * tma::line,
                   .split = split,
-                  .threads = 32 * (4 * ceil_div(tile_n, tma::group_n) + tma::loader_warps)};
+                  .threads = 32 * (4 * ceil_div(tile_n, tma::group_n) + tma::loader_warps),
+                  // Across K, the tile's width is a number of whole swizzled lines.
+                  .needs_b_along_k = tile_n % tma::line != 0};
     // Deep stages read longer runs of each row and need fewer barriers, but the ring needs four.
     const auto layout = [&] { return tma::Layout(config, tma::max_stages); };
     while (layout().stages < 4 && config.tile_k > tma::line) config.tile_k /= 2;

@@ -42,7 +42,7 @@ test-pip: all
 	PYTHONPATH="$(CURDIR)/build/site" python -m pytest tests/python
 
 dist: build/.configured
-	$(BUILD) --target tilewright_cli tilewright_python tilewright_tests
+	$(BUILD) --target tilewright_cli tilewright_python tilewright_tests example_linear
 	@scripts/stage-dist
 
 lint: build/.configured

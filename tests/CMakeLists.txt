@@ -31,6 +31,4 @@ target_link_libraries(tilewright_tests PRIVATE
 add_test(NAME api COMMAND tilewright_tests)
 install(TARGETS tilewright_tests COMPONENT tests EXCLUDE_FROM_ALL)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/unit/CMakeLists.txt)
-  add_subdirectory(unit)
-endif()
+add_subdirectory(unit)

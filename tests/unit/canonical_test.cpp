@@ -1,0 +1,183 @@
+// Canonical form must fold what it promises to, and must leave the product the same.
+#include "core/canonical.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "views.hpp"
+
+namespace tilewright::test {
+namespace {
+
+constexpr std::int64_t apart = 1 << 30;
+
+Matrix dense(int slot, std::int64_t rows, std::int64_t cols, std::int64_t batch = 1) {
+  return row_major(at(slot * apart), f16, rows, cols).batched(batch, rows * cols);
+}
+
+Product canonical(const Matrix& a, const Matrix& b, const Matrix& d, const Options& options = {}) {
+  return canonicalise({a, b, d, options});
+}
+
+/// Batch, M and N.
+using Sizes = std::tuple<std::int64_t, std::int64_t, std::int64_t>;
+
+Sizes sizes_of(const Product& product) {
+  return {product.problem.batch, product.problem.m, product.problem.n};
+}
+
+/// The addresses that meet in each multiplication: D, the two factors, C and the bias.
+std::vector<std::array<std::int64_t, 5>> terms_of(const Product& product) {
+  const auto& [problem, operands] = product;
+  std::vector<std::array<std::int64_t, 5>> terms;
+  for (int batch = 0; batch < problem.batch; ++batch) {
+    const auto address = [&](const Operand& operand, int row, int col) {
+      return offset_of(operand.data, operand.dtype, operand.index(batch, row, col));
+    };
+    for (int i = 0; i < problem.m; ++i) {
+      for (int j = 0; j < problem.n; ++j) {
+        for (int k = 0; k < problem.k; ++k) {
+          const std::int64_t a = address(operands.a, i, k);
+          const std::int64_t b = address(operands.b, k, j);
+          terms.push_back({address(operands.d, i, j), std::min(a, b), std::max(a, b),
+                           address(operands.c, i, j), address(operands.bias, i, j)});
+        }
+      }
+    }
+  }
+  std::ranges::sort(terms);
+  return terms;
+}
+
+/// The call read literally, with nothing folded.
+Product as_given(const Call& call) {
+  const auto operand = [](const std::optional<Matrix>& view) -> Operand {
+    if (!view) return {};
+    return {view->data, view->batch > 1 ? view->batch_stride : 0,
+            view->rows > 1 ? view->row_stride : 0, view->cols > 1 ? view->col_stride : 0,
+            view->dtype};
+  };
+  return {{.m = call.d.rows, .n = call.d.cols, .k = call.a.cols, .batch = call.d.batch},
+          {.a = operand(call.a),
+           .b = operand(call.b),
+           .d = operand(call.d),
+           .c = operand(call.options.c),
+           .bias = operand(call.bias)}};
+}
+
+TEST(Canonical, NoFoldChangesWhichElementsMeet) {
+  Dice dice;
+  int folded = 0;
+  for (int trial = 0; trial < 5000; ++trial) {
+    const std::int64_t m = dice.between(1, 3);
+    const std::int64_t n = dice.between(1, 3);
+    const std::int64_t k = dice.between(1, 2);
+    const std::int64_t batch = dice.between(1, 3);
+    // Often with a batch that carries on from the rows or the columns, as a fold needs.
+    const auto view = [&](int slot, std::int64_t rows, std::int64_t cols, std::int64_t count) {
+      Matrix matrix = dense(slot, rows, cols);
+      if (dice.one_of({false, true})) matrix = col_major(matrix.data, f16, rows, cols);
+      return matrix.batched(count, dice.one_of<std::int64_t>({rows * matrix.row_stride,
+                                                              cols * matrix.col_stride, 0, -13}));
+    };
+    const auto or_one = [&](std::int64_t size) { return dice.one_of<std::int64_t>({size, 1}); };
+    Options options;
+    if (dice.one_of({false, true})) options.bias = vector(at(4 * apart), f32, n);
+    if (dice.one_of({false, true})) {
+      const std::array sizes{or_one(m), or_one(n), or_one(batch)};
+      options.beta = 1;
+      options.c = view(3, sizes[0], sizes[1], sizes[2]);
+    }
+    const Call call{view(0, m, k, or_one(batch)), view(1, k, n, or_one(batch)),
+                    view(2, m, n, batch), options};
+    const Product product = canonicalise(call);
+    ASSERT_EQ(terms_of(product), terms_of(as_given(call)))
+        << describe(call.a) << "; " << describe(call.b) << "; " << describe(call.d);
+    folded += product.problem.batch < batch ? 1 : 0;
+  }
+  EXPECT_GT(folded, 500) << "Folding is hardly tested.";
+}
+
+TEST(Canonical, ASkinnySideIsNeverLeftOnN) {
+  const std::array sides{1, 2, max_skinny_m - 1, max_skinny_m, max_skinny_m + 1, 4096};
+  for (const int m : sides) {
+    for (const int n : sides) {
+      const bool swaps = n < m && n <= max_skinny_m;
+      EXPECT_EQ(sizes_of(canonical(dense(0, m, 8), dense(1, 8, n), dense(2, m, n))),
+                swaps ? Sizes(1, n, m) : Sizes(1, m, n));
+    }
+  }
+}
+
+TEST(Canonical, TheConstantPromiseDoesNotPassToTheOtherOperand) {
+  const Operands operands =
+      canonical(dense(0, 512, 8).constant(), dense(1, 8, 16), dense(2, 512, 16)).operands;
+  EXPECT_EQ(operands.b.data, at(0));
+  EXPECT_TRUE(operands.b.is_constant);
+  EXPECT_FALSE(operands.a.is_constant);
+}
+
+TEST(Canonical, ABatchThatSharesAnOperandIsNotLeftAsManyProducts) {
+  const Options biased{.bias = vector(at(4 * apart), f16, 512)};
+  const Matrix weight = dense(1, 8, 512);
+  EXPECT_EQ(sizes_of(canonical(dense(0, 1, 8, 1024), weight, dense(2, 1, 512, 1024), biased)),
+            Sizes(1, 1024, 512));
+  EXPECT_EQ(sizes_of(canonical(dense(0, 4, 8, 3), weight.batched(3, 0), dense(2, 4, 512, 3))),
+            Sizes(1, 12, 512));
+  // A shared A stacks the batch along N, which is then the skinny side.
+  EXPECT_EQ(sizes_of(canonical(dense(0, 512, 8), dense(1, 8, 1, 16), dense(2, 512, 1, 16))),
+            Sizes(1, 16, 512));
+}
+
+TEST(Canonical, NoKernelIsGivenCWhenBetaIsZero) {
+  const Options options{.beta = 0, .c = dense(3, 4, 4)};
+  EXPECT_EQ(canonical(dense(0, 4, 8), dense(1, 8, 4), dense(2, 4, 4), options).operands.c.data,
+            nullptr);
+}
+
+TEST(Canonical, NoInputIsGivenTheWrongMajor) {
+  const auto view = [](std::int64_t rows, std::int64_t k, std::int64_t row_stride,
+                       std::int64_t k_stride, int offset_bytes = 0, DType dtype = f16) {
+    return strided(at(offset_bytes), dtype, rows, k, row_stride, k_stride);
+  };
+  const std::vector<std::pair<Matrix, Major>> cases{
+      {view(16, 32, 32, 1), Major::k},
+      {view(16, 32, 1, 16), Major::mn},
+      {view(13, 31, 40, 1), Major::k},  // Ragged sizes do not matter.
+      {view(13, 31, 1, 24), Major::mn},
+      {view(1, 31, 31, 1), Major::k},  // Nor does the stride of a single line.
+      {view(13, 1, 1, 13), Major::mn},
+      {view(16, 32, 36, 1, 0, f32), Major::k},
+      {view(16, 32, 36, 1), Major::none},
+      {view(16, 32, 32, 1, 8), Major::none},
+      {view(16, 32, 64, 2), Major::none},
+      {view(16, 32, -32, 1), Major::none},
+      {view(16, 32, 0, 1), Major::none},
+      {view(16, 32, 8, 1), Major::none},                      // Lines that overlap.
+      {view(16, 32, std::int64_t{1} << 39, 1), Major::none},  // Too far for a tensor map.
+      {view(16, 32, 32, 1).batched(2, 520), Major::k},
+      {view(16, 32, 32, 1).batched(2, 516), Major::none},
+      {view(16, 32, 32, 1).batched(2, -512), Major::none}};
+  for (const auto& [input, major] : cases) {
+    const Matrix d = dense(2, input.rows, input.rows, input.batch);
+    const Problem problem = canonical(input, input.transposed(), d).problem;
+    EXPECT_EQ(problem.a_major, major) << describe(input);
+    EXPECT_EQ(problem.b_major, major) << describe(input);
+  }
+}
+
+TEST(Canonical, MajorsDoNotStayBehindWhenTheSidesSwap) {
+  const Problem problem = canonical(dense(0, 512, 32), dense(1, 32, 16), dense(2, 512, 16)).problem;
+  EXPECT_EQ(problem.a_major, Major::mn);
+  EXPECT_EQ(problem.b_major, Major::k);
+}
+
+}  // namespace
+}  // namespace tilewright::test

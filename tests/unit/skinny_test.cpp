@@ -1,0 +1,148 @@
+// Where the TMA kernel puts things in shared memory.
+#include <gtest/gtest.h>
+
+#include <map>
+#include <tuple>
+#include <vector>
+
+#include "gemm/skinny/fragment.hpp"
+#include "gemm/skinny/tma_layout.hpp"
+#include "select/catalog.hpp"
+
+namespace tilewright::test {
+namespace {
+
+namespace tma = skinny::tma;
+using skinny::FragmentDeal;
+
+/// A cluster's exchange of partial sums for one tile. `send` and `receive` walk the slots as
+/// `Block::compute` does in tma_kernel.cu.
+class Exchange {
+ public:
+  Exchange(int strips, int fragments, int split)
+      : strips_(strips), fragments_(fragments), split_(split), inboxes_(split) {}
+
+  void send(int strip, int part) {
+    const FragmentDeal deal(strip, fragments_, part, Divisor(split_));
+    int owner = deal.first_owner;
+    int slot = deal.first_outgoing_slot;
+    for (int fragment = 0; fragment < fragments_; ++fragment) {
+      ASSERT_GE(slot, 0);
+      ASSERT_LT(slot, FragmentDeal::slots(strips_, fragments_, split_));
+      ASSERT_TRUE(inboxes_.at(owner).emplace(slot, Partial{strip, fragment, part}).second)
+          << "Slot " << slot << " of block " << owner << " is written twice.";
+      if (++owner == split_) {
+        owner = 0;
+        slot += split_;
+      }
+    }
+  }
+
+  void receive(int strip, int owner) {
+    const FragmentDeal deal(strip, fragments_, owner, Divisor(split_));
+    int slot = deal.first_incoming_slot;
+    int finished = 0;
+    for (int fragment = deal.first_owned; fragment < fragments_; fragment += split_, ++finished) {
+      for (int part = 0; part < split_; ++part, ++slot) {
+        const auto read = inboxes_[owner].extract(slot);
+        ASSERT_FALSE(read.empty()) << "Slot " << slot << " of block " << owner << " is empty.";
+        ASSERT_EQ(read.mapped(), (Partial{strip, fragment, part}));
+      }
+    }
+    // The barrier expects this many fragments. Any other count would hang it, or open it early.
+    ASSERT_EQ(deal.owned, finished);
+  }
+
+  void run() {
+    for (const auto action : {&Exchange::send, &Exchange::receive}) {
+      for (int strip = 0; strip < strips_; ++strip) {
+        for (int block = 0; block < split_; ++block) {
+          ASSERT_NO_FATAL_FAILURE((this->*action)(strip, block));
+        }
+      }
+    }
+    for (const auto& inbox : inboxes_) ASSERT_TRUE(inbox.empty()) << "A sum is never read.";
+  }
+
+ private:
+  using Partial = std::tuple<int, int, int>;  ///< Strip, fragment, and share of K.
+
+  int strips_, fragments_, split_;
+  std::vector<std::map<int, Partial>> inboxes_;
+};
+
+TEST(Fragments, NoPartialSumIsLostOverwrittenOrAddedOutOfOrder) {
+  constexpr int largest_cluster = 8;
+  for (int strips = 1; strips <= tma::max_tile_n / skinny::fragment_n; ++strips) {
+    for (int fragments = 1; fragments <= max_skinny_m / skinny::fragment_m; ++fragments) {
+      for (int split = 1; split <= largest_cluster; ++split) {
+        ASSERT_NO_FATAL_FAILURE(Exchange(strips, fragments, split).run())
+            << strips << " strips of " << fragments << " fragments, split by " << split;
+      }
+    }
+  }
+}
+
+/// Calls `check(config, layout)` for every length of ring that a launch can ask for.
+void for_each_layout(const auto& check) {
+  int configs = 0;
+  for (const Config& config : catalog()) {
+    if (config.family->traits().name != "skinny_tma") continue;
+    ++configs;
+    for (int steps = 1; steps <= tma::max_stages + 1; ++steps) {
+      ASSERT_NO_FATAL_FAILURE(check(config, tma::Layout(config, steps)))
+          << config.name() << " over " << steps << " steps";
+    }
+  }
+  EXPECT_GT(configs, 0);
+}
+
+int ring_end_of(const tma::Layout& layout) {
+  return tma::barrier_bytes + layout.stages * layout.stage_bytes;
+}
+
+TEST(TmaLayout, NoneCrowdsOutTheNextLaunchOrOutgrowsItsBarriers) {
+  const Profile& h100 = profile_named("h100");
+  ASSERT_LE(2 * (tma::shared_budget + Profile::reserved_shared_bytes), h100.shared_bytes_per_sm);
+  for_each_layout([](const Config&, const tma::Layout& layout) {
+    ASSERT_GE(layout.stages, 1);
+    ASSERT_LE(layout.stages, tma::max_stages);
+    ASSERT_LE(ring_end_of(layout), layout.total_bytes);
+    ASSERT_LE(layout.total_bytes, tma::shared_budget);
+  });
+}
+
+TEST(TmaLayout, NoSlabStartsInsideASwizzlePattern) {
+  constexpr int pattern_bytes = 8 * tma::line_bytes;
+  static_assert(tma::barrier_bytes % pattern_bytes == 0);
+  for_each_layout([](const Config& config, const tma::Layout& layout) {
+    ASSERT_EQ(layout.slabs * tma::line, config.tile_k);
+    ASSERT_EQ(layout.weight_bytes % (layout.slabs * pattern_bytes), 0);
+    ASSERT_EQ((layout.stage_bytes - layout.weight_bytes) % (layout.slabs * pattern_bytes), 0);
+    // Across K, a box of the weight is a whole warpgroup's columns.
+    ASSERT_TRUE(config.needs_b_along_k || config.tile_n % tma::group_n == 0);
+  });
+}
+
+TEST(TmaLayout, NoWarpgroupReadsPastTheAllocation) {
+  for_each_layout([](const Config& config, const tma::Layout& layout) {
+    const int last_stage = ring_end_of(layout) - layout.stage_bytes;
+    const int last_slab = last_stage + (layout.slabs - 1) * config.tile_n * tma::line_bytes;
+    ASSERT_LE(last_slab + round_up(config.tile_n, tma::group_n) * tma::line_bytes,
+              layout.total_bytes);
+  });
+}
+
+TEST(TmaLayout, TheInboxNeitherOverflowsNorMeetsTheRingUnannounced) {
+  for_each_layout([](const Config& config, const tma::Layout& layout) {
+    const int slots = FragmentDeal::slots(ceil_div(config.tile_n, skinny::fragment_n),
+                                          config.tile_m / skinny::fragment_m, config.split);
+    ASSERT_EQ(layout.inbox_offset % 16, 0);
+    ASSERT_GE(layout.inbox_offset,
+              layout.inbox_reuses_ring() ? tma::barrier_bytes : ring_end_of(layout));
+    ASSERT_LE(layout.inbox_offset + slots * skinny::fragment_bytes, layout.total_bytes);
+  });
+}
+
+}  // namespace
+}  // namespace tilewright::test

@@ -67,7 +67,7 @@ Refusal refusal(const Config& config, const Profile& profile) {
 }
 
 Refusal refusal(const Config& config, const Problem& problem, const Profile& profile) {
-  if (problem.m > config.max_m.value_or(problem.m)) {
+  if (config.max_m && problem.m > *config.max_m) {
     return "the skinny side, the smaller of M and N, is longer than its tile";
   }
   if (problem.m < config.min_m && config.max_m) {

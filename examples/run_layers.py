@@ -18,7 +18,7 @@ from torch.nn import functional
 import tilewright as tw
 
 # Enough copies of a weight that each call finds it in memory and not in the L2 cache.
-ROTATION_BYTES = 300e6
+ROTATION_BYTES = 1.5e9
 MAX_COPIES = 64
 REPEATS = 9
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "bench/cuda.hpp"
+#include "bench/interruption.hpp"
 #include "bench/measure.hpp"
 #include "bench/python.hpp"
 #include "bench/report.hpp"
@@ -120,6 +121,7 @@ int run_bench(const Arguments& arguments) {
   if (peers) report.cublas_version = peers->version();
   require_memory(jobs, device);
 
+  const Interruption interruption;
   Progress progress(jobs.size());
   const auto print = [&] {
     progress.clear();
@@ -127,6 +129,7 @@ int run_bench(const Arguments& arguments) {
   };
   try {
     for (const Job& job : jobs) {
+      if (Interruption::is_requested()) throw std::runtime_error("interrupted");
       progress.start(job.product.label());
       const Operands operands(job.product, device);
       for (const Mode mode : job.modes) {

@@ -14,7 +14,9 @@
 namespace tilewright::cli {
 namespace {
 
-constexpr double rotation_bytes = 300e6;  // Several times any L2.
+// A kernel that streams its weight leaves the L2 holding whatever it saw first, so the share of
+// hits is the L2's size over this. At 300 MB that flatters a skinny product by up to 10%.
+constexpr double rotation_bytes = 1.5e9;
 constexpr double max_copies = 64;
 constexpr std::int64_t copy_alignment = 256;  // Elements: no less than an allocation would give.
 

@@ -22,7 +22,7 @@ std::string name_of(Device device) {
   return device.index < 0 ? "a GPU" : concat("GPU ", device.index);
 }
 
-/// The device that all the operands are on. Its index stays negative only if they are all empty.
+/// The device that all the operands are on. Its index stays negative if none of them can tell.
 Device locate(const Call& call) {
   Device common = call.a.device;
   std::string_view witness = call.names.a;
@@ -44,6 +44,8 @@ Device locate(const Call& call) {
     if (view.device.index >= 0 || is_empty(view)) return;
     const std::optional<int> owner = runtime::owner_of(view.data);
     if (!owner) {
+      // Memory that a graph allocates belongs to no GPU until the graph runs.
+      if (runtime::is_capturing(call.options.stream)) return;
       reject(name, " is a view of GPU memory, but points to host memory: ",
              "mark host views with .on(tilewright::host)");
     }

@@ -72,6 +72,12 @@ std::optional<int> owner_of(const void* pointer) {
   return attributes.device;
 }
 
+bool is_capturing(Stream stream) {
+  cudaStreamCaptureStatus status{};
+  check(cudaStreamIsCapturing(stream, &status), "query the stream");
+  return status != cudaStreamCaptureStatusNone;
+}
+
 int registers_of(const void* entry_point) {
   cudaFuncAttributes attributes{};
   check(cudaFuncGetAttributes(&attributes, entry_point), "query a kernel");

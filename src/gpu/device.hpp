@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "select/profile.hpp"
+#include "tilewright/matmul.hpp"
 
 namespace tilewright::runtime {
 
@@ -15,6 +16,9 @@ namespace tilewright::runtime {
 
 /// The GPU that `pointer` belongs to; nothing if it is ordinary host memory.
 [[nodiscard]] std::optional<int> owner_of(const void* pointer);
+
+/// Whether work on this stream is being recorded into a graph.
+[[nodiscard]] bool is_capturing(Stream stream);
 
 /// Registers a thread of the kernel `entry_point`, as built for the current GPU.
 [[nodiscard]] int registers_of(const void* entry_point);

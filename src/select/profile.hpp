@@ -28,6 +28,11 @@ struct Profile : GpuProperties {
   [[nodiscard]] int max_shared_bytes_per_block() const {
     return shared_bytes_per_sm - reserved_shared_bytes;
   }
+
+  /// How many blocks with this much shared memory fit on an SM.
+  [[nodiscard]] int blocks_with_shared_bytes(int bytes) const {
+    return shared_bytes_per_sm / (bytes + reserved_shared_bytes);
+  }
 };
 
 [[nodiscard]] Profile derive_profile(const GpuProperties& properties);

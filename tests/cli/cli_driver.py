@@ -26,6 +26,16 @@ def run(*arguments, gpu=False, env=None, program=PROGRAM):
     )
 
 
+def start(*arguments):
+    return subprocess.Popen(
+        [PROGRAM, *arguments],
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
 def run_json(*arguments, gpu=False):
     done = run(*arguments, "--json", gpu=gpu)
     assert done.returncode == 0, done.stderr

@@ -1,10 +1,12 @@
+import json
 import math
 import os
 import shutil
+import signal
 
 import pytest
 
-from cli_driver import PROGRAM, needs_gpu, products, refusal, run, run_json
+from cli_driver import PROGRAM, needs_gpu, products, refusal, run, run_json, start
 
 
 def test_without_a_gpu_it_says_so_and_runs_the_cpu_back_end():
@@ -59,6 +61,18 @@ def test_the_host_suite_runs_the_package_beside_the_program(tmp_path):
     for flags in ([], ["--json"]):
         done = run("bench", "--suite", "host", *flags, program=program, env=env)
         assert (done.returncode, done.stdout) == (7, f"{flags}\n"), done.stderr
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_keeps_what_it_measured(stop):
+    with start("bench", *["64x256x256"] * 20_000, "--json") as process:
+        next(line for line in process.stderr if line.startswith("["))  # It has made progress.
+        process.send_signal(stop)
+        output, errors = process.communicate(timeout=60)
+    report = json.loads(output)
+    assert (process.returncode, report["complete"]) == (1, False)
+    assert "interrupted" in errors
+    assert report["results"]
 
 
 @needs_gpu

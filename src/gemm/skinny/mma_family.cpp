@@ -47,8 +47,16 @@ class SkinnyMmaFamily final : public Family {
 
   [[nodiscard]] Estimate estimate(const Config& config, const Problem& problem,
                                   const Profile& profile) const override {
+    const int partials = config.split * skinny::fragments_of(config, problem);
     return skinny::estimate(config, problem, profile,
-                            {.launch = 2, .step = 0.3, .reduce = 1.5, .fragment = 0.01});
+                            {.launch = 0.82,
+                             .step = 0.2,
+                             .kilobyte = 0.0085,
+                             .fragment = 0.015,
+                             .wave = 0.29,
+                             .reduce = config.split == 1 ? 0 : 1.63 + 0.0245 * partials,
+                             .memory_share = 0.95,
+                             .shared_bytes = config.shared_bytes});
   }
 
   [[nodiscard]] std::size_t workspace_bytes(const Config& config,

@@ -5,9 +5,11 @@
 
 #include "gemm/schedule.hpp"
 #include "gemm/skinny/fragment_writer.cuh"
-#include "gemm/skinny/padded_tile.cuh"
+#include "gemm/skinny/mma_layout.hpp"
+#include "gemm/skinny/swizzled_tile.cuh"
 #include "gemm/skinny/variant.hpp"
 #include "gpu/launch.hpp"
+#include "gpu/ptx/memory.cuh"
 #include "gpu/ptx/overlap.cuh"
 
 namespace tilewright::skinny::mma {
@@ -75,41 +77,31 @@ template <class Variant>
 __global__ void __launch_bounds__(threads, 2)
     skinny_mma_kernel(const __grid_constant__ Params params) {
   constexpr Layout layout(Variant::tile_m);
-  constexpr int tile_k = layout.tile_k;
-  constexpr int stage_elements = layout.stage_elements();
-  constexpr int token_offset = layout.tile_elements(layout.tile_n);
-  using WeightTile = PaddedTile<Variant::weight_major, layout.tile_n, tile_k>;
-  using TokenTile = PaddedTile<Variant::token_major, Variant::tile_m, tile_k>;
+  using WeightTile = SwizzledTile<Variant::weight_major, layout.tile_n, layout.tile_k>;
+  using TokenTile = SwizzledTile<Variant::token_major, Variant::tile_m, layout.tile_k>;
+  constexpr int stage_bytes = WeightTile::bytes + TokenTile::bytes;
 
-  extern __shared__ __align__(16) std::byte memory[];
-  const auto stage_of = [](int step) {
-    return reinterpret_cast<Bits*>(memory) + step % stages * stage_elements;
-  };
+  extern __shared__ __align__(128) std::byte memory[];
+  const std::uint32_t ring = ptx::pinned(ptx::shared_address(memory));
   const Work work = params.schedule.work_of(static_cast<int>(blockIdx.x));
-  const int first_col = work.tile * layout.tile_n;
-  const auto load_weight = [&](int step) {
-    if (step >= work.steps) return;
-    WeightTile(stage_of(step))
-        .load(params.weight.window<Variant::weight_major>(work.batch, first_col,
-                                                          (work.first_step + step) * tile_k));
-  };
-  const auto load_tokens = [&](int step) {
-    if (step >= work.steps) return;
-    TokenTile(stage_of(step) + token_offset)
-        .load(params.tokens.window<Variant::token_major>(work.batch, 0,
-                                                         (work.first_step + step) * tile_k));
-  };
+  const int first_k = work.first_step * layout.tile_k;
+  TileLoader<WeightTile, threads> weight_loader(
+      params.weight.window<Variant::weight_major>(work.batch, work.tile * layout.tile_n, first_k));
+  TileLoader<TokenTile, threads> token_loader(
+      params.tokens.window<Variant::token_major>(work.batch, 0, first_k));
 
   // Each step commits one group of copies, even an empty one, so that waits can count them.
   constexpr int ahead = stages - 1;
-  const int early_steps = params.weight_is_constant ? ahead : 0;
+  const int early_steps = params.weight_is_constant ? min(ahead, work.steps) : 0;
 #pragma unroll 1
-  for (int step = 0; step < early_steps; ++step) load_weight(step);
+  for (int step = 0; step < early_steps; ++step) weight_loader.load(ring + step * stage_bytes);
   ptx::wait_for_previous_kernel();
 #pragma unroll 1
   for (int step = 0; step < ahead; ++step) {
-    if (step >= early_steps) load_weight(step);
-    load_tokens(step);
+    if (step < work.steps) {
+      if (step >= early_steps) weight_loader.load(ring + step * stage_bytes);
+      token_loader.load(ring + step * stage_bytes + WeightTile::bytes);
+    }
     ptx::commit_copies();
   }
 
@@ -118,30 +110,38 @@ __global__ void __launch_bounds__(threads, 2)
   const int part = ptx::warp_index() % layout.parts;
   const int first_strip = ptx::warp_index() / layout.parts * warp_strips;
   float sums[rows][warp_strips][4] = {};
+  std::uint32_t stage = ring;
+  std::uint32_t free_stage = ring + ahead * stage_bytes;
 #pragma unroll 1
   for (int step = 0; step < work.steps; ++step) {
     ptx::wait_for_copies<ahead - 1>();
     __syncthreads();  // This step has landed, and everyone has finished with the last one's stage.
-    load_weight(step + ahead);
-    load_tokens(step + ahead);
+    if (step + ahead < work.steps) {
+      weight_loader.load(free_stage);
+      token_loader.load(free_stage + WeightTile::bytes);
+    } else {
+      ptx::release_next_kernel();
+    }
     ptx::commit_copies();
-    if (step + ahead >= work.steps) ptx::release_next_kernel();
 
-    ptx::Quarters weight[warp_strips];
+    ptx::Quarters<ptx::Side::left> weight[warp_strips];
 #pragma unroll
     for (int i = 0; i < warp_strips; ++i) {
-      weight[i] = WeightTile(stage_of(step)).read((first_strip + i) * fragment_n, part * warp_k);
+      weight[i] = WeightTile::template read<ptx::Side::left>(stage, (first_strip + i) * fragment_n,
+                                                             part * warp_k);
     }
 #pragma unroll
     for (int row = 0; row < rows; row += 2) {
-      const ptx::Quarters tokens =
-          TokenTile(stage_of(step) + token_offset).read(row * fragment_m, part * warp_k);
+      const auto tokens = TokenTile::template read<ptx::Side::right>(
+          stage + WeightTile::bytes, row * fragment_m, part * warp_k);
 #pragma unroll
       for (int i = 0; i < warp_strips; ++i) {
         ptx::mma<Variant::dtype>(sums[row][i], weight[i], tokens, 0);
         ptx::mma<Variant::dtype>(sums[row + 1][i], weight[i], tokens, 1);
       }
     }
+    free_stage = stage;
+    stage = stage == ring + ahead * stage_bytes ? ring : stage + stage_bytes;
   }
 
   auto* const parts = reinterpret_cast<Fragment*>(memory);

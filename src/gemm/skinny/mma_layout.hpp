@@ -15,9 +15,6 @@ inline constexpr int stages = 5;
 inline constexpr int warp_n = 32;
 inline constexpr int warp_k = 16;
 
-/// Added to each line of a tile, so that eight lines start in different banks.
-inline constexpr int line_padding = 8;
-
 struct Layout {
   explicit constexpr Layout(int token_tile)
       : tile_m(token_tile),
@@ -25,15 +22,7 @@ struct Layout {
         parts(warps * warp_n / tile_n),
         tile_k(parts * warp_k) {}
 
-  /// The room for a tile of `length` by K, whichever way it is stored.
-  [[nodiscard]] constexpr int tile_elements(int length) const {
-    return length * tile_k + std::max(length, tile_k) * line_padding;
-  }
-
-  [[nodiscard]] constexpr int stage_elements() const {
-    return tile_elements(tile_n) + tile_elements(tile_m);
-  }
-
+  [[nodiscard]] constexpr int stage_elements() const { return (tile_n + tile_m) * tile_k; }
   [[nodiscard]] constexpr int strips() const { return tile_n / fragment_n; }
   [[nodiscard]] constexpr int tile_fragments() const { return strips() * tile_m / fragment_m; }
 

@@ -21,7 +21,7 @@ class SkinnyTmaFamily final : public Family {
   [[nodiscard]] std::vector<Config> configs() const override {
     std::vector<Config> all;
     for (const int tile_m : {8, 16, 32, 64}) {
-      for (int tile_n = 16; tile_n <= tma::max_tile_n; tile_n += 8) {
+      for (int tile_n = 24; tile_n <= tma::max_tile_n; tile_n += 8) {
         for (const int split : {1, 2, 3, 4, 6, 8}) all.push_back(config_of(tile_m, tile_n, split));
       }
     }
@@ -34,9 +34,19 @@ class SkinnyTmaFamily final : public Family {
 
   [[nodiscard]] Estimate estimate(const Config& config, const Problem& problem,
                                   const Profile& profile) const override {
-    return skinny::estimate(
-        config, problem, profile,
-        {.launch = 0.5, .step = 0.1 + 0.032 * config.tile_k / 64, .reduce = 0.1, .fragment = 0.01});
+    const tma::Layout layout(config, SplitSchedule(config, problem).most_steps());
+    const int groups = ceil_div(config.tile_n, tma::group_n);
+    // A cluster lives in one GPC, whose SMs come in pairs. Larger clusters leave some of them over.
+    const double sm_share = config.split <= 2 ? 1 : config.split == 4 ? 0.925 : 0.87;
+    return skinny::estimate(config, problem, profile,
+                            {.launch = 1.28,
+                             .step = 0.116 + 0.055 * layout.slabs * groups,
+                             .kilobyte = 0.0041,
+                             .fragment = 0.0139,
+                             .wave = 0.163,
+                             .memory_share = 1,
+                             .sm_share = sm_share,
+                             .shared_bytes = layout.total_bytes});
   }
 
   void launch(const Config& config, const Product& product,

@@ -35,11 +35,15 @@ Pacing pacing_of(const Config& config, const Product& product, const SplitSchedu
   const bool along_k = product.problem.b_major == Major::k;
   const int head_shift = along_k ? std::max(rounded(std::log2(head_lines / config.tile_n)), 0)
                                  : config.tile_n / line - 1;
+  const int head_rows = along_k ? config.tile_n : rounded(head_lines) >> head_shift;
+  // The head delays the set-up, which costs more than it gains unless the launch starts cold and
+  // has much to read.
+  const bool is_constant = product.operands.b.is_constant;
   // With more blocks than SMs, the next launch has to wait for free slots, which times it well.
   const bool has_free_slots = schedule.blocks() <= profile.sm_count;
-  return {.head_rows = along_k ? config.tile_n : rounded(head_lines) >> head_shift,
+  return {.head_rows = is_constant || steps <= layout.stages ? 0 : head_rows,
           .head_shift = head_shift,
-          .early_steps = product.operands.b.is_constant ? layout.stages : 0,
+          .early_steps = is_constant ? layout.stages : 0,
           .early_window = std::max(rounded(window_us / step_us), 1),
           .prefetch_steps = rounded(prefetch_us / step_us),
           // Slower where tokens take a large part of the previous kernel's own bandwidth.

@@ -35,7 +35,7 @@ std::vector<Kernel> representatives(std::string_view family) {
   kernels.reserve(groups.size());
   for (const auto& [key, group] : groups) {
     // A different place in each group, so that widths and splits vary too.
-    kernels.push_back(group[kernels.size() * 5 % group.size()]);
+    kernels.push_back(group[kernels.size() * 7 % group.size()]);
   }
   return kernels;
 }

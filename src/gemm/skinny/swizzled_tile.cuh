@@ -6,6 +6,7 @@
 
 #include "gemm/skinny/input.hpp"
 #include "gpu/ptx/async_copy.cuh"
+#include "gpu/ptx/memory.cuh"
 #include "gpu/ptx/mma.cuh"
 #include "gpu/ptx/warp.cuh"
 
@@ -59,11 +60,15 @@ class TileLoader {
 
   /// Starts copying the next tile. What lies outside the window is not read, and becomes zero.
   __device__ void load(std::uint32_t address) {
-    const int valid_bytes = max(min(width_left_, Tile::vector), 0) * int{sizeof(Bits)};
+    address += destination_;
+    if (width_left_ > 0 && width_left_ < Tile::vector) [[unlikely]] {
+      load_ragged(address);
+    } else {
 #pragma unroll
-    for (int line = 0; line < Tile::lines; line += lines_a_pass) {
-      ptx::copy_async(address + destination_ + line * Tile::width * sizeof(Bits),
-                      source_ + line * pitch_, line < lines_left_ ? valid_bytes : 0);
+      for (int line = 0; line < Tile::lines; line += lines_a_pass) {
+        ptx::copy_async(address + line * line_bytes, source_ + line * pitch_,
+                        line < lines_left_ && width_left_ > 0);
+      }
     }
     if constexpr (Tile::along_k) {
       source_ += Tile::width;
@@ -75,6 +80,20 @@ class TileLoader {
   }
 
  private:
+  /// An asynchronous copy of part of a vector still counts as a read of all of it.
+  __device__ void load_ragged(std::uint32_t address) const {
+#pragma unroll 1
+    for (int line = 0; line < Tile::lines; line += lines_a_pass) {
+#pragma unroll 1
+      for (int i = 0; i < Tile::vector; ++i) {
+        const bool is_inside = line < lines_left_ && i < width_left_;
+        ptx::store_shared(address + line * line_bytes + i * sizeof(Bits),
+                          is_inside ? source_[line * pitch_ + i] : Bits{0});
+      }
+    }
+  }
+
+  static constexpr int line_bytes = Tile::width * sizeof(Bits);
   static constexpr int vectors_a_line = Tile::width / Tile::vector;
   static constexpr int lines_a_pass = threads / vectors_a_line;
   static_assert(Tile::lines % lines_a_pass == 0 && lines_a_pass % 8 == 0,

@@ -91,6 +91,22 @@ class Block {
     ptx::publish_barriers();
   }
 
+  // Nobody may write to an inbox before its block has set up, or while it is still the ring. Every
+  // thread calls the first of these after the set-up, and the second when it is done with the ring.
+
+  __device__ void offer_inbox() const {
+    if (is_clustered() && !params_.layout.inbox_reuses_ring()) ptx::cluster_arrive();
+  }
+
+  __device__ void wait_for_inboxes() const {
+    if (is_clustered()) {
+      if (params_.layout.inbox_reuses_ring()) ptx::cluster_arrive();
+      ptx::cluster_wait();
+    } else if (params_.layout.inbox_reuses_ring()) {
+      ptx::sync_block();
+    }
+  }
+
   /// Run by one thread. tma_pacing.hpp gives the reasons for its timing.
   __device__ void load_weight() const {
     const Pacing& pacing = params_.pacing;
@@ -152,7 +168,7 @@ class Block {
   }
 
   /// Run by each warp of the warpgroups, for its strip of D.
-  __device__ void compute(int strip, int multipliers) const {
+  __device__ void compute(int strip) const {
     // All that can be is worked out now, while there is nothing else to do.
     const int split = params_.schedule.split().value();
     const int col = first_col_ + strip * fragment_n;
@@ -172,13 +188,9 @@ class Block {
     ptx::wait_for_previous_kernel();
     const FragmentWriter<Variant::dtype> writer(params_.epilogue, work_.batch, col, end_col);
 
-    // Nobody may write to an inbox before its block has set up, or while it is still the ring.
-    const bool inbox_reuses_ring = params_.layout.inbox_reuses_ring();
-    if (!inbox_reuses_ring && split > 1) ptx::cluster_sync();
     Sums sums = {};
     multiply(strip / 4, sums);
-    if (inbox_reuses_ring && split > 1) ptx::cluster_sync();
-    if (inbox_reuses_ring && split == 1) ptx::sync_first_warps(multipliers);
+    wait_for_inboxes();
 
 #pragma unroll
     for (int i = 0; i < Variant::tile_m / fragment_m; ++i) {
@@ -201,6 +213,10 @@ class Block {
   }
 
  private:
+  [[nodiscard]] __device__ bool is_clustered() const {
+    return params_.schedule.split().value() > 1;
+  }
+
   /// A box is one slab of all the tile's columns if the weight runs along K. Otherwise it is one
   /// warpgroup's columns, for the whole step.
   __device__ void for_each_weight_box(int step, auto visit) const {
@@ -287,12 +303,9 @@ __global__ void __launch_bounds__(max_threads, 2)
   const int multipliers = static_cast<int>(blockDim.x / ptx::warp_size) - loader_warps;
   if (ptx::elect_one()) block.set_up(warp, multipliers);
   __syncthreads();
-  if (warp < multipliers) return block.compute(warp, multipliers);
+  block.offer_inbox();
+  if (warp < multipliers) return block.compute(warp);
 
-  // The cluster's barrier counts every thread, and one that has arrived must not leave before it
-  // opens.
-  const bool is_clustered = params.schedule.split().value() > 1;
-  if (is_clustered) ptx::cluster_arrive();
   if (ptx::elect_one()) {
     if (warp == multipliers) {
       block.load_weight();
@@ -301,7 +314,7 @@ __global__ void __launch_bounds__(max_threads, 2)
     }
   }
   __syncwarp();
-  if (is_clustered) ptx::cluster_wait();
+  block.wait_for_inboxes();
 }
 
 runtime::Kernel<Params> kernel_for(const Config& config, const Problem& problem) {

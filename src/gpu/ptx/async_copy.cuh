@@ -5,11 +5,13 @@
 
 namespace tilewright::ptx {
 
-/// Fills 16 bytes: `valid_bytes` from the source, and then zeros. Bypasses L1.
-__device__ inline void copy_async(std::uint32_t destination, const void* source, int valid_bytes) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(destination),
-               "l"(source), "r"(valid_bytes)
-               : "memory");
+/// Copies 16 bytes, bypassing L1. A source that is not valid is not read, and gives zeros.
+__device__ inline void copy_async(std::uint32_t destination, const void* source, bool is_valid) {
+  asm volatile(
+      "{ .reg .pred skip; setp.eq.u32 skip, %2, 0;"
+      "  cp.async.cg.shared.global.L2::128B [%0], [%1], 16, skip; }" ::"r"(destination),
+      "l"(source), "r"(is_valid ? 1 : 0)
+      : "memory");
 }
 
 __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

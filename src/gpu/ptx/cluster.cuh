@@ -17,11 +17,6 @@ __device__ inline void cluster_wait() {
   asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
 }
 
-__device__ inline void cluster_sync() {
-  cluster_arrive();
-  cluster_wait();
-}
-
 /// Where block `rank` of the cluster keeps what this block keeps at `address`.
 __device__ inline std::uint32_t address_in_block(int rank, std::uint32_t address) {
   std::uint32_t remote = 0;

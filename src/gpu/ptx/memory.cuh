@@ -29,6 +29,10 @@ __device__ inline void store_shared(std::uint32_t address, float4 value) {
                : "memory");
 }
 
+__device__ inline void store_shared(std::uint32_t address, std::uint16_t value) {
+  asm volatile("st.shared.b16 [%0], %1;" ::"r"(address), "h"(value) : "memory");
+}
+
 __device__ inline float4 load_shared(std::uint32_t address) {
   float4 value;
   asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"

@@ -39,10 +39,8 @@ __device__ inline bool elect_one() {
   return elected != 0;
 }
 
-/// `__syncthreads` for the block's first `warps` warps alone.
-__device__ inline void sync_first_warps(int warps) {
-  asm volatile("barrier.sync.aligned 1, %0;" ::"r"(warps * warp_size) : "memory");
-}
+/// `__syncthreads` for warps that reach it in different branches.
+__device__ inline void sync_block() { asm volatile("barrier.sync 1;" ::: "memory"); }
 
 /// The SM's clock. It wraps, so only differences mean anything.
 __device__ inline std::uint32_t cycle_count() {

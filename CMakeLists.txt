@@ -13,7 +13,7 @@ option(TILEWRIGHT_BUILD_TESTS "Build the tests" ${standalone})
 option(TILEWRIGHT_BUILD_PYTHON "Build the Python package" OFF)
 option(TILEWRIGHT_KERNEL_GUARDS "Fail on spills and serialised wgmma in tuned kernels" ON)
 
-find_package(CUDAToolkit 12.0 REQUIRED)
+find_package(CUDAToolkit 12.5 REQUIRED)
 find_package(Threads REQUIRED)
 
 include(cmake/layout.cmake)

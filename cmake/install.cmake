@@ -4,7 +4,8 @@ include(CMakePackageConfigHelpers)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tilewright)
 
-set_property(TARGET tilewright PROPERTY SOVERSION ${PROJECT_VERSION_MAJOR})
+# Option structs grow, so a program's source outlives a minor version but its binary does not.
+set_property(TARGET tilewright PROPERTY SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 # The library loads only the system's libraries.
 set_property(TARGET tilewright PROPERTY INSTALL_RPATH "")
 install(TARGETS tilewright EXPORT tilewright)

@@ -4,7 +4,9 @@
 # mypy: disable-error-code="import-not-found"
 
 import os
+import re
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -25,11 +27,18 @@ __all__ = [
     "prepare_metadata_for_build_wheel",
 ]
 
+OLDEST_CUDA = (12, 5)
 TOOLKIT = "cuda-toolkit[nvcc,nvvm,crt,cccl,cudart,culibos,nvtx]==13.0.2"
 
 
 def has_nvcc() -> bool:
-    return shutil.which(os.environ.get("CUDACXX") or "nvcc") is not None
+    """Whether there is one, and it is recent enough."""
+    nvcc = shutil.which(os.environ.get("CUDACXX") or "nvcc")
+    if nvcc is None:
+        return False
+    banner = subprocess.run([nvcc, "--version"], capture_output=True, text=True, check=False).stdout
+    release = re.search(r"release (\d+)\.(\d+)", banner)
+    return release is not None and tuple(map(int, release.groups())) >= OLDEST_CUDA
 
 
 def link_toolkit(toolkit: Path) -> Path:

@@ -38,6 +38,9 @@ class Framework {
 
   [[nodiscard]] virtual Stream current_stream(Device device) const = 0;
 
+  /// Refuses a call that a tracer is recording, which would see the allocation and not the product.
+  virtual void refuse_tracing() const {}
+
   virtual void mark_written(PyObject* object) const = 0;
 };
 

@@ -25,6 +25,7 @@ class Product {
                  .hints = to_hints(arguments.scope, arguments.hints, a_.dtype),
                  .kernel = to_name(arguments.kernel, "kernel")},
         writes_out_(arguments.out != Py_None) {
+    framework_->refuse_tracing();
     read_constant(arguments, form);
     read_addends(arguments);
     read_output(arguments);

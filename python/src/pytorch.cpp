@@ -95,9 +95,22 @@ class PyTorch final : public Framework {
     return static_cast<Stream>(stream);
   }
 
+  void refuse_tracing() const override {
+    if (is_true(call(is_tracing_)) || (is_true(call(count_dispatch_modes_)) && has_proxy_mode())) {
+      reject(
+          "Tilewright's calls cannot be traced: torch.jit.trace and make_fx would not record "
+          "them; use torch.compile or a CUDA graph");
+    }
+  }
+
   void mark_written(PyObject* tensor) const override { call(increment_version_, tensor); }
 
  private:
+  static bool has_proxy_mode() {
+    const Object proxies = import_module("torch.fx.experimental.proxy_tensor");
+    return call(attribute(proxies.get(), "get_proxy_mode")).get() != Py_None;
+  }
+
   [[nodiscard]] bool dispatches_in_python(PyObject* tensor) const {
     return type_of(tensor) != tensor_class_.get() &&
            own(PyObject_GetAttr(type_of(tensor), torch_dispatch_.get())) != plain_dispatch_;
@@ -138,6 +151,9 @@ class PyTorch final : public Framework {
   const DLPackExchangeAPI* exchange_ = &find_exchange(tensor_class_.get());
   Object plain_dispatch_ = attribute(tensor_class_.get(), "__torch_dispatch__");
   Object is_grad_enabled_ = attribute(torch_.get(), "is_grad_enabled");
+  Object is_tracing_ = attribute(attribute(torch_.get(), "_C").get(), "_is_tracing");
+  Object count_dispatch_modes_ =
+      attribute(attribute(torch_.get(), "_C").get(), "_len_torch_dispatch_stack");
   Object forward_ad_ = import_module("torch.autograd.forward_ad");
   Object increment_version_ =
       attribute(import_module("torch.autograd.graph").get(), "increment_version");

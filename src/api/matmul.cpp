@@ -10,14 +10,24 @@
 namespace tilewright {
 namespace {
 
+/// The caller's own workspace, for a plan that uses one.
+void check_workspace(const Options& options, const Plan& plan, int device) {
+  if (options.workspace.size() < plan.workspace_bytes) {
+    reject("the workspace is too small: it has ", options.workspace.size(), " bytes, and ",
+           plan.config->name(), " needs ", plan.workspace_bytes);
+  }
+  const std::optional<int> owner = runtime::owner_of(options.workspace.data());
+  if (owner ? *owner != device : !runtime::is_capturing(options.stream)) {
+    reject("the workspace must be memory of GPU ", device, ", like the operands");
+  }
+}
+
 void run(const Call& call) {
   const auto [product, plan, profile, device] = prepare(call);
   if (product.problem.is_empty()) return;
   const Options& options = call.options;
-  if (!options.workspace.empty() && options.workspace.size() < plan.workspace_bytes) {
-    reject("the workspace is too small: it has ", options.workspace.size(), " bytes, and ",
-           plan.config->name(), " needs ", plan.workspace_bytes);
-  }
+  if (plan.workspace_bytes > 0 && !options.workspace.empty())
+    check_workspace(options, plan, device);
 
   std::optional<runtime::DeviceScope> scope;
   if (profile->is_gpu()) scope.emplace(device);

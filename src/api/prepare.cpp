@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 
 #include "core/canonical.hpp"
 #include "core/dtype.hpp"
@@ -69,7 +70,18 @@ void log_once(const Problem& problem, const Profile& profile, const Plan& plan) 
   if (logged.insert(line).second) std::fputs(line.c_str(), stderr);
 }
 
-/// `select` behind a small direct-mapped cache. Each thread has its own, so there is no lock.
+/// Its high bits are the best mixed.
+std::uint64_t hash_of(const Problem& p) {
+  const auto mixed = [](auto... fields) {
+    std::uint64_t hash = 0;
+    ((hash = (hash + static_cast<std::uint64_t>(fields)) * 0x9E3779B97F4A7C15), ...);
+    return hash;
+  };
+  return mixed(p.m, p.n, p.k, p.batch, p.dtype, p.out_dtype, p.a_major, p.b_major,
+               p.batch_invariant);
+}
+
+/// `select` behind a small two-way cache. Each thread has its own, so there is no lock.
 Plan select_cached(const Problem& problem, const Profile& profile) {
   struct Entry {
     Problem problem;
@@ -77,16 +89,13 @@ Plan select_cached(const Problem& problem, const Profile& profile) {
     Plan plan;
   };
   constexpr int index_bits = 8;
-  thread_local std::array<Entry, 1 << index_bits> cache;
-  std::uint64_t hash = 0;
-  for (const std::int64_t size : {problem.m, problem.n, problem.k, problem.batch}) {
-    hash = (hash + static_cast<std::uint64_t>(size)) * 0x9E3779B97F4A7C15;
+  thread_local std::array<std::array<Entry, 2>, 1 << index_bits> cache;
+  auto& [newer, older] = cache[hash_of(problem) >> (64 - index_bits)];
+  for (const Entry* entry : {&newer, &older}) {
+    if (entry->profile == &profile && entry->problem == problem) return entry->plan;
   }
-  Entry& entry = cache[hash >> (64 - index_bits)];
-  if (entry.profile != &profile || entry.problem != problem) {
-    entry = {problem, &profile, select(problem, profile)};
-  }
-  return entry.plan;
+  older = std::exchange(newer, {problem, &profile, select(problem, profile)});
+  return newer.plan;
 }
 
 }  // namespace

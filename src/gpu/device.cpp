@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "gpu/check.hpp"
+#include "gpu/driver.hpp"
 
 namespace tilewright::runtime {
 namespace {
@@ -20,6 +21,16 @@ const Census& census() {
 
 void require_gpu() {
   check(census().status, "find a GPU (views of host memory need .on(tilewright::host))");
+}
+
+struct Contexts {
+  PFN_cuCtxGetCurrent_v4000 get = driver_function<decltype(get)>("cuCtxGetCurrent");
+  PFN_cuCtxSetCurrent_v4000 set = driver_function<decltype(set)>("cuCtxSetCurrent");
+};
+
+const Contexts& contexts() {
+  static const Contexts functions;
+  return functions;
 }
 
 GpuProperties query(int device) {
@@ -86,16 +97,16 @@ int registers_of(const void* entry_point) {
 
 DeviceScope::DeviceScope(int device) {
   // A new thread has a current device but no context, which the tensor-map encoder needs.
-  thread_local bool has_context = false;
-  const std::optional<int> current = current_device();
-  if (current == device && has_context) return;
+  CUcontext context = nullptr;
+  contexts().get(&context);
+  if (context != nullptr && current_device() == device) return;
   check(cudaSetDevice(device), "select the operands' GPU");
-  has_context = true;
-  if (current != device) previous_ = current;
+  previous_ = context;
 }
 
 DeviceScope::~DeviceScope() {
-  if (previous_) cudaSetDevice(*previous_);
+  // Setting the previous device instead would create a context there, if it had none.
+  if (previous_) contexts().set(*previous_);
 }
 
 }  // namespace tilewright::runtime

@@ -6,6 +6,8 @@
 #include "select/profile.hpp"
 #include "tilewright/matmul.hpp"
 
+struct CUctx_st;
+
 namespace tilewright::runtime {
 
 /// This thread's current GPU; nothing if there is no driver or no GPU.
@@ -23,7 +25,7 @@ namespace tilewright::runtime {
 /// Registers a thread of the kernel `entry_point`, as built for the current GPU.
 [[nodiscard]] int registers_of(const void* entry_point);
 
-/// Makes a GPU current for a scope.
+/// Makes a GPU current for a scope. A context that the caller has on that GPU is kept.
 class DeviceScope {
  public:
   explicit DeviceScope(int device);
@@ -32,7 +34,7 @@ class DeviceScope {
   DeviceScope& operator=(const DeviceScope&) = delete;
 
  private:
-  std::optional<int> previous_;
+  std::optional<CUctx_st*> previous_;
 };
 
 }  // namespace tilewright::runtime

@@ -1,25 +1,13 @@
 #include "gpu/tensor_map.hpp"
 
-#include <cudaTypedefs.h>
-
 #include <algorithm>
 
-#include "gpu/check.hpp"
+#include "gpu/driver.hpp"
 
 namespace tilewright::runtime {
 namespace {
 
 constexpr int element_bytes = 2;
-
-/// Found through the runtime, so that the library loads where there is no driver to link to.
-PFN_cuTensorMapEncodeTiled_v12000 find_encoder() {
-  void* function = nullptr;
-  check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
-                                         cudaEnableDefault),
-        "find the tensor-map encoder");
-  if (function == nullptr) throw Error(Error::Kind::device, "the driver has no tensor-map encoder");
-  return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
-}
 
 CUtensorMapSwizzle swizzle_for(int line_bytes) {
   if (line_bytes == 128) return CU_TENSOR_MAP_SWIZZLE_128B;
@@ -30,7 +18,8 @@ CUtensorMapSwizzle swizzle_for(int line_bytes) {
 }  // namespace
 
 CUtensorMap make_tensor_map(const BoxedTensor& tensor) {
-  static const auto encode = find_encoder();
+  static const auto encode =
+      driver_function<PFN_cuTensorMapEncodeTiled_v12000>("cuTensorMapEncodeTiled");
   std::array<cuuint64_t, 3> sizes{};
   std::array<cuuint64_t, 2> byte_strides{};
   std::array<cuuint32_t, 3> box{};

@@ -246,7 +246,7 @@ TEST_F(BadGpuInput, OperandsOnTwoGpus) {
   EXPECT_TRUE(is_refused("a is on GPU 0, but b is on GPU 1", call, trial, valid));
 }
 
-TEST_F(BadGpuInput, AWorkspaceOneByteShort) {
+TEST_F(BadGpuInput, AWorkspaceOneByteShortOrOnTheHost) {
   Trial trial(valid, any_gpu);
   const std::vector<Candidate> candidates = trial.plan().candidates;
   const Candidate greediest = std::ranges::max(candidates, {}, &Candidate::workspace_bytes);
@@ -255,6 +255,9 @@ TEST_F(BadGpuInput, AWorkspaceOneByteShort) {
   Call call = trial.arguments();
   call.options.workspace = call.options.workspace.first(greediest.workspace_bytes - 1);
   EXPECT_TRUE(is_refused("workspace is too small", call, trial, valid));
+  std::vector<std::byte> on_the_host(greediest.workspace_bytes);
+  call.options.workspace = on_the_host;
+  EXPECT_TRUE(is_refused("workspace must be memory of GPU", call, trial, valid));
 }
 
 TEST(BadMachine, AGpuViewWhereThereIsNoGpu) {

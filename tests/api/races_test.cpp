@@ -26,8 +26,12 @@ using LaunchOverlap = OnGpu;
 template <typename Test>
 void for_each_promise(const Test& test) {
   for_each_kind_of_kernel([&](Product product, const std::string& kernel) {
-    product.epilogue = {.beta = 1, .c = by_rows, .bias = by_rows};
-    for (int promise = 0; promise < 4; ++promise) {
+    product.m += product.m % 2;
+    product.n += product.n % 2;
+    for (int promise = 0; promise < 8; ++promise) {
+      // Without C, and with even sizes, a kernel loads the bias ahead and stores whole vectors.
+      product.epilogue = (promise & 4) != 0 ? Epilogue{.bias = by_rows}
+                                            : Epilogue{.beta = 1, .c = by_rows, .bias = by_rows};
       product.a.constant = (promise & 1) != 0;
       product.b.constant = (promise & 2) != 0;
       Trial trial(product, any_gpu);
@@ -48,7 +52,7 @@ TEST_F(LaunchOverlap, NoInputIsReadBeforeThePreviousKernelHasWrittenIt) {
     for (const auto& [name, input, values] :
          {std::tuple("A", trial.a, twin.a), std::tuple("B", trial.b, twin.b),
           std::tuple("C", trial.c(), twin.c()), std::tuple("bias", trial.bias(), twin.bias())}) {
-      if (input.is_constant) continue;
+      if (input.is_constant || input.data == nullptr) continue;
       blank(input);
       launch_after_late_copy(trial, input, values);
       EXPECT_TRUE(trial.check()) << name << " was written late.";

@@ -111,3 +111,21 @@ def test_a_plain_subclass_works():
 
     x, weight = torch.randn(3, 4), torch.randn(5, 4)
     assert_product(tw.linear(x.as_subclass(Tagged), weight), x, weight.T)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_trace_that_would_leave_the_product_out_is_refused():
+    from torch.fx.experimental.proxy_tensor import make_fx
+    from torch.utils.flop_counter import FlopCounterMode
+
+    x, weight = torch.ones(2, 3), torch.ones(4, 3)
+
+    def layer(x):
+        return tw.linear(x, weight)
+
+    with pytest.raises(tw.Error, match="cannot be traced"):
+        torch.jit.trace(layer, x, check_trace=False)
+    with pytest.raises(tw.Error, match="cannot be traced"):
+        make_fx(layer)(x)
+    with FlopCounterMode(display=False):  # Other dispatch modes record nothing to replay.
+        assert layer(x).tolist() == [[3] * 4] * 2

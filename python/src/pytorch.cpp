@@ -96,7 +96,7 @@ class PyTorch final : public Framework {
   }
 
   void refuse_tracing() const override {
-    if (is_true(call(is_tracing_)) || (is_true(call(count_dispatch_modes_)) && has_proxy_mode())) {
+    if (is_true(call(is_tracing_)) || has_proxy_mode()) {
       reject(
           "Tilewright's calls cannot be traced: torch.jit.trace and make_fx would not record "
           "them; use torch.compile or a CUDA graph");
@@ -106,7 +106,8 @@ class PyTorch final : public Framework {
   void mark_written(PyObject* tensor) const override { call(increment_version_, tensor); }
 
  private:
-  static bool has_proxy_mode() {
+  [[nodiscard]] bool has_proxy_mode() const {
+    if (PyLong_AsLong(call(count_dispatch_modes_).get()) == 0) return false;
     const Object proxies = import_module("torch.fx.experimental.proxy_tensor");
     return call(attribute(proxies.get(), "get_proxy_mode")).get() != Py_None;
   }

@@ -28,7 +28,7 @@ add_library(tilewright_objects OBJECT
   select/profile.cpp
   select/select.cpp)
 tilewright_add_kernels(tilewright_objects portable gemm/general/kernel.cu)
-tilewright_add_kernels(tilewright_objects ampere gemm/skinny/mma_kernel.cu)
+tilewright_add_kernels(tilewright_objects ampere gemm/partials.cu gemm/skinny/mma_kernel.cu)
 tilewright_add_kernels(tilewright_objects hopper gemm/skinny/tma_kernel.cu)
 set_target_properties(tilewright_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON

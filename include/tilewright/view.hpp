@@ -5,11 +5,12 @@
 
 namespace tilewright {
 
-enum class DType : std::uint8_t { f16, bf16, f32 };
+enum class DType : std::uint8_t { f16, bf16, f32, e4m3 };
 
 inline constexpr DType f16 = DType::f16;
 inline constexpr DType bf16 = DType::bf16;
 inline constexpr DType f32 = DType::f32;
+inline constexpr DType e4m3 = DType::e4m3;  ///< fp8 with no infinities. For A and B only.
 
 /// Where a view's memory lives, and so where the call runs.
 struct Device {

@@ -26,7 +26,11 @@ std::vector<Kernel> kernels() {
          .split = config.split,
          .threads = config.threads,
          .shared_bytes = config.shared_bytes,
-         .needs_b_along_k = config.needs_b_along_k});
+         .needs_b_along_k = config.b_reach == Reach::along_k,
+         .stream_k = config.stream_k,
+         .cluster_m = config.cluster_m,
+         .cluster_n = config.cluster_n,
+         .rounds_to_tf32 = traits.rounds_to_tf32});
   }
   return all;
 }

@@ -29,6 +29,10 @@ struct Kernel {
   int threads = 0;
   int shared_bytes = 0;
   bool needs_b_along_k = false;
+  bool stream_k = false;
+  int cluster_m = 1;
+  int cluster_n = 1;
+  bool rounds_to_tf32 = false;
 };
 
 [[nodiscard]] TILEWRIGHT_API std::vector<Kernel> kernels();

@@ -77,8 +77,8 @@ std::uint64_t hash_of(const Problem& p) {
     ((hash = (hash + static_cast<std::uint64_t>(fields)) * 0x9E3779B97F4A7C15), ...);
     return hash;
   };
-  return mixed(p.m, p.n, p.k, p.batch, p.dtype, p.out_dtype, p.a_major, p.b_major,
-               p.batch_invariant);
+  return mixed(p.m, p.n, p.k, p.batch, p.dtype, p.out_dtype, p.accumulate, p.tf32, p.a_major,
+               p.b_major, p.batch_invariant);
 }
 
 /// `select` behind a small two-way cache. Each thread has its own, so there is no lock.

@@ -11,7 +11,9 @@ namespace tilewright {
 
 inline constexpr std::array all_dtypes{f16, bf16, f32};
 
-[[nodiscard]] constexpr int size_of(DType dtype) { return dtype == f32 ? 4 : 2; }
+[[nodiscard]] constexpr int size_of(DType dtype) {
+  return dtype == f32 ? 4 : dtype == e4m3 ? 1 : 2;
+}
 
 [[nodiscard]] constexpr std::string_view name_of(DType dtype) {
   switch (dtype) {
@@ -21,6 +23,8 @@ inline constexpr std::array all_dtypes{f16, bf16, f32};
       return "bf16";
     case f32:
       return "f32";
+    case e4m3:
+      return "e4m3";
   }
   return "an unknown type";
 }

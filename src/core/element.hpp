@@ -30,6 +30,16 @@ __device__ inline float from_bits(std::uint32_t bits, DType dtype) {
 }
 #endif
 
+/// Partial sums are carried as floats, but stay values of the accumulation type.
+__host__ __device__ inline float add_partials(float sum, float term, DType accumulate) {
+  return accumulate == f16 ? __half2float(__float2half_rn(sum + term)) : sum + term;
+}
+
+__host__ __device__ inline float4 add_partials(float4 sum, float4 term, DType accumulate) {
+  return {add_partials(sum.x, term.x, accumulate), add_partials(sum.y, term.y, accumulate),
+          add_partials(sum.z, term.z, accumulate), add_partials(sum.w, term.w, accumulate)};
+}
+
 /// Rounds to nearest even.
 __host__ __device__ inline void store_element(void* data, DType dtype, std::int64_t index,
                                               float value) {

@@ -26,6 +26,8 @@ struct Problem {
   std::int64_t batch = 1;
   DType dtype = f32;
   DType out_dtype = f32;
+  DType accumulate = f32;
+  bool tf32 = false;  ///< The inputs are f32, and may be rounded to tf32.
   Major a_major = Major::none;
   Major b_major = Major::none;
   bool batch_invariant = false;
@@ -56,7 +58,8 @@ struct Operand {
 
 struct Operands {
   Operand a, b, d;
-  Operand c, bias;  ///< Both broadcast to D. Their data is null if they play no part.
+  Operand c, bias;           ///< Both broadcast to D. Their data is null if they play no part.
+  Operand scale_a, scale_b;  ///< Likewise. The first varies only by row, the second by column.
   float alpha = 1;
   float beta = 0;
   Activation activation = Activation::none;

@@ -10,7 +10,9 @@ class CpuFamily final : public Family {
  public:
   CpuFamily() : Family({.name = "cpu", .dtypes = {f16, bf16, f32}, .is_batch_invariant = true}) {}
 
-  [[nodiscard]] std::vector<Config> configs() const override { return {{.family = this}}; }
+  [[nodiscard]] std::vector<Config> configs() const override {
+    return {{.family = this, .a_reach = Reach::any, .b_reach = Reach::any}};
+  }
 
   [[nodiscard]] Estimate estimate(const Config&, const Problem& problem,
                                   const Profile& profile) const override {

@@ -31,7 +31,8 @@ enum class Pairs : std::uint8_t { none, along_m, along_n };
 [[nodiscard]] inline Pairs pairs_of(const Product& product) {
   const auto& [problem, operands] = product;
   const Operand& d = operands.d;
-  if (size_of(d.dtype) != 2 || operands.c.data != nullptr || operands.bias.row_stride != 0 ||
+  if (size_of(d.dtype) != 2 || operands.c.data != nullptr || operands.scale_a.data != nullptr ||
+      operands.scale_b.data != nullptr || operands.bias.row_stride != 0 ||
       reinterpret_cast<std::uintptr_t>(d.data) % 4 != 0 || d.batch_stride % 2 != 0) {
     return Pairs::none;
   }
@@ -47,6 +48,8 @@ struct Epilogue {
         d(product.operands.d),
         c(product.operands.c),
         bias(product.operands.bias),
+        scale_a(product.operands.scale_a),
+        scale_b(product.operands.scale_b),
         alpha(product.operands.alpha),
         beta(product.operands.beta),
         activation(product.operands.activation),
@@ -54,6 +57,15 @@ struct Epilogue {
 
   /// What an absent term adds. Unlike +0 it leaves the sign of a zero alone.
   static constexpr float nothing = -0.0F;
+
+  [[nodiscard]] static __host__ __device__ float scale(const Operand& scales, std::int64_t row,
+                                                       std::int64_t col) {
+    return scales.data == nullptr ? 1 : load_element(scales.data, f32, scales.index(0, row, col));
+  }
+
+  [[nodiscard]] __host__ __device__ float factor(std::int64_t row, std::int64_t col) const {
+    return alpha * scale(scale_a, row, col) * scale(scale_b, row, col);
+  }
 
   /// beta * C + bias.
   [[nodiscard]] __host__ __device__ float addend(std::int64_t batch, std::int64_t row,
@@ -69,14 +81,14 @@ struct Epilogue {
   __host__ __device__ void store(float sum, std::int64_t batch, std::int64_t row,
                                  std::int64_t col) const {
     if (row >= m || col >= n) return;
-    const float value = activate(activation, fmaf(alpha, sum, addend(batch, row, col)));
+    const float value = activate(activation, fmaf(factor(row, col), sum, addend(batch, row, col)));
     store_element(output(), d.dtype, d.index(batch, row, col), value);
   }
 
   [[nodiscard]] __host__ __device__ void* output() const { return const_cast<void*>(d.data); }
 
   std::int64_t m, n;
-  Operand d, c, bias;
+  Operand d, c, bias, scale_a, scale_b;
   float alpha, beta;
   Activation activation;
   Pairs pairs;

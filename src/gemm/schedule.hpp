@@ -1,4 +1,4 @@
-// Which block does which part of a product.
+// Which block does which part of a skinny product.
 #pragma once
 
 #include <algorithm>

@@ -2,12 +2,17 @@
 
 #include <algorithm>
 
+#include "core/dtype.hpp"
 #include "gpu/driver.hpp"
 
 namespace tilewright::runtime {
 namespace {
 
-constexpr int element_bytes = 2;
+/// Only the tensor cores take f32 through TMA. They would truncate it, so the copy rounds it.
+CUtensorMapDataType type_for(DType dtype) {
+  if (dtype == f32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+  return size_of(dtype) == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT8;
+}
 
 CUtensorMapSwizzle swizzle_for(int line_bytes) {
   if (line_bytes == 128) return CU_TENSOR_MAP_SWIZZLE_128B;
@@ -20,6 +25,7 @@ CUtensorMapSwizzle swizzle_for(int line_bytes) {
 CUtensorMap make_tensor_map(const BoxedTensor& tensor) {
   static const auto encode =
       driver_function<PFN_cuTensorMapEncodeTiled_v12000>("cuTensorMapEncodeTiled");
+  const int element_bytes = size_of(tensor.dtype);
   std::array<cuuint64_t, 3> sizes{};
   std::array<cuuint64_t, 2> byte_strides{};
   std::array<cuuint32_t, 3> box{};
@@ -27,13 +33,13 @@ CUtensorMap make_tensor_map(const BoxedTensor& tensor) {
   std::ranges::copy(tensor.sizes, sizes.begin());
   std::ranges::copy(tensor.box, box.begin());
   // An axis of length one has a stride of 0, which the encoder may refuse.
-  std::ranges::transform(tensor.strides, byte_strides.begin(), [](std::int64_t stride) {
+  std::ranges::transform(tensor.strides, byte_strides.begin(), [&](std::int64_t stride) {
     return std::max<std::int64_t>(stride * element_bytes, 16);
   });
 
   CUtensorMap map;
   const CUresult result =
-      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, sizes.size(), const_cast<void*>(tensor.data),
+      encode(&map, type_for(tensor.dtype), sizes.size(), const_cast<void*>(tensor.data),
              sizes.data(), byte_strides.data(), box.data(), element_steps.data(),
              CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_for(tensor.box[0] * element_bytes),
              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);

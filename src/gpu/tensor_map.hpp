@@ -6,12 +6,15 @@
 #include <array>
 #include <cstdint>
 
+#include "tilewright/view.hpp"
+
 namespace tilewright::runtime {
 
-/// A tensor of 16-bit elements, innermost axis first, and the box that one copy moves. A box's
+/// A tensor, innermost axis first, and the box that one copy moves. A box's
 /// lines are swizzled at their own width, which is 16, 32, 64 or 128 bytes.
 struct BoxedTensor {
   const void* data;
+  DType dtype;
   std::array<std::int64_t, 3> sizes;
   std::array<std::int64_t, 2> strides;  ///< In elements, of all but the innermost axis.
   std::array<int, 3> box;

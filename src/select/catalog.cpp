@@ -32,6 +32,8 @@ std::span<const Config> catalog() {
 std::string Config::name() const {
   std::string text(family->traits().name);
   if (tile_m != 0) text += concat("_", tile_m, "x", tile_n, "x", tile_k);
+  if (cluster_m * cluster_n != 1) text += concat("_c", cluster_m, "x", cluster_n);
+  if (stream_k) text += "_sk";
   if (split != 1) text += concat("_k", split);
   return text;
 }
@@ -79,10 +81,12 @@ Refusal refusal(const Config& config, const Problem& problem, const Profile& pro
     return "it does not take inputs of this type";
   }
   if (problem.batch_invariant && !traits.is_batch_invariant) return "it is not batch-invariant";
-  if (config.needs_b_along_k && problem.b_major == Major::mn) {
+  if (traits.rounds_to_tf32 && !problem.tf32)
+    return "it rounds its inputs, which needs the tf32 hint";
+  if (config.b_reach == Reach::along_k && problem.b_major == Major::mn) {
     return "its tile width needs the larger operand to be stored along K";
   }
-  return config.family->refusal(config, problem);
+  return config.family->refusal(config, problem, profile);
 }
 
 }  // namespace tilewright

@@ -15,6 +15,9 @@ namespace tilewright {
 
 class Family;
 
+/// The layouts of an input that a kernel reads as they are. Any other is repacked along K first.
+enum class Reach : std::uint8_t { along_k, aligned, any };
+
 /// One entry of the catalog. Many share a compiled kernel and differ in its arguments.
 struct Config {
   const Family* family = nullptr;
@@ -24,10 +27,14 @@ struct Config {
   int tile_n = 0;
   int tile_k = 0;
   int stages = 1;
-  int split = 1;  ///< Blocks that share one tile's K.
+  int split = 1;          ///< Blocks that share one tile's K.
+  bool stream_k = false;  ///< The tiles of a last, part-filled wave are shared among all blocks.
+  int cluster_m = 1;      ///< Neighbouring tiles whose blocks share their loads.
+  int cluster_n = 1;
   int threads = 0;
   int shared_bytes = 0;
-  bool needs_b_along_k = false;
+  Reach a_reach = Reach::aligned;
+  Reach b_reach = Reach::aligned;
 
   [[nodiscard]] std::string name() const;
 };
@@ -59,6 +66,7 @@ class Family {
     int min_architecture = 0;  ///< Both are 0 for the host.
     int max_architecture = 0;
     bool is_batch_invariant = false;
+    bool rounds_to_tf32 = false;
   };
 
   static constexpr int any_later_architecture = 9999;
@@ -71,12 +79,15 @@ class Family {
   [[nodiscard]] virtual std::vector<Config> configs() const = 0;
 
   /// "Can I run this?", beyond what the traits and the configuration's own fields say.
-  [[nodiscard]] virtual Refusal refusal(const Config&, const Problem&) const { return {}; }
+  [[nodiscard]] virtual Refusal refusal(const Config&, const Problem&, const Profile&) const {
+    return {};
+  }
 
   /// "How long will I take?"
   [[nodiscard]] virtual Estimate estimate(const Config&, const Problem&, const Profile&) const = 0;
 
-  [[nodiscard]] virtual std::size_t workspace_bytes(const Config&, const Problem&) const {
+  [[nodiscard]] virtual std::size_t workspace_bytes(const Config&, const Problem&,
+                                                    const Profile&) const {
     return 0;
   }
 

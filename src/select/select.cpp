@@ -12,7 +12,7 @@ Plan plan_for(const Config& config, const Problem& problem, const Profile& profi
   if (problem.is_empty()) return {.config = &config, .estimate = {}};
   return {.config = &config,
           .estimate = config.family->estimate(config, problem, profile),
-          .workspace_bytes = config.family->workspace_bytes(config, problem)};
+          .workspace_bytes = config.family->workspace_bytes(config, problem, profile)};
 }
 
 /// In catalog order, which therefore breaks ties.

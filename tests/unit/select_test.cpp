@@ -39,7 +39,7 @@ Profile gpu_of(Generation generation, int sms, Dice& dice) {
 }
 
 Problem linear_layer(std::int64_t m, std::int64_t n, std::int64_t k, std::int64_t batch = 1) {
-  return {m, n, k, batch, f16, f16, Major::k, Major::k};
+  return {m, n, k, batch, f16, f16, f32, false, Major::k, Major::k};
 }
 
 /// Up to the 2^52 elements that validation allows an operand, and either side of 31 bits.

@@ -120,7 +120,7 @@ TEST(TmaLayout, NoSlabStartsInsideASwizzlePattern) {
     ASSERT_EQ(layout.weight_bytes % (layout.slabs * pattern_bytes), 0);
     ASSERT_EQ((layout.stage_bytes - layout.weight_bytes) % (layout.slabs * pattern_bytes), 0);
     // Across K, a box of the weight is a whole warpgroup's columns.
-    ASSERT_TRUE(config.needs_b_along_k || config.tile_n % tma::group_n == 0);
+    ASSERT_TRUE(config.b_reach == Reach::along_k || config.tile_n % tma::group_n == 0);
   });
 }
 

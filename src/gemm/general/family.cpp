@@ -24,7 +24,9 @@ class GeneralFamily final : public Family {
              .tile_n = general::tile_mn,
              .tile_k = general::tile_k,
              .threads = general::threads,
-             .shared_bytes = general::shared_bytes}};
+             .shared_bytes = general::shared_bytes,
+             .a_reach = Reach::any,
+             .b_reach = Reach::any}};
   }
 
   [[nodiscard]] Estimate estimate(const Config& config, const Problem& problem,

@@ -37,9 +37,10 @@ class SkinnyMmaFamily final : public Family {
     return all;
   }
 
-  [[nodiscard]] Refusal refusal(const Config& config, const Problem& problem) const override {
+  [[nodiscard]] Refusal refusal(const Config& config, const Problem& problem,
+                                const Profile& profile) const override {
     if (const Refusal reason = skinny::input_refusal(config, problem)) return reason;
-    if (workspace_bytes(config, problem) > max_workspace_bytes) {
+    if (workspace_bytes(config, problem, profile) > max_workspace_bytes) {
       return "its partial sums would need over 64 MB of workspace";
     }
     return {};
@@ -59,8 +60,8 @@ class SkinnyMmaFamily final : public Family {
                              .shared_bytes = config.shared_bytes});
   }
 
-  [[nodiscard]] std::size_t workspace_bytes(const Config& config,
-                                            const Problem& problem) const override {
+  [[nodiscard]] std::size_t workspace_bytes(const Config& config, const Problem& problem,
+                                            const Profile&) const override {
     if (config.split == 1) return 0;
     return sizeof(float) * config.tile_m * config.tile_n * SplitSchedule(config, problem).blocks();
   }

@@ -28,7 +28,8 @@ class SkinnyTmaFamily final : public Family {
     return all;
   }
 
-  [[nodiscard]] Refusal refusal(const Config& config, const Problem& problem) const override {
+  [[nodiscard]] Refusal refusal(const Config& config, const Problem& problem,
+                                const Profile&) const override {
     return skinny::input_refusal(config, problem);
   }
 
@@ -69,7 +70,7 @@ class SkinnyTmaFamily final : public Family {
                   .split = split,
                   .threads = 32 * (4 * ceil_div(tile_n, tma::group_n) + tma::loader_warps),
                   // Across K, the tile's width is a number of whole swizzled lines.
-                  .needs_b_along_k = tile_n % tma::line != 0};
+                  .b_reach = tile_n % tma::line == 0 ? Reach::aligned : Reach::along_k};
     // Deep stages read longer runs of each row and need fewer barriers, but the ring needs four.
     const auto layout = [&] { return tma::Layout(config, tma::max_stages); };
     while (layout().stages < 4 && config.tile_k > tma::line) config.tile_k /= 2;

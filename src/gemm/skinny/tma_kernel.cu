@@ -48,7 +48,7 @@ class Block {
   static constexpr bool weight_along_k = Variant::weight_major == Major::k;
   static constexpr bool tokens_along_k = Variant::token_major == Major::k;
   static constexpr int token_slab_bytes = Variant::tile_m * line_bytes;
-  using Sums = float[Variant::tile_m / 2];
+  using Sums = ptx::Sums<f32, Variant::tile_m>;
 
   __device__ Block(const Params& params, std::uint32_t shared)
       : params_(params),
@@ -194,7 +194,7 @@ class Block {
 
 #pragma unroll
     for (int i = 0; i < Variant::tile_m / fragment_m; ++i) {
-      const float4 partial{sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]};
+      const float4 partial = sums.fragment(i);
       if (i < fragments && owner != work_.part) ptx::send(owner, outgoing, partial, landed);
       if (i < fragments && owner == work_.part) ptx::store_shared(outgoing, partial);
       if (++owner == split) {
@@ -278,7 +278,7 @@ class Block {
         tokens = tokens.plus_bytes(token_slab_bytes);
       } while (++slab < params_.layout.slabs);
       // The stage goes back only when its reads have finished, and as soon as they have.
-      ptx::wgmma_wait<0>(sums);
+      ptx::wgmma_finish(sums);
       if (ptx::lane_index() == 0) stage.on(Signal::stage_consumed).arrive();
     }
   }
@@ -329,6 +329,7 @@ CUtensorMap map_of(const Input& input, Major major, const Problem& problem, int 
   const bool along_k = major == Major::k;
   return runtime::make_tensor_map(
       {.data = input.data,
+       .dtype = problem.dtype,
        .sizes = {along_k ? input.k : input.length, along_k ? input.length : input.k,
                  input.batch_stride == 0 ? 1 : problem.batch},
        .strides = {input.pitch, input.batch_stride},

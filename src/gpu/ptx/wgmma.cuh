@@ -3,16 +3,22 @@
 
 #include <cstdint>
 
+#include "core/dtype.hpp"
 #include "core/problem.hpp"
+#include "gpu/ptx/sums.cuh"
+#include "gpu/ptx/wgmma_registers.hpp"
 
 namespace tilewright::ptx {
 
 inline constexpr int wgmma_m = 64;
+
+/// An instruction takes 32 bytes of K, whatever the type.
 inline constexpr int wgmma_k = 16;
 
-/// An operand in shared memory: lines of 16-bit elements that run along `major`, swizzled at their
-/// own width as TMA leaves them. The tile is one line wide, and aligned to eight lines.
-template <Major major_, int line_bytes>
+/// An operand in shared memory: lines that run along `major`, swizzled at their own width as TMA
+/// leaves them, and aligned to eight lines. Along K the tile is one line wide. Across K, which only
+/// 16-bit types allow, it may go on in further panels, `panel_bytes` apart.
+template <Major major_, int line_bytes, int panel_bytes = 8 * line_bytes>
 class SharedTile {
  public:
   static_assert(line_bytes == 16 || line_bytes == 32 || line_bytes == 64 || line_bytes == 128);
@@ -27,6 +33,7 @@ class SharedTile {
     return tile;
   }
 
+  /// `k` counts 16 bits, whatever the type.
   [[nodiscard]] __device__ SharedTile at_k(int k) const {
     return plus_bytes(k * (major_ == Major::k ? 2 : line_bytes));
   }
@@ -36,10 +43,10 @@ class SharedTile {
                                       : line_bytes == 64 ? 2
                                       : line_bytes == 32 ? 3
                                                          : 0;
-    // Which of the two offsets steps to the next eight lines depends on the layout. The other is
-    // unused in a tile one line wide, so both get the same value.
-    constexpr std::uint32_t eight_lines = 8 * line_bytes / unit;
-    return swizzle << 62 | std::uint64_t{eight_lines} << 32 | ((eight_lines << 16) + start_);
+    // Without a swizzle the two offsets trade roles, so there they must be equal.
+    static_assert(swizzle != 0 || panel_bytes == 8 * line_bytes);
+    constexpr std::uint64_t eight_lines = 8 * line_bytes / unit;
+    return swizzle << 62 | eight_lines << 32 | ((panel_bytes / unit << 16) + start_);
   }
 
  private:
@@ -54,63 +61,62 @@ __device__ inline void wgmma_commit() {
 }
 
 /// Waits until at most `pending` committed groups are unfinished.
-template <int pending, int size>
-__device__ inline void wgmma_wait(float (&sums)[size]) {
+template <int pending>
+__device__ inline void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");
-  // Keeps the compiler from reading the sums any earlier.
+}
+
+/// Waits for all of them, and keeps the compiler from reading the sums any earlier.
+template <DType accumulate, int n>
+__device__ inline void wgmma_finish(Sums<accumulate, n>& sums) {
+  wgmma_wait<0>();
 #pragma unroll
-  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+  for (std::uint32_t& word : sums.words) asm volatile("" : "+r"(word)::"memory");
 }
 
-// An instruction's text must be one literal, so its shapes and types can only be spelled by macro.
-#define TILEWRIGHT_SUMS_4(i) \
-  "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
-#define TILEWRIGHT_SUMS_8(i) TILEWRIGHT_SUMS_4(i), TILEWRIGHT_SUMS_4((i) + 4)
-#define TILEWRIGHT_SUMS_16(i) TILEWRIGHT_SUMS_8(i), TILEWRIGHT_SUMS_8((i) + 8)
-#define TILEWRIGHT_SUMS_32(i) TILEWRIGHT_SUMS_16(i), TILEWRIGHT_SUMS_16((i) + 16)
-#define TILEWRIGHT_WGMMA_TYPED(shape, types, operands, ...)                         \
-  asm volatile("wgmma.mma_async.sync.aligned." shape ".f32." types " " operands ";" \
-               : __VA_ARGS__                                                        \
-               : "l"(a.descriptor()), "l"(b.descriptor()), "n"(A::is_transposed),   \
-                 "n"(B::is_transposed))
-#define TILEWRIGHT_WGMMA(shape, operands, ...)                         \
-  if constexpr (dtype == f16) {                                        \
-    TILEWRIGHT_WGMMA_TYPED(shape, "f16.f16", operands, __VA_ARGS__);   \
-  } else {                                                             \
-    TILEWRIGHT_WGMMA_TYPED(shape, "bf16.bf16", operands, __VA_ARGS__); \
+// clang-format off
+#define TILEWRIGHT_NAME(i) ", %" #i
+#define TILEWRIGHT_BIND(i) , "+r"(sums.words[i])
+#define TILEWRIGHT_WGMMA(count, desc_b, keep, width, types, transposes)                    \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %" #keep ", 0;"                             \
+               "  wgmma.mma_async.sync.aligned.m64n%" #width types " {%0"                  \
+               TILEWRIGHT_REGISTERS_##count(TILEWRIGHT_NAME) "}, %" #count ", %" #desc_b   \
+               ", p, 1, 1" transposes "; }"                                                \
+               : "+r"(sums.words[0]) TILEWRIGHT_REGISTERS_##count(TILEWRIGHT_BIND)         \
+               : "l"(a.descriptor()), "l"(b.descriptor()), "r"(adds ? 1 : 0), "n"(n),      \
+                 "n"(A::is_transposed), "n"(B::is_transposed))
+#define TILEWRIGHT_WGMMA_OF(count, desc_b, keep, width, a_across, b_across)                \
+  if constexpr (Sums<accumulate, n>::size == (count)) {                                    \
+    if constexpr (accumulate == f16) {                                                     \
+      TILEWRIGHT_WGMMA(count, desc_b, keep, width, "k16.f16.f16.f16",                      \
+                       ", %" #a_across ", %" #b_across);                                   \
+    } else if constexpr (dtype == f16) {                                                   \
+      TILEWRIGHT_WGMMA(count, desc_b, keep, width, "k16.f32.f16.f16",                      \
+                       ", %" #a_across ", %" #b_across);                                   \
+    } else if constexpr (dtype == bf16) {                                                  \
+      TILEWRIGHT_WGMMA(count, desc_b, keep, width, "k16.f32.bf16.bf16",                    \
+                       ", %" #a_across ", %" #b_across);                                   \
+    } else if constexpr (dtype == e4m3) {                                                  \
+      TILEWRIGHT_WGMMA(count, desc_b, keep, width, "k32.f32.e4m3.e4m3", "");               \
+    } else {                                                                               \
+      TILEWRIGHT_WGMMA(count, desc_b, keep, width, "k8.f32.tf32.tf32", "");                \
+    }                                                                                      \
   }
+// clang-format on
 
-/// sums[64, n] += a[64, 16] b[16, n]. Warp w holds rows 16w to 16w + 15, as n / 8 fragments.
-template <DType dtype, int size, class A, class B>
-__device__ inline void wgmma(float (&sums)[size], A a, B b) {
-  constexpr int n = 2 * size;
-  static_assert(dtype == f16 || dtype == bf16);
-  if constexpr (n == 8) {
-    TILEWRIGHT_WGMMA("m64n8k16", "{%0, %1, %2, %3}, %4, %5, 1, 1, 1, %6, %7", TILEWRIGHT_SUMS_4(0))
-  } else if constexpr (n == 16) {
-    TILEWRIGHT_WGMMA("m64n16k16", "{%0, %1, %2, %3, %4, %5, %6, %7}, %8, %9, 1, 1, 1, %10, %11",
-                     TILEWRIGHT_SUMS_8(0))
-  } else if constexpr (n == 32) {
-    TILEWRIGHT_WGMMA("m64n32k16",
-                     "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15},"
-                     " %16, %17, 1, 1, 1, %18, %19",
-                     TILEWRIGHT_SUMS_16(0))
-  } else {
-    static_assert(n == 64);
-    TILEWRIGHT_WGMMA(
-        "m64n64k16",
-        "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15,"
-        " %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31},"
-        " %32, %33, 1, 1, 1, %34, %35",
-        TILEWRIGHT_SUMS_32(0))
-  }
+/// sums[64, n] = a b, plus the old sums if `adds`. Warp w holds rows 16w to 16w + 15. Inputs of
+/// type f32 count as tf32.
+template <DType dtype, DType accumulate, int n, class A, class B>
+__device__ inline void wgmma(Sums<accumulate, n>& sums, A a, B b, bool adds = true) {
+  static_assert(n == 8 || (n % 16 == 0 && n <= 256));
+  static_assert(accumulate == f32 || dtype == f16);
+  static_assert(size_of(dtype) == 2 || (!A::is_transposed && !B::is_transposed));
+  TILEWRIGHT_EACH_REGISTER_COUNT(TILEWRIGHT_WGMMA_OF)
 }
 
+#undef TILEWRIGHT_WGMMA_OF
 #undef TILEWRIGHT_WGMMA
-#undef TILEWRIGHT_WGMMA_TYPED
-#undef TILEWRIGHT_SUMS_32
-#undef TILEWRIGHT_SUMS_16
-#undef TILEWRIGHT_SUMS_8
-#undef TILEWRIGHT_SUMS_4
+#undef TILEWRIGHT_BIND
+#undef TILEWRIGHT_NAME
 
 }  // namespace tilewright::ptx

@@ -1,0 +1,178 @@
+// Which worker does which part of a product that has many tiles. A worker is a block, or a cluster
+// whose blocks' tiles count as one.
+//
+// The first tiles are each done whole. The rest are shared: their steps of K are laid end to end
+// and cut into even shares. That one rule gives three schedules:
+//
+//   data-parallel  no tile is shared
+//   split-K        all are, and there are `split` shares for each
+//   stream-K       those of a last, part-filled wave are, and there is a share for each worker
+//
+// A share leaves its partial sums in the workspace, and a second kernel adds them in the order of
+// K (partials.hpp). So no worker ever waits for another, and results repeat bit for bit.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "core/integer.hpp"
+#include "select/family.hpp"
+
+namespace tilewright {
+
+/// A tile's corner in D.
+struct TilePlace {
+  int batch, row, col;
+};
+
+/// One tile, over a range of K counted in steps of the tile's depth.
+struct Piece {
+  static constexpr int whole = -1;
+
+  TilePlace place;
+  int first_step;
+  int steps;
+  int slot;  ///< Where its partial sums go in the workspace, unless it is `whole`.
+};
+
+class TileSchedule {
+ public:
+  static constexpr std::size_t max_workspace_bytes = 60'000'000;
+
+  /// A schedule may be made only for a problem that this does not refuse. `slots` is the number of
+  /// workers that the GPU runs at once.
+  [[nodiscard]] static constexpr Refusal refusal(const Config& config, const Problem& problem,
+                                                 int slots) {
+    constexpr std::int64_t limit = INT32_MAX - (1 << 16);  // Leaves room to round up.
+    if (problem.is_empty() || problem.k == 0) return "the product is empty";
+    if (std::max({problem.m, problem.n, problem.k}) > limit ||
+        count_tiles(config, problem) > limit / config.split) {
+      return "a size or the number of tiles does not fit in 31 bits";
+    }
+    if (problem.k <= (config.split - 1) * config.tile_k) return "K is too short for its split";
+    const TileSchedule schedule(config, problem, slots);
+    if (schedule.workspace_bytes() > max_workspace_bytes) {
+      return "its partial sums would need over 60 MB of workspace";
+    }
+    if (std::int64_t{schedule.shared_tiles_} * schedule.steps() * schedule.shares() > limit) {
+      return "K is too long to share among so many blocks";
+    }
+    return {};
+  }
+
+  constexpr TileSchedule(const Config& config, const Problem& problem, int slots)
+      : tile_m_(config.tile_m * config.cluster_m),
+        tile_n_(config.tile_n * config.cluster_n),
+        steps_(static_cast<int>(ceil_div(problem.k, config.tile_k))) {
+    const int tiles_m = static_cast<int>(ceil_div(problem.m, tile_m_));
+    const int tiles_n = static_cast<int>(ceil_div(problem.n, tile_n_));
+    const int band = std::min(std::max(band_rows / tile_m_, 1), tiles_m);
+    matrix_tiles_ = Divisor(tiles_m * tiles_n);
+    band_tiles_ = Divisor(band * tiles_n);
+    band_ = Divisor(band);
+    last_band_ = Divisor((tiles_m - 1) % band + 1);
+    last_band_index_ = (tiles_m - 1) / band;
+
+    const int tiles = static_cast<int>(problem.batch) * tiles_m * tiles_n;
+    if (config.split > 1) {
+      shared_tiles_ = tiles;
+      shares_ = Divisor(tiles * config.split);
+    } else if (config.stream_k) {
+      const int tail = tiles % slots;
+      const std::int64_t worthwhile = std::int64_t{tail} * steps() / min_share_steps;
+      if (worthwhile > tail) {
+        shared_tiles_ = tail;
+        shares_ = Divisor(static_cast<int>(std::min<std::int64_t>(worthwhile, slots)));
+      }
+    }
+    whole_tiles_ = tiles - shared_tiles_;
+  }
+
+  [[nodiscard]] constexpr int tile_m() const { return tile_m_; }
+  [[nodiscard]] constexpr int tile_n() const { return tile_n_; }
+  [[nodiscard]] constexpr int steps() const { return steps_.value(); }
+  [[nodiscard]] constexpr int whole_tiles() const { return whole_tiles_; }
+  [[nodiscard]] constexpr int shared_tiles() const { return shared_tiles_; }
+  [[nodiscard]] constexpr int shares() const { return shared_tiles_ == 0 ? 0 : shares_.value(); }
+
+  /// A job is a whole tile or a share.
+  [[nodiscard]] constexpr int jobs() const { return whole_tiles_ + shares(); }
+
+  [[nodiscard]] constexpr std::size_t workspace_bytes() const {
+    return sizeof(float) * tile_m_ * tile_n_ * (std::size_t{0} + shares() + shared_tiles_);
+  }
+
+  /// Calls `visit(piece)` for each piece of jobs `worker`, `worker + workers` and so on.
+  constexpr void for_each_piece(int worker, int workers, auto visit) const {
+    int position = 0;
+    int end = 0;  // Of the share in hand, which may reach into a second tile.
+    for (int job = worker; job < jobs(); job += position == end ? workers : 0) {
+      int tile = job;
+      Piece piece{.place = {}, .first_step = 0, .steps = steps(), .slot = Piece::whole};
+      if (const int share = job - whole_tiles_; share >= 0) {
+        if (position == end) {
+          position = start_of(share);
+          end = start_of(share + 1);
+        }
+        tile = whole_tiles_ + position / steps_;
+        piece.first_step = position % steps_;
+        piece.steps = std::min(end - position, steps() - piece.first_step);
+        piece.slot = share + position / steps_;
+        position += piece.steps;
+      }
+      piece.place = place_of(tile);
+      visit(piece);
+    }
+  }
+
+  /// A shared tile's partial sums lie in neighbouring slots, in the order of K.
+  struct Slots {
+    int first, count;
+  };
+
+  [[nodiscard]] constexpr Slots slots_of(int shared_tile) const {
+    const auto share_at = [&](int position) {
+      return ((position + 1) * shares() - 1) / (shared_tiles_ * steps());
+    };
+    const int first = share_at(shared_tile * steps());
+    return {first + shared_tile, share_at((shared_tile + 1) * steps() - 1) - first + 1};
+  }
+
+  /// Tiles go down a band of rows before they go across, so that a wave covers a block of D that is
+  /// nearly square, and reads the least.
+  [[nodiscard]] constexpr TilePlace place_of(int tile) const {
+    const int in_matrix = tile % matrix_tiles_;
+    const int band = in_matrix / band_tiles_;
+    const int in_band = in_matrix % band_tiles_;
+    const Divisor height = band == last_band_index_ ? last_band_ : band_;
+    return {.batch = tile / matrix_tiles_,
+            .row = (band * band_.value() + in_band % height) * tile_m_,
+            .col = in_band / height * tile_n_};
+  }
+
+ private:
+  static constexpr int band_rows = 2048;
+  static constexpr int min_share_steps = 4;  ///< A shorter share is not worth its partial sums.
+
+  [[nodiscard]] static constexpr std::int64_t count_tiles(const Config& config,
+                                                          const Problem& problem) {
+    return problem.batch * ceil_div(problem.m, config.tile_m * config.cluster_m) *
+           ceil_div(problem.n, config.tile_n * config.cluster_n);
+  }
+
+  [[nodiscard]] constexpr int start_of(int share) const {
+    return share * shared_tiles_ * steps() / shares_;
+  }
+
+  int tile_m_, tile_n_;
+  Divisor steps_;
+  int whole_tiles_ = 0;
+  int shared_tiles_ = 0;
+  Divisor shares_{1};
+  Divisor matrix_tiles_{1}, band_tiles_{1};
+  Divisor band_{1}, last_band_{1};  ///< Their heights in tiles.
+  int last_band_index_ = 0;
+};
+
+}  // namespace tilewright

@@ -32,7 +32,7 @@ struct Query {
   std::int64_t m = 0;
   std::int64_t n = 0;
   std::int64_t k = 0;
-  DType dtype = f16;
+  DType dtype = f16;               ///< Of A and B, and of D too, except that e4m3 gives bf16.
   std::string_view layout = "rc";  ///< For A, then B: `r` is row-major and `c` column-major.
   std::int64_t batch = 1;
   Hints hints{};

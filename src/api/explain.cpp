@@ -5,6 +5,7 @@
 
 #include "api/prepare.hpp"
 #include "core/canonical.hpp"
+#include "core/dtype.hpp"
 #include "core/message.hpp"
 #include "core/validate.hpp"
 #include "gpu/device.hpp"
@@ -12,18 +13,20 @@
 namespace tilewright {
 namespace {
 
-Candidate describe(const Plan& plan) {
+Candidate describe(const Plan& plan, const Problem& problem) {
   constexpr std::array bounds{"memory", "cache", "compute", "latency"};
   return {.kernel = plan.config->name(),
           .predicted_us = plan.estimate.us,
-          .accumulate = f32,
+          .accumulate = problem.accumulate,
           .bound = bounds[static_cast<int>(plan.estimate.bound)],
           .workspace_bytes = plan.workspace_bytes};
 }
 
 Explanation describe(const Plan& chosen, const Problem& problem, const Profile& profile) {
-  Explanation explanation{describe(chosen), profile.name, {}};
-  for (const Plan& plan : rank(problem, profile)) explanation.candidates.push_back(describe(plan));
+  Explanation explanation{describe(chosen, problem), profile.name, {}};
+  for (const Plan& plan : rank(problem, profile)) {
+    explanation.candidates.push_back(describe(plan, problem));
+  }
   return explanation;
 }
 
@@ -34,11 +37,12 @@ const Profile& profile_for(const Query& query) {
 }
 
 /// A view with no memory. Its null pointer counts as aligned.
-Matrix dense_view(const Query& query, char order, std::int64_t rows, std::int64_t cols) {
+Matrix dense_view(const Query& query, DType dtype, char order, std::int64_t rows,
+                  std::int64_t cols) {
   std::int64_t elements = 0;
   // Validation refuses such sizes whatever the stride is.
   if (__builtin_mul_overflow(rows, cols, &elements)) elements = 0;
-  return (order == 'r' ? row_major : col_major)(nullptr, query.dtype, rows, cols)
+  return (order == 'r' ? row_major : col_major)(nullptr, dtype, rows, cols)
       .batched(query.batch, elements);
 }
 
@@ -55,9 +59,10 @@ Explanation explain(const Query& query) {
     reject("unknown layout \"", layout, "\": use rc, rr, cc or cr");
   }
   const Options options{.hints = query.hints};
-  const Call call(dense_view(query, layout[0], query.m, query.k),
-                  dense_view(query, layout[1], query.k, query.n),
-                  dense_view(query, 'r', query.m, query.n), options);
+  const Call call(dense_view(query, query.dtype, layout[0], query.m, query.k),
+                  dense_view(query, query.dtype, layout[1], query.k, query.n),
+                  dense_view(query, default_output_of(query.dtype), 'r', query.m, query.n),
+                  options);
   validate_shapes(call);
   const Problem problem = canonicalise(call).problem;
   const Profile& profile = profile_for(query);

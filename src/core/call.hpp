@@ -16,14 +16,17 @@ struct OperandNames {
   std::string_view d = "the output";
 };
 
+[[nodiscard]] constexpr Matrix as_row(const Vector& vector) {
+  return strided(vector.data, vector.dtype, 1, vector.size, 0, vector.stride).on(vector.device);
+}
+
 struct Call {
   Call(const Matrix& a_view, const Matrix& b_view, const Matrix& d_view, const Options& given,
        const OperandNames& operand_names = {})
       : a(a_view), b(b_view), d(d_view), options(given), names(operand_names) {
-    if (const auto& vector = options.bias) {
-      bias = strided(vector->data, vector->dtype, 1, vector->size, 0, vector->stride)
-                 .on(vector->device);
-    }
+    if (options.bias) bias = as_row(*options.bias);
+    if (options.scale_a) scale_a = as_row(*options.scale_a).transposed();
+    if (options.scale_b) scale_b = as_row(*options.scale_b);
   }
 
   /// Calls `visit(name, view)` for each input.
@@ -32,6 +35,8 @@ struct Call {
     visit(names.b, b);
     if (options.c) visit("c", *options.c);
     if (bias) visit("bias", *bias);
+    if (scale_a) visit("scale_a", *scale_a);
+    if (scale_b) visit("scale_b", *scale_b);
   }
 
   void for_each_operand(auto&& visit) const {
@@ -40,7 +45,8 @@ struct Call {
   }
 
   Matrix a, b, d;
-  std::optional<Matrix> bias;  ///< One row.
+  std::optional<Matrix> bias, scale_b;  ///< One row each.
+  std::optional<Matrix> scale_a;        ///< One column.
   const Options& options;
   OperandNames names;
 };

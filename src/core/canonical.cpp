@@ -24,7 +24,9 @@ void transpose(Product& product) {
   auto& [problem, operands] = product;
   std::swap(problem.m, problem.n);
   std::swap(operands.a, operands.b);
-  for (Operand* operand : {&operands.a, &operands.b, &operands.c, &operands.bias, &operands.d}) {
+  std::swap(operands.scale_a, operands.scale_b);
+  for (Operand* operand : {&operands.a, &operands.b, &operands.c, &operands.bias, &operands.d,
+                           &operands.scale_a, &operands.scale_b}) {
     *operand = operand->transposed();
   }
 }
@@ -33,7 +35,8 @@ void transpose(Product& product) {
 void fold_batch_into_rows(Product& product) {
   auto& [problem, operands] = product;
   if (problem.batch == 1 || operands.b.batch_stride != 0) return;
-  const std::array stacked{&operands.a, &operands.c, &operands.bias, &operands.d};
+  const std::array stacked{&operands.a, &operands.c, &operands.bias, &operands.d,
+                           &operands.scale_a};
   const auto carries_on = [m = problem.m](const Operand* operand) {
     return m == 1 || operand->batch_stride == m * operand->row_stride;
   };
@@ -43,6 +46,14 @@ void fold_batch_into_rows(Product& product) {
     operand->batch_stride = 0;
   }
   problem.m *= std::exchange(problem.batch, 1);
+}
+
+/// Whether kernels are better served by D^T = B^T A^T.
+bool prefers_transposed(const Product& product) {
+  const auto& [problem, operands] = product;
+  if (std::min(problem.m, problem.n) <= max_skinny_m) return problem.n < problem.m;
+  // A batch-invariant row must not change sides when M grows past the skinny limit.
+  return operands.d.row_stride == 1 && !problem.batch_invariant;
 }
 
 /// The limit of a tensor map.
@@ -78,12 +89,16 @@ Product canonicalise(const Call& call) {
                   .batch = call.d.batch,
                   .dtype = call.a.dtype,
                   .out_dtype = call.d.dtype,
+                  .accumulate = options.hints.accumulate,
+                  .tf32 = options.hints.tf32 && call.a.dtype == f32,
                   .batch_invariant = options.hints.batch_invariant},
       .operands = {.a = operand_of(call.a),
                    .b = operand_of(call.b),
                    .d = operand_of(call.d),
                    .c = options.c && options.beta != 0 ? operand_of(*options.c) : Operand{},
                    .bias = call.bias ? operand_of(*call.bias) : Operand{},
+                   .scale_a = call.scale_a ? operand_of(*call.scale_a) : Operand{},
+                   .scale_b = call.scale_b ? operand_of(*call.scale_b) : Operand{},
                    .alpha = options.alpha,
                    .beta = options.beta,
                    .activation = options.activation}};
@@ -96,7 +111,7 @@ Product canonicalise(const Call& call) {
     fold_batch_into_rows(product);
     transpose(product);
   }
-  if (problem.n < problem.m && problem.n <= max_skinny_m) transpose(product);
+  if (prefers_transposed(product)) transpose(product);
 
   if (problem.k > 0) {
     problem.a_major = major_of(operands.a, problem.m, problem.k);

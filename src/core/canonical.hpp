@@ -9,7 +9,8 @@ namespace tilewright {
 ///  - an axis of length one has a stride of 0, which makes broadcasting ordinary indexing;
 ///  - C is dropped when beta is 0;
 ///  - a batch that shares one operand becomes a single product where the strides allow;
-///  - a skinny N becomes a skinny M, through D^T = B^T A^T.
+///  - a skinny N becomes a skinny M, through D^T = B^T A^T;
+///  - with no skinny side, a column-major D becomes row-major in the same way.
 [[nodiscard]] Product canonicalise(const Call& call);
 
 }  // namespace tilewright

@@ -9,7 +9,17 @@
 
 namespace tilewright {
 
-inline constexpr std::array all_dtypes{f16, bf16, f32};
+inline constexpr std::array all_dtypes{f16, bf16, f32, e4m3};
+
+/// The type of a result, unless the caller chooses another.
+[[nodiscard]] constexpr DType default_output_of(DType input) {
+  return input == e4m3 ? bf16 : input;
+}
+
+/// Whether D, C and the bias may have this type.
+[[nodiscard]] constexpr bool is_output_for(DType input, DType output) {
+  return output != e4m3 && (output == input || output == f32 || input == e4m3);
+}
 
 [[nodiscard]] constexpr int size_of(DType dtype) {
   return dtype == f32 ? 4 : dtype == e4m3 ? 1 : 2;

@@ -10,14 +10,30 @@
 
 namespace tilewright {
 
-__host__ __device__ inline float load_element(const void* data, DType dtype, std::int64_t index) {
+/// Moved into an f16, the fields of an e4m3 keep their meaning, but for an exponent bias of 15
+/// instead of 7. That holds for subnormals too, and needs no fp8 hardware.
+__host__ __device__ inline float from_e4m3(std::uint8_t bits) {
+  const int magnitude = bits & 0x7f;
+  const int fields = (bits & 0x80) << 8 | (magnitude == 0x7f ? 0x7fff : magnitude << 7);
+  return 0x1p8F * __half2float(__half_raw{static_cast<std::uint16_t>(fields)});
+}
+
+/// For D, C and the bias, which are never e4m3: an epilogue has one case less to compile.
+__host__ __device__ inline float load_output_element(const void* data, DType dtype,
+                                                     std::int64_t index) {
   if (dtype == f16) return __half2float(static_cast<const __half*>(data)[index]);
   if (dtype == bf16) return __bfloat162float(static_cast<const __nv_bfloat16*>(data)[index]);
   return static_cast<const float*>(data)[index];
 }
 
+__host__ __device__ inline float load_element(const void* data, DType dtype, std::int64_t index) {
+  if (dtype == e4m3) return from_e4m3(static_cast<const std::uint8_t*>(data)[index]);
+  return load_output_element(data, dtype, index);
+}
+
 #ifdef __CUDACC__
-// `load_element` in two halves, for a kernel that has other things to do while the load is out.
+// `load_output_element` in two halves, for a kernel that has other things to do while the load is
+// out.
 
 __device__ inline std::uint32_t load_bits(const void* data, DType dtype, std::int64_t index) {
   return dtype == f32 ? static_cast<const std::uint32_t*>(data)[index]
@@ -30,6 +46,9 @@ __device__ inline float from_bits(std::uint32_t bits, DType dtype) {
 }
 #endif
 
+/// Tensor cores add this many products in a wider type before they round an f16 sum.
+inline constexpr int products_per_rounding = 16;
+
 /// Partial sums are carried as floats, but stay values of the accumulation type.
 __host__ __device__ inline float add_partials(float sum, float term, DType accumulate) {
   return accumulate == f16 ? __half2float(__float2half_rn(sum + term)) : sum + term;
@@ -40,7 +59,7 @@ __host__ __device__ inline float4 add_partials(float4 sum, float4 term, DType ac
           add_partials(sum.z, term.z, accumulate), add_partials(sum.w, term.w, accumulate)};
 }
 
-/// Rounds to nearest even.
+/// Rounds to nearest even. Nothing is ever stored as e4m3.
 __host__ __device__ inline void store_element(void* data, DType dtype, std::int64_t index,
                                               float value) {
   if (dtype == f16) {

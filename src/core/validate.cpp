@@ -22,7 +22,7 @@ std::string shape_of(const Matrix& view) {
 bool is_known(DType dtype) { return dtype_named(name_of(dtype)).has_value(); }
 
 void check_view(std::string_view name, const Matrix& view) {
-  if (!is_known(view.dtype)) reject(name, " has an unknown type: use f16, bf16 or f32");
+  if (!is_known(view.dtype)) reject(name, " has an unknown type: use f16, bf16, f32 or e4m3");
   if (view.batch < 0 || view.rows < 0 || view.cols < 0) {
     reject(name, " is ", shape_of(view), ": a size cannot be negative");
   }
@@ -39,7 +39,7 @@ void check_view(std::string_view name, const Matrix& view) {
 }
 
 void check_sizes(const Call& call) {
-  const auto& [a, b, d, bias, options, names] = call;
+  const auto& [a, b, d, bias, scale_b, scale_a, options, names] = call;
   if (a.cols != b.rows) {
     reject("sizes do not match: ", names.a, " has K = ", a.cols, ", but ", names.b,
            " has K = ", b.rows);
@@ -63,6 +63,14 @@ void check_sizes(const Call& call) {
     reject("bias has ", bias->cols, " values, but needs one for each of the output's ", d.cols,
            " columns");
   }
+  if (scale_a && scale_a->rows != 1 && scale_a->rows != d.rows) {
+    reject("scale_a has ", scale_a->rows,
+           " values, but needs one, or one for each of the output's ", d.rows, " rows");
+  }
+  if (scale_b && scale_b->cols != 1 && scale_b->cols != d.cols) {
+    reject("scale_b has ", scale_b->cols,
+           " values, but needs one, or one for each of the output's ", d.cols, " columns");
+  }
 }
 
 void check_types(const Call& call) {
@@ -71,22 +79,35 @@ void check_types(const Call& call) {
     reject("types do not match: ", call.names.a, " is ", name_of(input), ", but ", call.names.b,
            " is ", name_of(call.b.dtype));
   }
-  call.for_each_operand([&](std::string_view name, const Matrix& view) {
-    if (view.dtype != input && view.dtype != f32) {
-      reject("types do not match: ", name, " is ", name_of(view.dtype), ", but with ",
-             name_of(input), " inputs it must be ", name_of(input), input == f32 ? "" : " or f32");
-    }
-  });
+  const auto check_output = [&](std::string_view name, const Matrix& view) {
+    if (is_output_for(input, view.dtype)) return;
+    reject("types do not match: ", name, " is ", name_of(view.dtype), ", but with ", name_of(input),
+           " inputs it must be ", input == e4m3 ? "f16, bf16" : name_of(input),
+           input == f32 ? "" : " or f32");
+  };
+  if (call.options.c) check_output("c", *call.options.c);
+  if (call.bias) check_output("bias", *call.bias);
+  check_output(call.names.d, call.d);
+
+  const auto check_scale = [](std::string_view name, const Matrix& view) {
+    if (view.dtype != f32) reject(name, " is ", name_of(view.dtype), ", but scales must be f32");
+  };
+  if (call.scale_a) check_scale("scale_a", *call.scale_a);
+  if (call.scale_b) check_scale("scale_b", *call.scale_b);
 }
 
-void check_options(const Options& options) {
+void check_options(const Options& options, DType input) {
   if (options.beta != 0 && !options.c) reject("beta is ", options.beta, ", but there is no c");
   if (options.activation > Activation::silu) {
     reject("unknown activation: use none, relu, gelu, gelu_tanh or silu");
   }
-  if (options.hints.accumulate != f32) {
-    reject("accumulate is ", name_of(options.hints.accumulate),
-           ", which is not supported: every kernel accumulates in f32");
+  const DType accumulate = options.hints.accumulate;
+  if (accumulate != f32 && accumulate != f16) {
+    reject("accumulate is ", name_of(accumulate), ", but it must be f32, or f16 for f16 inputs");
+  }
+  if (accumulate == f16 && input != f16) {
+    reject("accumulate is f16, but the inputs are ", name_of(input),
+           ": only f16 inputs can accumulate in f16");
   }
 }
 
@@ -145,7 +166,7 @@ void validate_shapes(const Call& call) {
   call.for_each_operand(check_view);
   check_sizes(call);
   check_types(call);
-  check_options(call.options);
+  check_options(call.options, call.a.dtype);
 }
 
 void validate_memory(const Call& call) {

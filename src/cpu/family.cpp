@@ -8,7 +8,8 @@ namespace {
 
 class CpuFamily final : public Family {
  public:
-  CpuFamily() : Family({.name = "cpu", .dtypes = {f16, bf16, f32}, .is_batch_invariant = true}) {}
+  CpuFamily()
+      : Family({.name = "cpu", .dtypes = {f16, bf16, f32, e4m3}, .is_batch_invariant = true}) {}
 
   [[nodiscard]] std::vector<Config> configs() const override {
     return {{.family = this, .a_reach = Reach::any, .b_reach = Reach::any}};

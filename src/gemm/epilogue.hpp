@@ -63,8 +63,9 @@ struct Epilogue {
     return scales.data == nullptr ? 1 : load_element(scales.data, f32, scales.index(0, row, col));
   }
 
+  /// The scales meet first, so that exchanging the sides of a product changes no bit.
   [[nodiscard]] __host__ __device__ float factor(std::int64_t row, std::int64_t col) const {
-    return alpha * scale(scale_a, row, col) * scale(scale_b, row, col);
+    return alpha * (scale(scale_a, row, col) * scale(scale_b, row, col));
   }
 
   /// beta * C + bias.
@@ -72,9 +73,9 @@ struct Epilogue {
                                                  std::int64_t col) const {
     const float offset = bias.data == nullptr
                              ? nothing
-                             : load_element(bias.data, bias.dtype, bias.index(0, row, col));
+                             : load_output_element(bias.data, bias.dtype, bias.index(0, row, col));
     if (c.data == nullptr) return offset;
-    return fmaf(beta, load_element(c.data, c.dtype, c.index(batch, row, col)), offset);
+    return fmaf(beta, load_output_element(c.data, c.dtype, c.index(batch, row, col)), offset);
   }
 
   /// Finishes and writes one element, unless it lies past an edge of D.

@@ -192,7 +192,7 @@ TEST_P(Arithmetic, CIsNotReadWhenBetaIsZero) {
 }
 
 TEST_P(Arithmetic, BatchInvariantRowsDoNotDependOnTheirCompany) {
-  for (const DType dtype : all_dtypes) {
+  for (const DType dtype : {f16, bf16, f32}) {
     const Product product{
         .m = 130, .n = 48, .k = 520, .dtype = dtype, .f32_output = true, .values = reals};
     Trial whole(product, device());

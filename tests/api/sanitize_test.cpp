@@ -48,7 +48,7 @@ TEST_P(SanitizeFamily, NoRaggedEdgeOrTurnOfTheRingTouchesWhatItShouldNot) {
 using SanitizeViews = OnGpu;
 
 TEST_F(SanitizeViews, NoOddLayoutIsReadPastItsEnds) {
-  for (const DType dtype : all_dtypes) {
+  for (const DType dtype : {f16, bf16, f32}) {
     for (const Layout& layout :
          {Layout{.packed = true, .offset = 1}, Layout{.order = Order::columns, .packed = true},
           Layout{.row_step = -1, .col_step = -2, .batch_step = -1}}) {

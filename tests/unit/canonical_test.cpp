@@ -33,10 +33,10 @@ Sizes sizes_of(const Product& product) {
   return {product.problem.batch, product.problem.m, product.problem.n};
 }
 
-/// The addresses that meet in each multiplication: D, the two factors, C and the bias.
-std::vector<std::array<std::int64_t, 5>> terms_of(const Product& product) {
+/// The addresses that meet in each multiplication: D, the two factors, C, the bias and the scales.
+std::vector<std::array<std::int64_t, 7>> terms_of(const Product& product) {
   const auto& [problem, operands] = product;
-  std::vector<std::array<std::int64_t, 5>> terms;
+  std::vector<std::array<std::int64_t, 7>> terms;
   for (int batch = 0; batch < problem.batch; ++batch) {
     const auto address = [&](const Operand& operand, int row, int col) {
       return offset_of(operand.data, operand.dtype, operand.index(batch, row, col));
@@ -46,8 +46,11 @@ std::vector<std::array<std::int64_t, 5>> terms_of(const Product& product) {
         for (int k = 0; k < problem.k; ++k) {
           const std::int64_t a = address(operands.a, i, k);
           const std::int64_t b = address(operands.b, k, j);
+          const std::int64_t scale_a = address(operands.scale_a, i, 0);
+          const std::int64_t scale_b = address(operands.scale_b, 0, j);
           terms.push_back({address(operands.d, i, j), std::min(a, b), std::max(a, b),
-                           address(operands.c, i, j), address(operands.bias, i, j)});
+                           address(operands.c, i, j), address(operands.bias, i, j),
+                           std::min(scale_a, scale_b), std::max(scale_a, scale_b)});
         }
       }
     }
@@ -69,7 +72,9 @@ Product as_given(const Call& call) {
            .b = operand(call.b),
            .d = operand(call.d),
            .c = operand(call.options.c),
-           .bias = operand(call.bias)}};
+           .bias = operand(call.bias),
+           .scale_a = operand(call.scale_a),
+           .scale_b = operand(call.scale_b)}};
 }
 
 TEST(Canonical, NoFoldChangesWhichElementsMeet) {
@@ -90,6 +95,8 @@ TEST(Canonical, NoFoldChangesWhichElementsMeet) {
     const auto or_one = [&](std::int64_t size) { return dice.one_of<std::int64_t>({size, 1}); };
     Options options;
     if (dice.one_of({false, true})) options.bias = vector(at(4 * apart), f32, n);
+    if (dice.one_of({false, true})) options.scale_a = vector(at(5 * apart), f32, or_one(m));
+    if (dice.one_of({false, true})) options.scale_b = vector(at(6 * apart), f32, or_one(n));
     if (dice.one_of({false, true})) {
       const std::array sizes{or_one(m), or_one(n), or_one(batch)};
       options.beta = 1;
@@ -114,6 +121,17 @@ TEST(Canonical, ASkinnySideIsNeverLeftOnN) {
                 swaps ? Sizes(1, n, m) : Sizes(1, m, n));
     }
   }
+}
+
+TEST(Canonical, ALargeProductIsNotLeftWithAColumnMajorOutput) {
+  const auto with_columns = [](int m, int n, const Options& options = {}) {
+    return canonical(dense(0, m, 8), dense(1, 8, n), dense(2, n, m).transposed(), options);
+  };
+  EXPECT_EQ(sizes_of(with_columns(65, 200)), Sizes(1, 200, 65));
+  EXPECT_EQ(with_columns(65, 200).operands.d.col_stride, 1);
+  EXPECT_EQ(sizes_of(with_columns(64, 200)), Sizes(1, 64, 200));
+  EXPECT_EQ(sizes_of(with_columns(65, 200, {.hints = {.batch_invariant = true}})),
+            Sizes(1, 65, 200));
 }
 
 TEST(Canonical, TheConstantPromiseDoesNotPassToTheOtherOperand) {

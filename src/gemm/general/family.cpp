@@ -13,7 +13,7 @@ class GeneralFamily final : public Family {
  public:
   GeneralFamily()
       : Family({.name = "general",
-                .dtypes = {f16, bf16, f32},
+                .dtypes = {f16, bf16, f32, e4m3},
                 .min_architecture = general::min_architecture(),
                 .max_architecture = any_later_architecture,
                 .is_batch_invariant = true}) {}

@@ -75,8 +75,35 @@ class TileLoader {
   float values_[span]{};
 };
 
-/// Each element is one chain of multiply-adds in the order of K, which makes it batch-invariant.
-template <DType dtype>
+using Square = float[span][span];
+
+__device__ void add_products(Square& sums, const SharedTile& a, const SharedTile& b, int row,
+                             int col) {
+#pragma unroll
+  for (int l = 0; l < tile_k; ++l) {
+#pragma unroll
+    for (int i = 0; i < span * span; ++i) {
+      float& sum = sums[i / span][i % span];
+      sum = fmaf(a[l][row + i / span], b[l][col + i % span], sum);
+    }
+  }
+}
+
+/// The same for sums that are f16, which round where the tensor cores round.
+__device__ void add_products_in_f16(Square& sums, const SharedTile& a, const SharedTile& b, int row,
+                                    int col) {
+  static_assert(tile_k == products_per_rounding);
+  Square recent = {};
+  add_products(recent, a, b, row, col);
+#pragma unroll
+  for (int i = 0; i < span * span; ++i) {
+    float& sum = sums[i / span][i % span];
+    sum = add_partials(sum, recent[i / span][i % span], f16);
+  }
+}
+
+/// Each element is summed in the order of K, which makes it batch-invariant.
+template <DType dtype, DType accumulate = f32>
 __global__ void __launch_bounds__(threads) general_kernel(const __grid_constant__ Params params) {
   __shared__ __align__(16) SharedTile a_tile;
   __shared__ __align__(16) SharedTile b_tile;
@@ -93,20 +120,17 @@ __global__ void __launch_bounds__(threads) general_kernel(const __grid_constant_
     a.fetch(0, params.k);
     b.fetch(0, params.k);
 
-    float sums[span][span] = {};
+    Square sums = {};
     for (std::int64_t k = 0; k < params.k; k += tile_k) {
       a.deposit(a_tile);
       b.deposit(b_tile);
       __syncthreads();
       a.fetch(k + tile_k, params.k);
       b.fetch(k + tile_k, params.k);
-#pragma unroll
-      for (int l = 0; l < tile_k; ++l) {
-#pragma unroll
-        for (int i = 0; i < span * span; ++i) {
-          float& sum = sums[i / span][i % span];
-          sum = fmaf(a_tile[l][my_row + i / span], b_tile[l][my_col + i % span], sum);
-        }
+      if constexpr (accumulate == f16) {
+        add_products_in_f16(sums, a_tile, b_tile, my_row, my_col);
+      } else {
+        add_products(sums, a_tile, b_tile, my_row, my_col);
       }
       __syncthreads();
     }
@@ -119,7 +143,9 @@ __global__ void __launch_bounds__(threads) general_kernel(const __grid_constant_
   }
 }
 
-runtime::Kernel<Params> kernel_for(DType dtype) {
+runtime::Kernel<Params> kernel_for(DType dtype, DType accumulate) {
+  if (accumulate == f16) return general_kernel<f16, f16>;
+  if (dtype == e4m3) return general_kernel<e4m3>;
   if (dtype == f16) return general_kernel<f16>;
   return dtype == bf16 ? general_kernel<bf16> : general_kernel<f32>;
 }
@@ -128,7 +154,7 @@ runtime::Kernel<Params> kernel_for(DType dtype) {
 
 int min_architecture() { return CUDART_VERSION >= 13000 ? 75 : 70; }
 
-const void* entry_point() { return reinterpret_cast<const void*>(kernel_for(f32)); }
+const void* entry_point() { return reinterpret_cast<const void*>(kernel_for(f32, f32)); }
 
 void launch(const Product& product, const LaunchContext& context) {
   const auto& [problem, operands] = product;
@@ -141,7 +167,7 @@ void launch(const Product& product, const LaunchContext& context) {
                       .tiles_n = tiles_n,
                       .tiles = problem.batch * tiles_m * tiles_n,
                       .epilogue = Epilogue(product)};
-  runtime::launch(kernel_for(problem.dtype),
+  runtime::launch(kernel_for(problem.dtype, problem.accumulate),
                   {.blocks = std::min(params.tiles, runtime::max_blocks), .threads = threads},
                   params, context);
 }

@@ -18,10 +18,12 @@ class SkinnyTmaFamily final : public Family {
                 .max_architecture = 90}) {}
 
   /// Widths in steps of 8 let the number of blocks come close to the number of SMs, for any N.
+  /// With the most tokens, handing over fragments costs too much to leave a strip half empty.
   [[nodiscard]] std::vector<Config> configs() const override {
     std::vector<Config> all;
-    for (const int tile_m : {8, 16, 32, 64}) {
-      for (int tile_n = 24; tile_n <= tma::max_tile_n; tile_n += 8) {
+    for (const int tile_m : {8, 16, 32, 64, max_skinny_m}) {
+      const int step = tile_m == max_skinny_m ? skinny::fragment_n : 8;
+      for (int tile_n = round_up(24, step); tile_n <= tma::max_tile_n; tile_n += step) {
         for (const int split : {1, 2, 3, 4, 6, 8}) all.push_back(config_of(tile_m, tile_n, split));
       }
     }
@@ -37,11 +39,13 @@ class SkinnyTmaFamily final : public Family {
                                   const Profile& profile) const override {
     const tma::Layout layout(config, SplitSchedule(config, problem).most_steps());
     const int groups = ceil_div(config.tile_n, tma::group_n);
+    // Up to 64 tokens, a multiply takes as long as reading its weight from shared memory.
+    const int passes = ceil_div(config.tile_m, 64);
     // A cluster lives in one GPC, whose SMs come in pairs. Larger clusters leave some of them over.
     const double sm_share = config.split <= 2 ? 1 : config.split == 4 ? 0.925 : 0.87;
     return skinny::estimate(config, problem, profile,
                             {.launch = 1.28,
-                             .step = 0.116 + 0.055 * layout.slabs * groups,
+                             .step = 0.116 + 0.055 * layout.slabs * groups * passes,
                              .kilobyte = 0.0041,
                              .fragment = 0.0139,
                              .wave = 0.163,
@@ -71,7 +75,7 @@ class SkinnyTmaFamily final : public Family {
                   .threads = 32 * (4 * ceil_div(tile_n, tma::group_n) + tma::loader_warps),
                   // Across K, the tile's width is a number of whole swizzled lines.
                   .b_reach = tile_n % tma::line == 0 ? Reach::aligned : Reach::along_k};
-    // Deep stages read longer runs of each row and need fewer barriers, but the ring needs four.
+    // Deep stages read longer runs of each row and need fewer barriers, but the ring wants four.
     const auto layout = [&] { return tma::Layout(config, tma::max_stages); };
     while (layout().stages < 4 && config.tile_k > tma::line) config.tile_k /= 2;
     config.stages = layout().stages;

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <type_traits>
 
 #include "gemm/schedule.hpp"
 #include "gemm/skinny/fragment_writer.cuh"
@@ -48,6 +49,10 @@ class Block {
   static constexpr bool weight_along_k = Variant::weight_major == Major::k;
   static constexpr bool tokens_along_k = Variant::token_major == Major::k;
   static constexpr int token_slab_bytes = Variant::tile_m * line_bytes;
+  /// Across K, a slab of tokens is a row of panels, each at most a line wide and one box.
+  static constexpr int panel_m =
+      tokens_along_k ? Variant::tile_m : std::min(Variant::tile_m, +line);
+  static constexpr int panel_bytes = panel_m * line_bytes;
   using Sums = ptx::Sums<f32, Variant::tile_m>;
 
   __device__ Block(const Params& params, std::uint32_t shared)
@@ -155,13 +160,15 @@ class Block {
       if (step >= params_.layout.stages) stage.wait_until_free();
       const ptx::Barrier landed = stage.on(Signal::tokens_landed);
       landed.arrive_expecting(params_.token_bytes);
-      std::uint32_t slab = stage.tokens();
+      std::uint32_t panel = stage.tokens();
       const int end = k + params_.tile_k;
 #pragma unroll 1
       do {
-        const auto corner = tokens_along_k ? ptx::Corner{k, 0, batch} : ptx::Corner{0, k, batch};
-        ptx::copy_box(params_.token_map, corner, slab, landed, ptx::Eviction::normal);
-        slab += token_slab_bytes;
+#pragma unroll
+        for (int m = 0; m < Variant::tile_m; m += panel_m, panel += panel_bytes) {
+          const auto corner = tokens_along_k ? ptx::Corner{k, m, batch} : ptx::Corner{m, k, batch};
+          ptx::copy_box(params_.token_map, corner, panel, landed, ptx::Eviction::normal);
+        }
         k += line;
       } while (k != end);
     }
@@ -255,8 +262,11 @@ class Block {
 
   __device__ void multiply(int group, Sums& sums) const {
     using WeightTile = ptx::SharedTile<Variant::weight_major, line_bytes>;
-    using TokenTile = ptx::SharedTile<Variant::token_major,
-                                      tokens_along_k ? line_bytes : Variant::tile_m * sizeof(Bits)>;
+    constexpr int token_line_bytes = tokens_along_k ? line_bytes : panel_m * sizeof(Bits);
+    using TokenTile =
+        std::conditional_t<panel_m == Variant::tile_m,
+                           ptx::SharedTile<Variant::token_major, token_line_bytes>,
+                           ptx::SharedTile<Variant::token_major, token_line_bytes, panel_bytes>>;
     const int group_bytes = weight_along_k ? group_n * line_bytes : params_.weight_box_bytes;
     const int slab_bytes = weight_along_k ? params_.weight_box_bytes : line * line_bytes;
     Stage stage(params_.layout, shared_);
@@ -318,7 +328,7 @@ __global__ void __launch_bounds__(max_threads, 2)
 }
 
 runtime::Kernel<Params> kernel_for(const Config& config, const Problem& problem) {
-  return with_variant<8, 16, 32, 64>(config.tile_m, problem, []<class Variant>(Variant) {
+  return with_variant<8, 16, 32, 64, 128>(config.tile_m, problem, []<class Variant>(Variant) {
     return runtime::Kernel<Params>(skinny_tma_kernel<Variant>);
   });
 }
@@ -352,7 +362,8 @@ void launch(const Config& config, const Product& product, const LaunchContext& c
   const int box_k = problem.b_major == Major::k ? line : config.tile_k;
   // TMA is slow to fill lines that lie outside a tensor. Stale lines will do as well: they reach
   // only rows of D that do not exist.
-  const int box_m = problem.a_major == Major::k ? tokens.length : config.tile_m;
+  const int loaded_m = problem.a_major == Major::k ? tokens.length : config.tile_m;
+  const int box_m = problem.a_major == Major::k ? loaded_m : std::min(loaded_m, line);
   const Params params{.weight_map = map_of(weight, problem.b_major, problem, box_n, box_k),
                       .token_map = map_of(tokens, problem.a_major, problem, box_m, line),
                       .schedule = schedule,
@@ -362,7 +373,7 @@ void launch(const Config& config, const Product& product, const LaunchContext& c
                       .pacing = pacing_of(config, product, schedule, layout, *context.profile),
                       .layout = layout,
                       .weight_box_bytes = box_n * box_k * int{sizeof(Bits)},
-                      .token_bytes = box_m * config.tile_k * int{sizeof(Bits)},
+                      .token_bytes = loaded_m * config.tile_k * int{sizeof(Bits)},
                       .tokens_are_batched = tokens.batch_stride != 0,
                       .fragments = ceil_div(tokens.length, fragment_m),
                       .epilogue = Epilogue(product)};

@@ -25,7 +25,8 @@ add_executable(tilewright_cli
   bench/race.cpp
   bench/report.cpp
   bench/shared_library.cpp
-  bench/suites.cpp)
+  bench/suites.cpp
+  bench/tolerance.cpp)
 tilewright_add_kernels(tilewright_cli portable ${CMAKE_CURRENT_SOURCE_DIR}/bench/gpu_kernels.cu)
 target_include_directories(tilewright_cli PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tilewright/matmul.hpp"
+#include "product.hpp"
 
 namespace tilewright::cli {
 
@@ -14,12 +14,10 @@ struct Arguments {
   std::vector<std::string> shapes;
   std::string shape_file;
   std::string suite;
-  std::string dtype;
-  std::string layout;
+  Overrides overrides;
   std::string mode;
   std::string kernel;
   std::string device;
-  Hints hints;
   bool all = false;
   bool no_peers = false;
   bool json = false;

@@ -56,14 +56,8 @@ void print_text(const Product& product, const Explanation& explanation) {
 
 int run_explain(const Arguments& arguments) {
   const Product product =
-      parse_shape(arguments.shapes.front(), with_format({}, arguments.dtype, arguments.layout));
-  const Explanation explanation = explain({.m = product.m,
-                                           .n = product.n,
-                                           .k = product.k,
-                                           .dtype = product.dtype,
-                                           .layout = product.layout,
-                                           .hints = arguments.hints,
-                                           .device = lowercase(arguments.device)});
+      parse_shape(arguments.shapes.front(), overridden({}, arguments.overrides));
+  const Explanation explanation = explain(product.query(lowercase(arguments.device)));
   if (arguments.json) {
     print_json(json_of(explanation));
   } else {

@@ -34,52 +34,87 @@ Json json_of(const Kernel& kernel) {
           {"tile_k", kernel.tile_k},
           {"stages", kernel.stages},
           {"split", kernel.split},
+          {"stream_k", kernel.stream_k},
+          {"cluster_m", kernel.cluster_m},
+          {"cluster_n", kernel.cluster_n},
+          {"tf32", kernel.rounds_to_tf32},
           {"threads", kernel.threads},
           {"shared_bytes", kernel.shared_bytes},
           {"registers", or_null(inspect::registers(kernel.name))}};
 }
 
+// How K is shared between blocks: "4" for four to a tile, or "stream".
+std::string split_of(const Kernel& kernel) {
+  return kernel.stream_k ? "stream" : std::to_string(kernel.split);
+}
+
+std::string types_of(const Kernel& kernel) {
+  return kernel.rounds_to_tf32 ? "tf32" : fmt::format("{}", fmt::join(dtype_names(kernel), ","));
+}
+
+std::string cluster_of(const Kernel& kernel) {
+  if (kernel.cluster_m * kernel.cluster_n == 1) return "";
+  return fmt::format("{}x{}", kernel.cluster_m, kernel.cluster_n);
+}
+
 // Configurations that differ only in their split.
 struct Row {
   Kernel first;
-  std::vector<int> splits;
+  std::vector<std::string> splits;
 };
 
 std::vector<Row> fold_splits(const std::vector<Kernel>& kernels) {
   const auto traits = [](const Kernel& k) {
     return std::tie(k.family, k.dtypes, k.min_m, k.max_m, k.tile_m, k.tile_n, k.tile_k, k.stages,
-                    k.threads);
+                    k.threads, k.cluster_m, k.cluster_n, k.needs_b_along_k);
   };
   std::vector<Row> rows;
   for (const Kernel& kernel : kernels) {
+    const std::string split = split_of(kernel);
     const auto row = std::ranges::find_if(rows, [&](const Row& each) {
-      return traits(each.first) == traits(kernel) && each.splits.back() < kernel.split;
+      return traits(each.first) == traits(kernel) && std::ranges::count(each.splits, split) == 0;
     });
     if (row == rows.end()) {
-      rows.push_back({kernel, {kernel.split}});
+      rows.push_back({kernel, {split}});
     } else {
-      row->splits.push_back(kernel.split);
+      row->splits.push_back(split);
     }
   }
   return rows;
 }
 
-void print_text(const std::vector<Kernel>& kernels) {
-  Table table({"kernel", "GPUs", "types", "M", "tile", ">stages", ">threads", ">shared KiB",
-               ">registers", "splits"});
+// What a family's configurations share goes above its table.
+void print_family(const std::vector<Kernel>& kernels) {
+  const Kernel& any = kernels.front();
+  fmt::print("{}: {} on {}\n", any.family, types_of(any), any.architectures);
+  Table table({"kernel", "M", "tile", "cluster", ">stages", ">threads", ">shared KiB", ">registers",
+               "splits"});
   for (const auto& [kernel, splits] : fold_splits(kernels)) {
     const auto registers = inspect::registers(kernel.name);
-    table.add(
-        {kernel.name, kernel.architectures, fmt::format("{}", fmt::join(dtype_names(kernel), ",")),
-         kernel.max_m ? fmt::format("{}-{}", kernel.min_m, *kernel.max_m)
-                      : fmt::format("{}+", kernel.min_m),
-         fmt::format("{}x{}x{}", kernel.tile_m, kernel.tile_n, kernel.tile_k),
-         std::to_string(kernel.stages), std::to_string(kernel.threads),
-         fmt::format("{:.1f}", kernel.shared_bytes / 1024.0),
-         registers ? std::to_string(*registers) : "", fmt::format("{}", fmt::join(splits, ","))});
+    table.add({kernel.name,
+               kernel.max_m ? fmt::format("{}-{}", kernel.min_m, *kernel.max_m)
+                            : fmt::format("{}+", kernel.min_m),
+               fmt::format("{}x{}x{}", kernel.tile_m, kernel.tile_n, kernel.tile_k),
+               cluster_of(kernel), std::to_string(kernel.stages), std::to_string(kernel.threads),
+               fmt::format("{:.1f}", kernel.shared_bytes / 1024.0),
+               registers ? std::to_string(*registers) : "",
+               fmt::format("{}", fmt::join(splits, ","))});
   }
   table.print();
-  fmt::print("\nConfigurations: {}. A row describes its first split of K; --json lists each.\n",
+  fmt::print("\n");
+}
+
+void print_text(const std::vector<Kernel>& kernels) {
+  const auto heading = [](const Kernel& k) {
+    return std::tie(k.family, k.dtypes, k.architectures, k.rounds_to_tf32);
+  };
+  for (auto begin = kernels.begin(); begin != kernels.end();) {
+    const auto end = std::find_if(
+        begin, kernels.end(), [&](const Kernel& each) { return heading(each) != heading(*begin); });
+    print_family({begin, end});
+    begin = end;
+  }
+  fmt::print("Configurations: {}. A row describes its first split of K; --json lists each.\n",
              kernels.size());
 }
 

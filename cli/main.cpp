@@ -20,16 +20,16 @@ std::string refuse_empty(const std::string& value) {
   return value.empty() ? "the value is empty" : "";
 }
 
-void add_product_options(CLI::App& command, Arguments& arguments) {
-  command.add_option("--dtype", arguments.dtype, "f16 (default), bf16 or f32");
-  command.add_option("--layout", arguments.layout,
+void add_product_options(CLI::App& command, Overrides& overrides) {
+  command.add_option("--dtype", overrides.dtype, "f16 (default), bf16, f32 or e4m3 (fp8)");
+  command.add_option("--layout", overrides.layout,
                      "For A, then B: r is row-major, c column-major (default rc)");
-  command.add_option_function<std::string>(
-      "--accumulate",
-      [&](const std::string& name) { arguments.hints.accumulate = parse_dtype(name); },
-      "The type of partial sums (default f32)");
-  command.add_flag("--tf32", arguments.hints.tf32, "Permit rounding f32 inputs to tf32");
-  command.add_flag("--batch-invariant", arguments.hints.batch_invariant,
+  command.add_option("--batch", overrides.batch, "How many such products one call computes")
+      ->type_name("INT");
+  command.add_option("--accumulate", overrides.accumulate,
+                     "The type of partial sums: f32 (default), or f16 for f16 inputs");
+  command.add_flag("--tf32", overrides.tf32, "Permit rounding f32 inputs to tf32");
+  command.add_flag("--batch-invariant", overrides.batch_invariant,
                    "Make a row's bits independent of M");
 }
 
@@ -42,9 +42,9 @@ int run(int argc, char** argv) {
   CLI::App* bench = app.add_subcommand("bench", "Check and time products, beside cuBLAS");
   bench->add_option("shape", arguments.shapes, "MxNxK (default: the headline suite)");
   bench->add_option("--shapes", arguments.shape_file,
-                    "A CSV file with columns m, n, k, and optionally dtype and layout");
+                    "A CSV file with columns m, n, k, and optionally dtype, layout and batch");
   bench->add_option("--suite", arguments.suite, "One of " + suite_names());
-  add_product_options(*bench, arguments);
+  add_product_options(*bench, arguments.overrides);
   bench->add_option("--mode", arguments.mode,
                     "chained, apart or plain (default: the first two if M or N is skinny)");
   CLI::Option* all = bench->add_flag("--all", arguments.all, "Check and time every candidate");
@@ -53,7 +53,7 @@ int run(int argc, char** argv) {
 
   CLI::App* explain = app.add_subcommand("explain", "Say which kernel a product gets, and why");
   explain->add_option("shape", arguments.shapes, "MxNxK")->required()->expected(1);
-  add_product_options(*explain, arguments);
+  add_product_options(*explain, arguments.overrides);
   explain->add_option("--device", arguments.device, "h100 or cpu (default: this machine)");
 
   CLI::App* kernels = app.add_subcommand("kernels", "List the GPU kernels and their resources");

@@ -22,7 +22,11 @@ constexpr std::int64_t max_elements = std::int64_t{1} << 56;
 
 constexpr std::size_t max_file_bytes = std::size_t{64} << 20;
 
-std::int64_t parse_size(char name, std::string_view text) {
+std::string batch_prefix(const Product& product) {
+  return product.batch == 1 ? "" : fmt::format("{} of ", product.batch);
+}
+
+std::int64_t parse_size(std::string_view name, std::string_view text) {
   if (text.empty()) throw UsageError(fmt::format("{} is missing", name));
   std::int64_t size = 0;
   const char* const end = std::to_address(text.end());
@@ -37,18 +41,30 @@ std::int64_t parse_size(char name, std::string_view text) {
   return size;
 }
 
-Product with_sizes(Product product, std::string_view m, std::string_view n, std::string_view k) {
-  product.m = parse_size('M', m);
-  product.n = parse_size('N', n);
-  product.k = parse_size('K', k);
-  const auto check = [](char name, std::int64_t rows, std::int64_t cols) {
-    if (rows <= max_elements / cols) return;
-    throw UsageError(
-        fmt::format("{} is {} by {}, which overflows any memory's addresses", name, rows, cols));
+DType parse_dtype(std::string_view name) {
+  // Also as frameworks spell them: fp16, float16, bfloat16, fp8, float8_e4m3fn.
+  const std::string brief = replaced(replaced(lowercase(name), "float", "f"), "fp", "f");
+  if (brief == "f8" || brief == "f8_e4m3" || brief == "f8_e4m3fn") return e4m3;
+  if (const auto dtype = dtype_named(brief)) return *dtype;
+  throw UsageError(fmt::format("unknown type '{:.40}': use f16, bf16, f32 or e4m3", name));
+}
+
+void require_addressable(const Product& product) {
+  const auto check = [&](char name, std::int64_t rows, std::int64_t cols) {
+    if (cols == 0 || rows <= max_elements / cols / product.batch) return;
+    throw UsageError(fmt::format("{} is {}{} by {}, which overflows any memory's addresses", name,
+                                 batch_prefix(product), rows, cols));
   };
   check('A', product.m, product.k);
   check('B', product.k, product.n);
   check('D', product.m, product.n);
+}
+
+Product with_sizes(Product product, std::string_view m, std::string_view n, std::string_view k) {
+  product.m = parse_size("M", m);
+  product.n = parse_size("N", n);
+  product.k = parse_size("K", k);
+  require_addressable(product);
   return product;
 }
 
@@ -66,8 +82,10 @@ std::string read_file(const std::string& path) {
 
 Product parse_row(const CsvRow& row, const Product& defaults) {
   try {
-    return with_sizes(with_format(defaults, row.text("dtype"), row.text("layout")),
-                      row.integer("m"), row.integer("n"), row.integer("k"));
+    const Overrides cells{
+        .dtype = row.text("dtype"), .layout = row.text("layout"), .batch = row.integer("batch")};
+    return with_sizes(overridden(defaults, cells), row.integer("m"), row.integer("n"),
+                      row.integer("k"));
   } catch (const UsageError& error) {
     throw UsageError(fmt::format("line {}: {}", row.line, error.what()));
   }
@@ -75,31 +93,50 @@ Product parse_row(const CsvRow& row, const Product& defaults) {
 
 }  // namespace
 
-double Product::flops() const { return 2 * static_cast<double>(m * n) * static_cast<double>(k); }
+double Product::flops() const {
+  return 2 * static_cast<double>(outputs()) * static_cast<double>(k);
+}
 
 double Product::bytes() const {
-  return static_cast<double>((m * k) + (k * n) + (m * n)) * size_of(dtype);
+  return static_cast<double>((inputs() * size_of(dtype)) + (outputs() * size_of(output_dtype())));
 }
 
-std::string Product::shape() const { return fmt::format("{}x{}x{}", m, n, k); }
-
-std::string Product::label() const {
-  return fmt::format("{} {} {}", shape(), name_of(dtype), layout);
+std::string Product::shape() const {
+  return fmt::format("{}{}x{}x{}", batch_prefix(*this), m, n, k);
 }
 
-DType parse_dtype(std::string_view name) {
-  // Also as frameworks spell them: fp16, float16, bfloat16.
-  const std::string brief = replaced(replaced(lowercase(name), "float", "f"), "fp", "f");
-  if (const auto dtype = dtype_named(brief)) return *dtype;
-  throw UsageError(fmt::format("unknown type '{:.40}': use f16, bf16 or f32", name));
+std::string Product::format() const {
+  std::string text = fmt::format("{} {}", name_of(dtype), layout);
+  if (hints.accumulate != f32) text += fmt::format(" acc={}", name_of(hints.accumulate));
+  if (permits_tf32()) text += " tf32";
+  return text;
 }
 
-Product with_format(Product product, std::string_view dtype, std::string_view layout) {
-  if (!dtype.empty()) product.dtype = parse_dtype(dtype);
-  if (!layout.empty()) product.layout = lowercase(layout);
+std::string Product::label() const { return shape() + " " + format(); }
+
+Query Product::query(std::string_view device) const {
+  return {.m = m,
+          .n = n,
+          .k = k,
+          .dtype = dtype,
+          .layout = layout,
+          .batch = batch,
+          .hints = hints,
+          .device = device};
+}
+
+Product overridden(Product product, const Overrides& overrides) {
+  if (!overrides.dtype.empty()) product.dtype = parse_dtype(overrides.dtype);
+  if (!overrides.layout.empty()) product.layout = lowercase(overrides.layout);
   if (product.layout.size() != 2 || product.layout.find_first_not_of("rc") != std::string::npos) {
-    throw UsageError(fmt::format("unknown layout '{:.40}': use rc, rr, cr or cc", layout));
+    throw UsageError(
+        fmt::format("unknown layout '{:.40}': use rc, rr, cr or cc", overrides.layout));
   }
+  if (!overrides.batch.empty()) product.batch = parse_size("the batch", overrides.batch);
+  if (!overrides.accumulate.empty()) product.hints.accumulate = parse_dtype(overrides.accumulate);
+  product.hints.tf32 |= overrides.tf32;
+  product.hints.batch_invariant |= overrides.batch_invariant;
+  require_addressable(product);
   return product;
 }
 
@@ -116,7 +153,8 @@ Product parse_shape(std::string_view text, const Product& defaults) {
 std::vector<Product> read_shape_file(const std::string& path, const Product& defaults) {
   try {
     std::vector<Product> products;
-    for (const CsvRow& row : read_csv(read_file(path), {"m", "n", "k"}, {"dtype", "layout"})) {
+    for (const CsvRow& row :
+         read_csv(read_file(path), {"m", "n", "k"}, {"dtype", "layout", "batch"})) {
       products.push_back(parse_row(row, defaults));
     }
     if (products.empty()) throw UsageError("no shapes follow the header");

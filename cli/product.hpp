@@ -6,37 +6,57 @@
 #include <string_view>
 #include <vector>
 
-#include "tilewright/view.hpp"
+#include "core/dtype.hpp"
+#include "tilewright/explain.hpp"
 
 namespace tilewright::cli {
 
-/// D[m,n] = A[m,k] B[k,n], with dense operands and a row-major D.
+/// A batch of D[m,n] = A[m,k] B[k,n], each with its own dense operands and a row-major D.
 struct Product {
   std::int64_t m = 0;
   std::int64_t n = 0;
   std::int64_t k = 0;
   DType dtype = f16;
   std::string layout = "rc";
+  std::int64_t batch = 1;
+  Hints hints{};
+
+  [[nodiscard]] DType output_dtype() const { return default_output_of(dtype); }
+  [[nodiscard]] bool permits_tf32() const { return hints.tf32 && dtype == f32; }
+
+  /// The elements of the whole batch's A and B, and of its D.
+  [[nodiscard]] std::int64_t inputs() const { return batch * (m + n) * k; }
+  [[nodiscard]] std::int64_t outputs() const { return batch * m * n; }
 
   [[nodiscard]] double flops() const;
-  [[nodiscard]] double bytes() const;       ///< Of A, B and D.
-  [[nodiscard]] std::string shape() const;  ///< "16x2752x4096"
-  [[nodiscard]] std::string label() const;  ///< "16x2752x4096 f16 rc"
+  [[nodiscard]] double bytes() const;        ///< Of A, B and D.
+  [[nodiscard]] std::string shape() const;   ///< "16x2752x4096", or "8 of 64x64x64"
+  [[nodiscard]] std::string format() const;  ///< "f16 rc", "f16 rc acc=f16" or "f32 rc tf32"
+  [[nodiscard]] std::string label() const;   ///< The shape, then the format.
 
-  friend bool operator==(const Product&, const Product&) = default;
+  /// It refers to this product and to `device`.
+  [[nodiscard]] Query query(std::string_view device = {}) const;
+};
+
+/// What the flags, or a line of a shape file, say of a product beside its shape. What is empty or
+/// false changes nothing.
+struct Overrides {
+  std::string dtype{};
+  std::string layout{};
+  std::string batch{};
+  std::string accumulate{};
+  bool tf32 = false;
+  bool batch_invariant = false;
 };
 
 // Each of these throws a UsageError that names the cause.
 
-[[nodiscard]] DType parse_dtype(std::string_view name);
-
-/// `product` with the named type and layout. An empty name changes nothing.
-[[nodiscard]] Product with_format(Product product, std::string_view dtype, std::string_view layout);
+[[nodiscard]] Product overridden(Product product, const Overrides& overrides);
 
 /// `defaults` with the sizes in "MxNxK".
 [[nodiscard]] Product parse_shape(std::string_view text, const Product& defaults);
 
-/// The products in a CSV file. `defaults` gives the type and layout of a line that has none.
+/// The products in a CSV file. `defaults` gives whatever a line leaves out.
 [[nodiscard]] std::vector<Product> read_shape_file(const std::string& path,
                                                    const Product& defaults);
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <optional>
+#include <tuple>
 #include <vector>
 
 #include "bench/cuda.hpp"
@@ -13,6 +14,7 @@
 #include "bench/report.hpp"
 #include "bench/suites.hpp"
 #include "commands.hpp"
+#include "tilewright/error.hpp"
 #include "usage_error.hpp"
 
 namespace tilewright::cli {
@@ -38,7 +40,7 @@ Job with_usual_modes(const Product& product) {
 }
 
 std::vector<Job> jobs_for(const Arguments& arguments, const Suite& suite) {
-  const Product defaults = with_format({}, arguments.dtype, arguments.layout);
+  const Product defaults = overridden({}, arguments.overrides);
   std::vector<Job> jobs;
   jobs.reserve(arguments.shapes.size());
   for (const std::string& shape : arguments.shapes) {
@@ -50,7 +52,7 @@ std::vector<Job> jobs_for(const Arguments& arguments, const Suite& suite) {
     }
   }
   for (const Product& product : suite.products) {
-    jobs.push_back({with_format(product, arguments.dtype, arguments.layout), suite.modes});
+    jobs.push_back({overridden(product, arguments.overrides), suite.modes});
   }
   if (!arguments.mode.empty()) {
     for (Job& job : jobs) job.modes = {parse_mode(arguments.mode)};
@@ -70,6 +72,18 @@ Suite suite_for(const Arguments& arguments) {
         fmt::format("the {} suite takes no shapes, and no flag but --json", suite.name));
   }
   exec_python_module(suite.python_module, arguments.json);
+}
+
+// A product that the library refuses must not end a long run half-way.
+void require_support(const std::vector<Job>& jobs) {
+  for (const Job& job : jobs) {
+    try {
+      std::ignore = explain(job.product.query());
+    } catch (const Error& error) {
+      if (error.kind() != Error::Kind::invalid_argument) throw;
+      throw UsageError(fmt::format("{}: {}", job.product.label(), error.what()));
+    }
+  }
 }
 
 void require_memory(const std::vector<Job>& jobs, Device device) {
@@ -108,8 +122,7 @@ int run_bench(const Arguments& arguments) {
   if (!suite.python_module.empty()) run_in_python(suite, arguments);
   std::vector<Job> jobs = jobs_for(arguments, suite);
 
-  Report report{
-      .gpu = inspect::gpu_limits(), .suite = std::string(suite.name), .hints = arguments.hints};
+  Report report{.gpu = inspect::gpu_limits(), .suite = std::string(suite.name)};
   const Device device = report.gpu ? current_gpu() : host;
   std::optional<Cublas> peers;
   if (device == host) {
@@ -120,6 +133,7 @@ int run_bench(const Arguments& arguments) {
   }
   if (peers) report.cublas_version = peers->version();
   require_memory(jobs, device);
+  require_support(jobs);
 
   const Interruption interruption;
   Progress progress(jobs.size());

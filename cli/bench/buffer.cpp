@@ -50,6 +50,15 @@ void Buffer::fill_with_nan() const {
   }
 }
 
+void Buffer::write(const void* source) const {
+  if (device_ == host) {
+    std::memcpy(data(), source, size_);
+  } else {
+    check(cudaMemcpyAsync(data(), source, size_, cudaMemcpyHostToDevice, stream()));
+    synchronize();
+  }
+}
+
 void Buffer::read(std::size_t offset, void* destination, std::size_t bytes) const {
   if (device_ == host) {
     std::memcpy(destination, data() + offset, bytes);

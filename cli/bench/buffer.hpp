@@ -19,6 +19,9 @@ class Buffer {
   /// Sets every bit, which makes a NaN of every floating-point type.
   void fill_with_nan() const;
 
+  /// Fills the buffer from the host.
+  void write(const void* source) const;
+
   /// Copies to the host, after all earlier work.
   void read(std::size_t offset, void* destination, std::size_t bytes) const;
 

@@ -24,11 +24,12 @@ class Cublas {
 
   [[nodiscard]] std::string version() const;
 
-  /// cublasGemmEx with f32 accumulation. Here and below, a call that cuBLAS refuses throws.
-  [[nodiscard]] Call gemm(const Operands& operands, const Hints& hints) const;
+  /// cublasGemmEx or its strided-batched form; for fp8, which they lack, cuBLASLt's first choice.
+  /// Here and below, a call that cuBLAS refuses throws.
+  [[nodiscard]] Call gemm(const Operands& operands) const;
 
-  /// cublasLtMatmul with each algorithm that its heuristic proposes.
-  [[nodiscard]] std::vector<Call> candidates(const Operands& operands, const Hints& hints) const;
+  /// cublasLtMatmul with each algorithm that its heuristic proposes. There is at least one call.
+  [[nodiscard]] std::vector<Call> candidates(const Operands& operands) const;
 
  private:
   struct Session;

@@ -13,16 +13,22 @@
 
 namespace tilewright::cli::cublas_abi {
 
-using Status = int;    // Zero is success.
-using Object = void*;  // Any handle or descriptor.
+using Status = int;        // Zero is success.
+using Object = void*;      // Any handle or descriptor.
+using Stride = long long;  // NOLINT(google-runtime-int)
 
 inline constexpr int op_n = 0;
 inline constexpr int op_t = 1;
+inline constexpr int compute_16f = 64;
 inline constexpr int compute_32f = 68;
 inline constexpr int compute_32f_fast_tf32 = 77;
 inline constexpr int gemm_default = -1;
 inline constexpr int desc_transa = 3;
 inline constexpr int desc_transb = 4;
+inline constexpr int desc_a_scale_pointer = 17;
+inline constexpr int desc_b_scale_pointer = 18;
+inline constexpr int layout_batch_count = 5;           // An int32_t.
+inline constexpr int layout_strided_batch_offset = 6;  // An int64_t, in elements.
 inline constexpr int pref_max_workspace_bytes = 1;
 
 struct HeuristicResult {
@@ -46,6 +52,11 @@ using LayoutCreate = Status(Object*, cudaDataType, std::uint64_t rows, std::uint
 using GemmEx = Status(Object, int op_a, int op_b, int m, int n, int k, const void* alpha,
                       const void* a, cudaDataType, int lda, const void* b, cudaDataType, int ldb,
                       const void* beta, void* c, cudaDataType, int ldc, int compute, int algorithm);
+using GemmStridedBatchedEx = Status(Object, int op_a, int op_b, int m, int n, int k,
+                                    const void* alpha, const void* a, cudaDataType, int lda, Stride,
+                                    const void* b, cudaDataType, int ldb, Stride, const void* beta,
+                                    void* c, cudaDataType, int ldc, Stride, int batch, int compute,
+                                    int algorithm);
 using Heuristic = Status(Object, Object desc, Object a, Object b, Object c, Object d,
                          Object preference, int wanted, HeuristicResult*, int* found);
 using Matmul = Status(Object, Object desc, const void* alpha, const void* a, Object, const void* b,
@@ -61,6 +72,8 @@ struct Functions {
   SetWorkspace* set_workspace = library.function<SetWorkspace>("cublasSetWorkspace_v2");
   StatusString* status_string = library.function<StatusString>("cublasGetStatusString");
   GemmEx* gemm_ex = library.function<GemmEx>("cublasGemmEx");
+  GemmStridedBatchedEx* gemm_batched =
+      library.function<GemmStridedBatchedEx>("cublasGemmStridedBatchedEx");
   Create* lt_create = library.function<Create>("cublasLtCreate");
   Destroy* lt_destroy = library.function<Destroy>("cublasLtDestroy");
   GetVersion* version = library.function<GetVersion>("cublasLtGetVersion");
@@ -69,6 +82,7 @@ struct Functions {
   SetAttribute* desc_set = library.function<SetAttribute>("cublasLtMatmulDescSetAttribute");
   LayoutCreate* layout_create = library.function<LayoutCreate>("cublasLtMatrixLayoutCreate");
   Destroy* layout_destroy = library.function<Destroy>("cublasLtMatrixLayoutDestroy");
+  SetAttribute* layout_set = library.function<SetAttribute>("cublasLtMatrixLayoutSetAttribute");
   Create* pref_create = library.function<Create>("cublasLtMatmulPreferenceCreate");
   Destroy* pref_destroy = library.function<Destroy>("cublasLtMatmulPreferenceDestroy");
   SetAttribute* pref_set = library.function<SetAttribute>("cublasLtMatmulPreferenceSetAttribute");

@@ -1,6 +1,8 @@
 // The loops that make and check a product's data, once for each kind of device.
 #pragma once
 
+#include <cuda_fp8.h>
+
 #include <cstdint>
 
 #include "bench/numerics.hpp"
@@ -16,17 +18,23 @@ struct Copies {
   int count = 1;
 
   __host__ __device__ void store(void* data, std::int64_t index, float value) const {
-    for (int i = 0; i < count; ++i) store_element(data, dtype, (i * stride) + index, value);
+    for (int i = 0; i < count; ++i, index += stride) {
+      if (dtype == e4m3) {
+        static_cast<__nv_fp8_e4m3*>(data)[index] = __nv_fp8_e4m3(value);
+      } else {
+        store_element(data, dtype, index, value);
+      }
+    }
   }
 };
 
 struct DataKernels {
   void (*fill_normal)(void* data, const Copies& copies, std::uint64_t seed);
 
-  /// Computes X Y^T in float64, into a row-major array.
-  void (*reference)(const Matrix& x, const Matrix& y, Expected* expected);
+  /// Computes `scale` X Y^T in float64 for the whole batch, into a dense row-major array.
+  void (*reference)(const Matrix& x, const Matrix& y, double scale, Expected* expected);
 
-  /// Compares every element of a row-major D, after all earlier work.
+  /// Compares every element of a dense row-major D, after all earlier work.
   Mismatches (*compare)(const Matrix& d, const Expected* expected, const Tolerance& tolerance);
 };
 

@@ -25,32 +25,37 @@ void fill_normal(void* data, const Copies& copies, std::uint64_t seed) {
   parallel_for(copies.size, [&](std::int64_t i) { copies.store(data, i, normal(seed, i)); });
 }
 
+// The rows of the whole batch, one after another.
 std::vector<float> row_major_floats(const Matrix& matrix) {
-  std::vector<float> floats(static_cast<std::size_t>(matrix.rows * matrix.cols));
-  parallel_for(matrix.rows, [&, out = floats.data()](std::int64_t i) {
+  const std::int64_t rows = matrix.batch * matrix.rows;
+  std::vector<float> floats(static_cast<std::size_t>(rows * matrix.cols));
+  parallel_for(rows, [&, out = floats.data()](std::int64_t i) {
+    const std::int64_t start =
+        (i / matrix.rows * matrix.batch_stride) + (i % matrix.rows * matrix.row_stride);
     for (std::int64_t j = 0; j < matrix.cols; ++j) {
-      out[(i * matrix.cols) + j] = load_element(matrix.data, matrix.dtype,
-                                                (i * matrix.row_stride) + (j * matrix.col_stride));
+      out[(i * matrix.cols) + j] =
+          load_element(matrix.data, matrix.dtype, start + (j * matrix.col_stride));
     }
   });
   return floats;
 }
 
-void reference(const Matrix& x, const Matrix& y, Expected* expected) {
+void reference(const Matrix& x, const Matrix& y, double scale, Expected* expected) {
   const std::vector<float> xs = row_major_floats(x);
   const std::vector<float> ys = row_major_floats(y);
-  parallel_for(x.rows * y.rows, [&](std::int64_t i) {
+  parallel_for(x.batch * x.rows * y.rows, [&](std::int64_t i) {
+    const std::int64_t batch = i / y.rows / x.rows;
     const float* x_row = xs.data() + (i / y.rows * x.cols);
-    const float* y_row = ys.data() + (i % y.rows * y.cols);
+    const float* y_row = ys.data() + (((batch * y.rows) + (i % y.rows)) * y.cols);
     Expected sum;
     for (std::int64_t k = 0; k < x.cols; ++k) sum.add(x_row[k], y_row[k]);
-    expected[i] = sum;
+    expected[i] = sum.times(scale);
   });
 }
 
 Mismatches compare(const Matrix& d, const Expected* expected, const Tolerance& tolerance) {
   Mismatches mismatches;
-  for (std::int64_t i = 0; i < d.rows * d.cols; ++i) {
+  for (std::int64_t i = 0; i < d.batch * d.rows * d.cols; ++i) {
     if (tolerance.admits(load_element(d.data, d.dtype, i), expected[i])) continue;
     if (mismatches.count++ == 0) mismatches.first = static_cast<std::uint64_t>(i);
   }

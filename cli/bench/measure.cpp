@@ -1,13 +1,13 @@
 #include "bench/measure.hpp"
 
 #include <algorithm>
-#include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "bench/cuda.hpp"
 #include "bench/race.hpp"
+#include "bench/tolerance.hpp"
 #include "tilewright/tilewright.hpp"
 
 namespace tilewright::cli {
@@ -27,24 +27,20 @@ Contender ours(const Operands& operands, Mode mode, const Options& options, std:
                 const auto [a, b] = inputs(operands, copy, mode);
                 matmul(a, b, operands.d(), options);
               },
-          .tolerance = tolerance_for(operands.product(), options.hints)};
+          .tolerance = tolerance_for(operands.product())};
 }
 
-Contender peer(const Operands& operands, const Hints& hints, std::string name, Call call) {
-  return {std::move(name), std::move(call), peer_tolerance_for(operands.product(), hints)};
+Contender peer(const Operands& operands, std::string name, Call call) {
+  return {std::move(name), std::move(call), peer_tolerance_for(operands.product())};
 }
 
 // If none of them works, the first, whose failure the real timing will report.
-Contender best_of_cublaslt(const Operands& operands, Mode mode, const Hints& hints,
-                           const Cublas& cublas) {
+Contender best_of_cublaslt(const Operands& operands, Mode mode, const Cublas& cublas) {
   std::vector<Contender> field;
-  for (Call& call : cublas.candidates(operands, hints)) {
-    field.push_back(peer(operands, hints, "cuBLASLt", std::move(call)));
+  for (Call& call : cublas.candidates(operands)) {
+    field.push_back(peer(operands, "cuBLASLt", std::move(call)));
   }
-  if (field.empty()) {
-    return peer(operands, hints, "cuBLASLt",
-                [](int) { throw std::runtime_error("its heuristic offers no candidate"); });
-  }
+  if (field.size() == 1) return field.front();
   const std::vector<Timing> timings = race(operands, field, mode, glance);
   const auto best = std::ranges::min_element(timings, {}, &Timing::rank);
   return field[static_cast<std::size_t>(best - timings.begin())];
@@ -54,10 +50,11 @@ Contender best_of_cublaslt(const Operands& operands, Mode mode, const Hints& hin
 
 Result measure(const Operands& operands, Mode mode, const Arguments& arguments,
                const std::optional<Cublas>& peers, Progress& progress) {
-  const Hints& hints = arguments.hints;
-  Options options{.hints = hints,
+  Options options{.hints = operands.product().hints,
                   .kernel = arguments.kernel,
-                  .stream = operands.device() == host ? nullptr : stream()};
+                  .stream = operands.device() == host ? nullptr : stream(),
+                  .scale_a = operands.scale_a(),
+                  .scale_b = operands.scale_b()};
   const auto [a, b] = inputs(operands, 0, mode);
   Explanation plan = explain(a, b, operands.d(), options);
   if (!arguments.all) plan.candidates.clear();
@@ -70,8 +67,8 @@ Result measure(const Operands& operands, Mode mode, const Arguments& arguments,
 
   std::vector<Contender> contenders{ours(operands, mode, options, plan.kernel)};
   if (peers) {
-    contenders.push_back(peer(operands, hints, "cuBLAS", peers->gemm(operands, hints)));
-    contenders.push_back(best_of_cublaslt(operands, mode, hints, *peers));
+    contenders.push_back(peer(operands, "cuBLAS", peers->gemm(operands)));
+    contenders.push_back(best_of_cublaslt(operands, mode, *peers));
   }
   std::vector<Timing> timings = race(operands, contenders, mode, thorough);
   timings.resize(3);

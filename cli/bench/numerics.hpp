@@ -29,6 +29,10 @@ struct Expected {
     value += a * b;
     magnitude += fabs(a) * fabs(b);
   }
+
+  [[nodiscard]] __host__ __device__ Expected times(double scale) const {
+    return {value * scale, magnitude * fabs(scale)};
+  }
 };
 
 /// How far an element may be from the reference.

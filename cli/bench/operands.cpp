@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstdint>
 #include <stdexcept>
+#include <string>
 
 #include "bench/cuda.hpp"
 #include "core/dtype.hpp"
@@ -14,16 +15,23 @@
 namespace tilewright::cli {
 namespace {
 
-// A kernel that streams its weight leaves the L2 holding whatever it saw first, so the share of
-// hits is the L2's size over this. At 300 MB that flatters a skinny product by up to 10%.
-constexpr double rotation_bytes = 1.5e9;
 constexpr double max_copies = 64;
 constexpr std::int64_t copy_alignment = 256;  // Elements: no less than an allocation would give.
 
-// The largest relative error of rounding to nearest.
-double unit_roundoff(DType dtype) {
-  if (dtype == f32) return 0x1p-24;
-  return dtype == f16 ? 0x1p-11 : 0x1p-8;
+// Of fp8's A and B. Neither is 1, so that a contender that ignores one is wrong.
+struct alignas(16) Scale {  // cuBLASLt asks for this alignment.
+  float value;
+};
+constexpr std::array<Scale, 2> scales{{{0.5F}, {0.75F}}};
+
+// A kernel that streams its weight leaves the L2 holding whatever it saw first, so the share of
+// hits is the L2's size over this. At 300 MB that flatters a skinny product by up to 10%, but one
+// that waits for arithmetic gains nothing, and a longer rotation would only lengthen its graphs.
+double rotation_bytes(const Product& product) {
+  constexpr double balance =
+      600;  // The operations of an H100's tensor cores for each element read.
+  const auto elements = static_cast<double>(product.inputs() + product.outputs());
+  return product.flops() > balance * elements ? 300e6 : 1.5e9;
 }
 
 std::size_t bytes_of(std::int64_t elements, DType dtype) {
@@ -36,53 +44,47 @@ std::size_t bytes_of(const Copies& copies) {
 
 // Of the operand that is `side` by K.
 Copies copies_of(const Product& product, std::int64_t side, Device device) {
-  const auto inputs = bytes_of((product.m + product.n) * product.k, product.dtype);
-  const double count =
-      std::min(std::ceil(rotation_bytes / static_cast<double>(inputs)), max_copies);
-  const std::int64_t size = side * product.k;
+  const auto inputs = static_cast<double>(bytes_of(product.inputs(), product.dtype));
+  const double count = std::min(std::ceil(rotation_bytes(product) / inputs), max_copies);
+  const std::int64_t size = product.batch * side * product.k;
   return {.dtype = product.dtype,
           .size = size,
           .stride = (size + copy_alignment - 1) / copy_alignment * copy_alignment,
           .count = device == host ? 1 : static_cast<int>(count)};
 }
 
-std::size_t reference_bytes(const Product& product) {
-  return static_cast<std::size_t>(product.m * product.n) * sizeof(Expected);
+std::size_t output_bytes(const Product& product) {
+  return bytes_of(product.outputs(), product.output_dtype());
 }
 
-Matrix view(const Buffer& buffer, const Copies& copies, int copy, char layout, std::int64_t rows) {
-  const std::byte* data = buffer.data() + bytes_of(copy * copies.stride, copies.dtype);
-  return (layout == 'r' ? row_major : col_major)(data, copies.dtype, rows, copies.size / rows);
+std::size_t reference_bytes(const Product& product) {
+  return static_cast<std::size_t>(product.outputs()) * sizeof(Expected);
+}
+
+const std::byte* start_of(const Buffer& buffer, const Copies& copies, int copy) {
+  return buffer.data() + bytes_of(copy * copies.stride, copies.dtype);
+}
+
+Matrix dense(const void* data, DType dtype, char layout, std::int64_t batch, std::int64_t rows,
+             std::int64_t cols) {
+  return (layout == 'r' ? row_major : col_major)(data, dtype, rows, cols)
+      .batched(batch, rows * cols);
+}
+
+std::string position(const Product& product, std::int64_t index) {
+  const std::int64_t row = index / product.n;
+  const std::string batch = product.batch == 1 ? "" : fmt::format("{},", row / product.m);
+  return fmt::format("D[{}{},{}]", batch, row % product.m, index % product.n);
 }
 
 }  // namespace
 
-Tolerance tolerance_for(const Product& product, const Hints& hints) {
-  // Each of K additions errs by at most two roundoffs of a partial sum, since tensor cores
-  // truncate. With random signs a partial sum is within a few times magnitude / sqrt(K).
-  double summing = 8 * std::sqrt(static_cast<double>(product.k)) * unit_roundoff(hints.accumulate);
-  if (hints.tf32 && product.dtype == f32) summing += 0x1p-9;  // Both factors cut to 11 bits.
-  const double rounding = unit_roundoff(product.dtype);
-  Tolerance tolerance{.of_magnitude = summing * (1 + rounding), .of_value = rounding};
-  if (product.dtype == f16) {
-    tolerance.underflow = 0x1p-25;
-    tolerance.overflow = 65504;
-  }
-  return tolerance;
-}
-
-Tolerance peer_tolerance_for(const Product& product, const Hints& hints) {
-  Tolerance tolerance = tolerance_for(product, hints);
-  tolerance.of_magnitude += 2 * unit_roundoff(product.dtype);
-  return tolerance;
-}
-
 double Operands::bytes_needed(const Product& product, Device device) {
   std::size_t bytes = bytes_of(copies_of(product, product.m, device)) +
-                      bytes_of(copies_of(product, product.n, device)) +
-                      bytes_of(product.m * product.n, product.dtype) + reference_bytes(product);
+                      bytes_of(copies_of(product, product.n, device)) + output_bytes(product) +
+                      reference_bytes(product);
   // The host's reference works on widened inputs.
-  if (device == host) bytes += bytes_of((product.m + product.n) * product.k, f32);
+  if (device == host) bytes += bytes_of(product.inputs(), f32);
   return static_cast<double>(bytes);
 }
 
@@ -94,24 +96,35 @@ Operands::Operands(const Product& product, Device device)
       b_copies_(copies_of(product, product.n, device)),
       a_(device, bytes_of(a_copies_)),
       b_(device, bytes_of(b_copies_)),
-      d_(device, bytes_of(product.m * product.n, product.dtype)),
+      d_(device, output_bytes(product)),
+      scales_(device, sizeof scales),
       expected_(device, reference_bytes(product)) {
   kernels_.fill_normal(a_.data(), a_copies_, 1);
   kernels_.fill_normal(b_.data(), b_copies_, 2);
-  kernels_.reference(a(0), b(0).transposed(), expected());
+  scales_.write(scales.data());
+  const double factor = scale_a() ? scales[0].value * scales[1].value : 1;
+  kernels_.reference(a(0), b(0).transposed(), factor, expected());
   if (device != host) synchronize();  // From here on the inputs are constant.
 }
 
 Matrix Operands::a(int copy) const {
-  return view(a_, a_copies_, copy, product_.layout[0], product_.m).on(device_);
+  const Product& p = product_;
+  return dense(start_of(a_, a_copies_, copy), p.dtype, p.layout[0], p.batch, p.m, p.k).on(device_);
 }
 
 Matrix Operands::b(int copy) const {
-  return view(b_, b_copies_, copy, product_.layout[1], product_.k).on(device_);
+  const Product& p = product_;
+  return dense(start_of(b_, b_copies_, copy), p.dtype, p.layout[1], p.batch, p.k, p.n).on(device_);
 }
 
 Matrix Operands::d() const {
-  return row_major(d_.data(), product_.dtype, product_.m, product_.n).on(device_);
+  const Product& p = product_;
+  return dense(d_.data(), p.output_dtype(), 'r', p.batch, p.m, p.n).on(device_);
+}
+
+std::optional<Vector> Operands::scale(std::size_t which) const {
+  if (product_.dtype != e4m3) return std::nullopt;
+  return vector(scales_.data() + (which * sizeof(Scale)), f32, 1).on(device_);
 }
 
 Expected* Operands::expected() const { return reinterpret_cast<Expected*>(expected_.data()); }
@@ -126,11 +139,11 @@ void Operands::verify(const std::function<void()>& work, const Tolerance& tolera
   Expected right;
   expected_.read(wrong.first * sizeof right, &right, sizeof right);
   alignas(float) std::array<std::byte, sizeof(float)> element{};
-  d_.read(bytes_of(first, product_.dtype), element.data(), bytes_of(1, product_.dtype));
-  throw std::runtime_error(
-      fmt::format("wrong result in {} of {} elements; D[{},{}] is {:g}, not {:g}", wrong.count,
-                  product_.m * product_.n, first / product_.n, first % product_.n,
-                  load_element(element.data(), product_.dtype, 0), right.value));
+  const DType dtype = product_.output_dtype();
+  d_.read(bytes_of(first, dtype), element.data(), bytes_of(1, dtype));
+  throw std::runtime_error(fmt::format("wrong result in {} of {} elements; {} is {:g}, not {:g}",
+                                       wrong.count, product_.outputs(), position(product_, first),
+                                       load_element(element.data(), dtype, 0), right.value));
 }
 
 }  // namespace tilewright::cli

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "bench/buffer.hpp"
 #include "bench/data_kernels.hpp"
@@ -12,12 +13,6 @@ namespace tilewright::cli {
 
 /// Computes D from one copy of the inputs.
 using Call = std::function<void(int copy)>;
-
-/// The error that a right result may have.
-[[nodiscard]] Tolerance tolerance_for(const Product& product, const Hints& hints);
-
-/// The same for a peer, which may round partial sums to the output's type.
-[[nodiscard]] Tolerance peer_tolerance_for(const Product& product, const Hints& hints);
 
 class Operands {
  public:
@@ -37,10 +32,15 @@ class Operands {
   [[nodiscard]] Matrix d() const;
   [[nodiscard]] void* output() const { return d_.data(); }
 
+  /// fp8 inputs have one scale each, and others none.
+  [[nodiscard]] std::optional<Vector> scale_a() const { return scale(0); }
+  [[nodiscard]] std::optional<Vector> scale_b() const { return scale(1); }
+
   /// Fills D with NaN and runs `work`. Throws unless every element is then within the tolerance.
   void verify(const std::function<void()>& work, const Tolerance& tolerance) const;
 
  private:
+  [[nodiscard]] std::optional<Vector> scale(std::size_t which) const;
   [[nodiscard]] Expected* expected() const;
 
   Product product_;
@@ -51,6 +51,7 @@ class Operands {
   Buffer a_;
   Buffer b_;
   Buffer d_;
+  Buffer scales_;
   Buffer expected_;
 };
 

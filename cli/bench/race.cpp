@@ -48,7 +48,7 @@ Graph checked_graph(const Operands& operands, const Contender& contender, Mode m
   };
   operands.verify([&] { call(0); }, contender.tolerance);
   Graph graph(call, operands.copies(), effort.graph_us);
-  operands.verify([&] { graph.replay(); }, contender.tolerance);
+  if (effort.checks_graph) operands.verify([&] { graph.replay(); }, contender.tolerance);
   return graph;
 }
 

@@ -19,11 +19,14 @@ struct Contender {
 struct Effort {
   double graph_us;  ///< A graph lasts at least this long, so that its own launch does not count.
   int replays;
+  bool checks_graph = true;  ///< As well as a lone call.
 };
 
 inline constexpr Effort thorough{.graph_us = 1000, .replays = 11};
 inline constexpr Effort sweep{.graph_us = 300, .replays = 7};  ///< For thousands of timings.
-inline constexpr Effort glance{.graph_us = 0, .replays = 3};   ///< To pick one for a real timing.
+
+/// To pick one for a real timing.
+inline constexpr Effort glance{.graph_us = 0, .replays = 3, .checks_graph = false};
 
 /// One timing for each contender. Throws only if a contender leaves the GPU unusable.
 [[nodiscard]] std::vector<Timing> race(const Operands& operands,

@@ -24,7 +24,8 @@ Figure limit_us(const Report& report, const Product& product) {
   if (!report.gpu) return std::nullopt;
   const inspect::Limits& gpu = *report.gpu;
   double tflops = gpu.tensor_tflops;
-  if (product.dtype == f32) tflops = report.hints.tf32 ? gpu.tensor_tflops / 2 : gpu.f32_tflops;
+  if (product.dtype == f32) tflops = product.permits_tf32() ? tflops / 2 : gpu.f32_tflops;
+  if (product.dtype == e4m3) tflops *= 2;
   if (tflops <= 0 || gpu.memory_gb_per_s <= 0) return std::nullopt;
   return std::max(product.bytes() / gpu.memory_gb_per_s / 1e3, product.flops() / tflops / 1e6);
 }
@@ -97,7 +98,7 @@ struct Summary {
   int shapes = 0;
   double geomean = 0;
   double worst = std::numeric_limits<double>::infinity();
-  std::string worst_shape{};
+  std::string worst_label{};
 };
 
 std::vector<Summary> summarize(const Report& report) {
@@ -113,7 +114,7 @@ std::vector<Summary> summarize(const Report& report) {
         log_sum += std::log(*figure);
         if (*figure >= summary.worst) continue;
         summary.worst = *figure;
-        summary.worst_shape = result.product.shape();
+        summary.worst_label = result.product.label();
       }
       if (summary.shapes == 0) continue;
       summary.geomean = std::exp(log_sum / summary.shapes);
@@ -140,9 +141,15 @@ Json json_of(const KernelTiming& run) {
 Json json_of(const Report& report, const Result& result) {
   const Product& product = result.product;
   const Figures figures(report, result);
-  Json json = {{"m", product.m},           {"n", product.n},
-               {"k", product.k},           {"dtype", name_of(product.dtype)},
-               {"layout", product.layout}, {"mode", info(result.mode).name}};
+  Json json = {{"m", product.m},
+               {"n", product.n},
+               {"k", product.k},
+               {"dtype", name_of(product.dtype)},
+               {"layout", product.layout},
+               {"batch", product.batch},
+               {"accumulate", name_of(product.hints.accumulate)},
+               {"tf32", product.permits_tf32()},
+               {"mode", info(result.mode).name}};
   json.update(json_of(result.ours));
   json["tflops"] = or_null(figures.tflops);
   json["gb_per_s"] = or_null(figures.gb_per_s);
@@ -167,7 +174,7 @@ Json json_of(const Report& report) {
         {"shapes", each.shapes},
         {"geomean", each.geomean},
         {"worst", each.worst},
-        {"worst_shape", each.worst_shape}};
+        {"worst_shape", each.worst_label}};
   }
   return json;
 }
@@ -203,12 +210,11 @@ void print_results(const Report& report) {
   for (const Result& result : report.results) {
     const Product& product = result.product;
     const Figures figures(report, result);
-    table.add({product.shape(), fmt::format("{} {}", name_of(product.dtype), product.layout),
-               std::string(info(result.mode).name), microseconds(result.ours.timing),
-               rate(figures.tflops), rate(figures.gb_per_s), percent(figures.share_of_limit),
-               microseconds(result.cublas), times(figures.vs_cublas), microseconds(result.cublaslt),
-               times(figures.vs_cublaslt), percent(figures.share_of_best),
-               result.ours.plan.kernel});
+    table.add({product.shape(), product.format(), std::string(info(result.mode).name),
+               microseconds(result.ours.timing), rate(figures.tflops), rate(figures.gb_per_s),
+               percent(figures.share_of_limit), microseconds(result.cublas),
+               times(figures.vs_cublas), microseconds(result.cublaslt), times(figures.vs_cublaslt),
+               percent(figures.share_of_best), result.ours.plan.kernel});
   }
   fmt::print("\n");
   table.print();
@@ -223,7 +229,7 @@ void print_summary(const Report& report) {
     fmt::print("{}: {} {}", info(each.mode).name, each.score.text(each.geomean), each.score.title);
     if (several(each)) {
       fmt::print(" (geometric mean of {}); worst {} at {}", each.shapes,
-                 each.score.text(each.worst), each.worst_shape);
+                 each.score.text(each.worst), each.worst_label);
     }
     fmt::print("\n");
   }

@@ -48,7 +48,6 @@ struct Report {
   std::optional<inspect::Limits> gpu;  ///< Nothing on the CPU back end.
   std::optional<std::string> cublas_version{};
   std::string suite{};
-  Hints hints{};
   std::vector<Result> results{};
   bool complete = false;
 };

@@ -1,8 +1,8 @@
 #include "bench/suites.hpp"
 
-#include <algorithm>
 #include <cstdint>
 #include <initializer_list>
+#include <set>
 
 #include "build_info.hpp"
 #include "csv.hpp"
@@ -15,6 +15,7 @@ namespace {
 std::vector<Product> layers(std::initializer_list<std::int64_t> token_counts) {
   const auto rows = read_csv(build_info::llm_layers_csv, {"layer", "out_features", "in_features"});
   std::vector<Product> products;
+  std::set<std::string> shapes;
   for (const CsvRow& row : rows) {
     if (row.text("layer") == "lm_head") continue;
     for (const std::int64_t tokens : token_counts) {
@@ -22,10 +23,39 @@ std::vector<Product> layers(std::initializer_list<std::int64_t> token_counts) {
                             .n = std::stoll(row.text("out_features")),
                             .k = std::stoll(row.text("in_features")),
                             .dtype = bf16};
-      if (std::ranges::count(products, product) == 0) products.push_back(product);
+      if (shapes.insert(product.shape()).second) products.push_back(product);
     }
   }
   return products;
+}
+
+std::vector<Product> large() {
+  std::vector<Product> products;
+  for (const std::int64_t side : {4096, 8192}) {
+    for (const DType dtype : {f16, bf16}) {
+      for (const char* layout : {"rc", "rr", "cr", "cc"}) {
+        products.push_back({side, side, side, dtype, layout});
+      }
+    }
+  }
+  return products;
+}
+
+std::vector<Product> unaligned() {
+  return {{4095, 4095, 4095}, {4096, 4096, 4097}, {2048, 50257, 768}, {2048, 768, 50257}};
+}
+
+std::vector<Product> types() {
+  const auto cube = [](DType dtype, Hints hints = {}) {
+    return Product{.m = 4096, .n = 4096, .k = 4096, .dtype = dtype, .hints = hints};
+  };
+  return {cube(f32), cube(f32, {.tf32 = true}), cube(e4m3), cube(f16, {.accumulate = f16})};
+}
+
+std::vector<Product> batched() {
+  return {{.m = 128, .n = 128, .k = 128, .batch = 256},
+          {.m = 1024, .n = 1024, .k = 64, .batch = 96},
+          {.m = 2048, .n = 2048, .k = 2048, .batch = 8}};
 }
 
 std::vector<Suite> suites() {
@@ -33,6 +63,11 @@ std::vector<Suite> suites() {
   return {
       {.name = "headline", .products = {{2752, 16, 4096, f16}}, .modes = {chained, apart}},
       {.name = "decode", .products = layers({1, 16, 64}), .modes = {chained}},
+      {.name = "middle", .products = layers({128, 512, 2048}), .modes = {plain}},
+      {.name = "large", .products = large(), .modes = {plain}},
+      {.name = "unaligned", .products = unaligned(), .modes = {plain}},
+      {.name = "types", .products = types(), .modes = {plain}},
+      {.name = "batched", .products = batched(), .modes = {plain}},
       {.name = "host", .python_module = "tilewright._host_bench"},
   };
 }

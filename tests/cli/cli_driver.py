@@ -62,4 +62,14 @@ def _has_gpu():
     return driver.cuInit(0) == 0
 
 
+def compute_capability():
+    def attribute(which):
+        value = ctypes.c_int()
+        assert ctypes.CDLL("libcuda.so.1").cuDeviceGetAttribute(ctypes.byref(value), which, 0) == 0
+        return value.value
+
+    major, minor = 75, 76  # Of CUdevice_attribute.
+    return attribute(major), attribute(minor)
+
+
 needs_gpu = pytest.mark.skipif(not _has_gpu(), reason="needs a GPU")

@@ -6,7 +6,16 @@ import signal
 
 import pytest
 
-from cli_driver import PROGRAM, needs_gpu, products, refusal, run, run_json, start
+from cli_driver import (
+    PROGRAM,
+    compute_capability,
+    needs_gpu,
+    products,
+    refusal,
+    run,
+    run_json,
+    start,
+)
 
 
 def test_without_a_gpu_it_says_so_and_runs_the_cpu_back_end():
@@ -19,16 +28,41 @@ def test_without_a_gpu_it_says_so_and_runs_the_cpu_back_end():
 
 
 @pytest.mark.parametrize("layout", ["rc", "rr", "cr", "cc"])
-@pytest.mark.parametrize(("dtype", "size"), [("f16", 2), ("bf16", 2), ("f32", 4)])
-def test_rates_follow_from_the_time(dtype, size, layout):
-    report = run_json("bench", "33x17x650", "1x1x1", "--dtype", dtype, "--layout", layout)
+@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize(
+    ("dtype", "size", "output_size"), [("f16", 2, 2), ("bf16", 2, 2), ("f32", 4, 4), ("e4m3", 1, 2)]
+)
+def test_rates_follow_from_the_time(dtype, size, output_size, batch, layout):
+    flags = ["--dtype", dtype, "--layout", layout, "--batch", batch]
+    report = run_json("bench", "33x17x650", "1x1x1", *flags)
     assert products(report) == [(33, 17, 650, dtype, layout), (1, 1, 1, dtype, layout)]
     assert (report["device"], report["complete"]) == ("cpu", True)
     result = report["results"][0]
-    us = result["time_us"]
+    us = result["time_us"] / batch
+    assert result["batch"] == batch
     assert result["tflops"] == pytest.approx(2 * 33 * 17 * 650 / us / 1e6)
-    assert result["gb_per_s"] == pytest.approx((50 * 650 + 33 * 17) * size / us / 1e3)
+    assert result["gb_per_s"] == pytest.approx((50 * 650 * size + 33 * 17 * output_size) / us / 1e3)
     assert result["error"] is result["cublas"] is result["share_of_limit"] is None
+
+
+@pytest.mark.parametrize(
+    ("flags", "label", "accumulate", "tf32"),
+    [
+        ("--batch 4", "4 of 9x8x4096 f16 rc", "f32", False),
+        ("--accumulate fp16", "9x8x4096 f16 rc acc=f16", "f16", False),
+        ("--dtype f32 --tf32", "9x8x4096 f32 rc tf32", "f32", True),
+        ("--tf32", "9x8x4096 f16 rc", "f32", False),
+        ("--dtype fp8", "9x8x4096 e4m3 rc", "f32", False),
+        ("--dtype float8_e4m3fn", "9x8x4096 e4m3 rc", "f32", False),
+    ],
+)
+def test_a_row_says_which_product_it_is(flags, label, accumulate, tf32):
+    line = ["9x8x4096", *flags.split()]
+    row = " ".join(run("bench", *line).stdout.splitlines()[-1].split())
+    assert row.startswith(f"{label} plain ")
+    assert run("explain", *line).stdout.startswith(f"{label} on ")
+    (result,) = run_json("bench", *line)["results"]
+    assert (result["accumulate"], result["tf32"]) == (accumulate, tf32)
 
 
 def test_shapes_and_names_as_people_type_them():
@@ -99,6 +133,29 @@ def test_every_layout_and_type_is_right_for_us_and_for_the_peers(tmp_path):
     summary = report["summary"]["plain"]["vs_cublas"]
     assert summary["geomean"] == pytest.approx(math.prod(ratios) ** (1 / 3))
     assert summary["worst"] == min(ratios)
+
+
+@needs_gpu
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--batch 3 --layout cr",
+        "--batch 3 --accumulate f16",
+        "--accumulate f16",
+        "--dtype f32 --tf32",
+        "--dtype fp8",
+    ],
+)
+def test_batches_and_precisions_are_right_for_us_and_for_the_peers(flags):
+    report = run_json("bench", "272x144x1040", *flags.split(), gpu=True)
+    (result,) = report["results"]
+    assert result["time_us"] > 0
+    if report["cublas_version"] is None:
+        pytest.skip("the comparison needs cuBLAS")
+    if "fp8" in flags and compute_capability() < (8, 9):
+        assert "fp8 needs" in result["cublas"]["error"]
+    else:
+        assert (result["cublas"]["error"], result["cublaslt"]["error"]) == (None, None)
 
 
 @needs_gpu

@@ -33,15 +33,29 @@ def test_the_catalog_holds_every_candidate_for_its_types():
     by_name = {each["kernel"]: each for each in kernels}
     assert len(by_name) == len(kernels)
     assert all(each["threads"] > 0 and each["registers"] is None for each in kernels)
-    for dtype in ("f16", "bf16", "f32"):
+    for dtype in ("f16", "bf16", "f32", "e4m3"):
         for candidate in run_json(*HEADLINE, "--dtype", dtype)["candidates"]:
             assert dtype in by_name[candidate["kernel"]]["dtypes"]
 
 
+def test_explain_takes_the_batch_and_the_hints():
+    product = ("explain", "2048x2048x2048", "--device", "h100")
+    assert run_json(*product, "--batch", 8)["predicted_us"] > 4 * run_json(*product)["predicted_us"]
+    assert run_json(*product, "--accumulate", "f16")["accumulate"] == "f16"
+
+
 def test_folding_splits_loses_no_configuration():
-    table, _ = run("kernels").stdout.split("\n\n")
-    splits = [int(split) for row in table.splitlines()[1:] for split in row.split()[-1].split(",")]
-    assert sorted(splits) == sorted(each["split"] for each in run_json("kernels")["kernels"])
+    *families, _ = run("kernels").stdout.split("\n\n")
+    shown = []
+    for family in families:
+        heading, _, *rows = family.splitlines()
+        name = heading.split(":")[0]
+        shown += [(name, split) for row in rows for split in row.split()[-1].split(",")]
+    listed = [
+        (each["family"], "stream" if each["stream_k"] else str(each["split"]))
+        for each in run_json("kernels")["kernels"]
+    ]
+    assert sorted(shown) == sorted(listed)
 
 
 @needs_gpu

@@ -59,6 +59,17 @@ def test_flags_fill_in_what_a_line_leaves_out(save):
     ]
 
 
+def test_a_line_may_have_its_own_batch(save):
+    path = save('Batch,m,n,k\n"1,024",1,2,3\n,4,5,6\n1.0,7,8,9\n')
+    report = run_json("bench", "--shapes", path, "--batch", 5)
+    assert [result["batch"] for result in report["results"]] == [1024, 5, 1]
+
+
+def test_a_refused_line_stops_the_run_before_it_starts(save):
+    path = save("m,n,k,dtype\n1,2,3,f16\n4,5,6,bf16\n")
+    assert "4x5x6 bf16 rc acc=f16: " in refusal("bench", "--shapes", path, "--accumulate", "f16")
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
@@ -80,6 +91,8 @@ def test_flags_fill_in_what_a_line_leaves_out(save):
         ("m,n,k\n1,2,1.02E+03\n", "line 2: K is '1.02E+03'"),
         ("m,n,k\n1,0,3\n", "line 2: N is 0"),
         ("m,n,k\n1,2,99999999999999999999\n", "line 2: K is 99999999999999999999, which overflows"),
+        ("m,n,k,batch\n1,2,3,0\n", "line 2: the batch is 0"),
+        ("batch,m,n,k,batch\n1,2,3,4,5\n", "line 1: two columns are named batch"),
         ("m,n,k,dtype\n1,2,3,int8\n", "line 2: unknown type 'int8'"),
         ("m,n,k,layout\n1,2,3,tn\n", "line 2: unknown layout 'tn'"),
     ],

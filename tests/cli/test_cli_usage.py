@@ -24,7 +24,9 @@ def test_version():
         ("explain", "shape"),
         ("explain 8x8x8 9x9x9", "shape"),
         ("explain 8x8x8 --device h1000", "h1000"),
-        ("bench --suite prefill", "unknown suite 'prefill': use one of headline, decode, host"),
+        ("bench --suite prefill", "unknown suite 'prefill': use one of headline, decode, middle"),
+        ("bench --suite types --dtype bf16", "4096x4096x4096 bf16 rc acc=f16: "),
+        ("bench --suite large --batch 99999999999", "A is 99999999999 of 4096 by 4096, which"),
         ("bench --suite host 8x8x8", "takes no shapes"),
         ("bench --suite host --dtype f32", "no flag but --json"),
         ("bench 8x8x8 --mode fast", "unknown mode 'fast'"),
@@ -37,7 +39,8 @@ def test_usage_errors_name_the_cause(line, cause):
 
 
 @pytest.mark.parametrize(
-    "flag", ["--shapes", "--suite", "--dtype", "--layout", "--mode", "--kernel"]
+    "flag",
+    ["--shapes", "--suite", "--dtype", "--layout", "--batch", "--accumulate", "--mode", "--kernel"],
 )
 def test_an_empty_value_is_not_taken_for_the_default(flag):
     assert flag in refusal("bench", "8x8x8", flag, "")
@@ -59,6 +62,14 @@ def test_an_empty_value_is_not_taken_for_the_default(flag):
         ("1x1x9223372036854775808", "overflows 64 bits"),
         ("4294967296x1x4294967296", "A is 4294967296 by 4294967296, which overflows"),
         ("4294967296x4294967296x1", "D is 4294967296 by 4294967296, which overflows"),
+        ("8x8x8 --batch 0", "the batch is 0, but must be at least 1"),
+        ("8x8x8 --batch 2.5", "the batch is '2.5', which is not a whole number"),
+        (
+            "8x8x8 --batch 9223372036854775807",
+            "A is 9223372036854775807 of 8 by 8, which overflows",
+        ),
+        ("8x8x8 --dtype e5m2", "unknown type 'e5m2'"),
+        ("8x8x8 --dtype fp8 --accumulate f16", "accumulat"),
         ("8x8x8 --dtype f64", "unknown type 'f64'"),
         ("8x8x8 --layout nt", "unknown layout 'nt'"),
         ("8x8x8 --accumulate int8", "unknown type 'int8'"),
@@ -73,3 +84,9 @@ def test_bad_products_name_the_cause(command, line, cause):
 def test_a_size_past_memory_stops_the_run_before_it_starts(shape):
     message = refusal("bench", "8x8x8", shape)
     assert re.search(rf"{shape} f16 rc needs [\d.]+ GB of host memory", message)
+
+
+def test_memory_is_counted_for_the_whole_batch():
+    assert "9000000000 of 64x64x64 f16 rc needs" in refusal(
+        "bench", "64x64x64", "--batch", 9 * 10**9
+    )

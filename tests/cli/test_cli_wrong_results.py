@@ -24,11 +24,21 @@ def faulty_library(tmp_path_factory):
 
 @pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=needs_gpu)])
 @pytest.mark.parametrize(
-    ("fault", "symptom"),
-    [("skip a term", "wrong result in"), ("skip a row", "24 of 1920 elements; D[79,0] is")],
+    ("flags", "fault", "symptom"),
+    [
+        ("80x24x16384 --dtype bf16", "skip a term", "wrong result in"),
+        ("80x24x16384 --dtype bf16", "skip a row", "24 of 1920 elements; D[79,0] is"),
+        ("80x24x64 --batch 3", "skip a matrix", "1920 of 5760 elements; D[2,0,0] is"),
+        ("80x24x64 --batch 3", "share a matrix", "of 5760 elements; D[1,0,"),
+        ("80x24x4096", "accumulate in f16", "wrong result in"),
+        ("80x24x4096 --accumulate f16", "skip a tile", "wrong result in"),
+        ("80x24x4096 --dtype f32 --tf32", "skip a tile", "wrong result in"),
+        ("80x24x4096 --dtype fp8", "skip a tile", "wrong result in"),
+        ("80x24x4096 --dtype fp8", "skip a scale", "wrong result in"),
+    ],
 )
-def test_a_wrong_result_has_no_time(faulty_library, fault, symptom, gpu):
-    line = "bench 80x24x16384 --dtype bf16 --mode plain --no-peers --json"
+def test_a_wrong_result_has_no_time(faulty_library, flags, fault, symptom, gpu):
+    line = f"bench {flags} --mode plain --no-peers --json"
     done = run(*line.split(), gpu=gpu, env={"LD_PRELOAD": faulty_library, "FAULT": fault})
     assert done.returncode == 1
     assert symptom in done.stderr

@@ -20,6 +20,9 @@ add_library(tilewright_objects OBJECT
   gemm/skinny/mma_family.cpp
   gemm/skinny/tma_family.cpp
   gemm/skinny/tma_pacing.cpp
+  gemm/wgmma/cost.cpp
+  gemm/wgmma/family.cpp
+  gemm/wgmma/launch.cpp
   gpu/device.cpp
   gpu/launch.cpp
   gpu/tensor_map.cpp
@@ -29,7 +32,8 @@ add_library(tilewright_objects OBJECT
   select/select.cpp)
 tilewright_add_kernels(tilewright_objects portable gemm/general/kernel.cu)
 tilewright_add_kernels(tilewright_objects ampere gemm/partials.cu gemm/skinny/mma_kernel.cu)
-tilewright_add_kernels(tilewright_objects hopper gemm/skinny/tma_kernel.cu)
+tilewright_add_kernels(tilewright_objects hopper
+  gemm/skinny/tma_kernel.cu gemm/wgmma/other_types.cu gemm/wgmma/sixteen_bit.cu)
 set_target_properties(tilewright_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON
   CXX_VISIBILITY_PRESET hidden

@@ -24,6 +24,13 @@ __device__ inline std::uint32_t address_in_block(int rank, std::uint32_t address
   return remote;
 }
 
+/// Arrives on block `rank`'s copy of a barrier.
+__device__ inline void arrive_in_block(int rank, Barrier barrier) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(
+                   address_in_block(rank, barrier.address()))
+               : "memory");
+}
+
 /// Writes `value` to block `rank`'s copy of `slot`, and counts its bytes on that block's `landed`.
 __device__ inline void send(int rank, std::uint32_t slot, float4 value, Barrier landed) {
   asm volatile(

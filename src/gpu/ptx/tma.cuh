@@ -35,6 +35,39 @@ __device__ inline void copy_box(const CUtensorMap& map, Corner corner, std::uint
       : "memory");
 }
 
+/// `copy_box` to the same place, and the same barrier, in both blocks of a cluster of two.
+__device__ inline void copy_box_to_pair(const CUtensorMap& map, Corner corner,
+                                        std::uint32_t destination, Barrier landed,
+                                        Eviction eviction) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(destination),
+      "l"(&map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(landed.address()),
+      "h"(std::uint16_t{0b11}), "l"(static_cast<std::uint64_t>(eviction))
+      : "memory");
+}
+
+/// Makes this thread's writes to shared memory visible to TMA.
+__device__ inline void publish_to_tma() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+/// Elements outside the tensor are dropped.
+__device__ inline void store_box(const CUtensorMap& map, Corner corner, std::uint32_t source) {
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::
+                   "l"(&map),
+               "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(source)
+               : "memory");
+}
+
+__device__ inline void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+/// Waits until at most `pending` of this thread's committed stores still need their source.
+template <int pending>
+__device__ inline void wait_until_stores_have_read() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory");
+}
+
 /// `prefetch_line` for a whole box.
 __device__ inline void prefetch_box(const CUtensorMap& map, Corner corner) {
   asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map),

@@ -42,6 +42,18 @@ __device__ inline bool elect_one() {
 /// `__syncthreads` for warps that reach it in different branches.
 __device__ inline void sync_block() { asm volatile("barrier.sync 1;" ::: "memory"); }
 
+// A whole warpgroup changes its threads' number of registers (sm_90a).
+
+template <int count>
+__device__ inline void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count));
+}
+
+template <int count>
+__device__ inline void claim_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(count));
+}
+
 /// The SM's clock. It wraps, so only differences mean anything.
 __device__ inline std::uint32_t cycle_count() {
   std::uint32_t cycles = 0;

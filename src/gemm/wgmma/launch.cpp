@@ -1,0 +1,109 @@
+#include "gemm/wgmma/launch.hpp"
+
+#include <cstdint>
+
+#include "gemm/wgmma/params.hpp"
+#include "gpu/tensor_map.hpp"
+
+namespace tilewright::wgmma {
+namespace {
+int knob(const char* n, int d) { const char* v = getenv(n); return v ? atoi(v) : d; }  // KNOB
+
+runtime::Kernel<Params> kernel_of(const Config& config, DType dtype, DType accumulate) {
+  if (dtype == e4m3) return kernel_for<Math::fp8>(config);
+  if (dtype == f32) return kernel_for<Math::tf32>(config);
+  if (accumulate == f16) return kernel_for<Math::f16_sums>(config);
+  return kernel_for<Math::sixteen_bit>(config);
+}
+
+/// A's side of a product, or B's: `length` x K, in tiles that `sharers` blocks of a cluster need.
+struct Side {
+  Operand operand;
+  Major major;
+  std::int64_t length;
+  int tile;
+  int sharers;
+  bool is_read_once;
+};
+
+Feed feed_of(const Side& side, const Config& config, const Problem& problem) {
+  const Operand& operand = side.operand;
+  const bool along_k = side.major == Major::k;
+  const bool is_batched = operand.batch_stride != 0;
+  const int lines = (along_k ? side.tile : config.tile_k) / side.sharers;
+  return {.map = runtime::make_tensor_map(
+              {.data = operand.data,
+               .dtype = problem.dtype,
+               .sizes = {along_k ? problem.k : side.length, along_k ? side.length : problem.k,
+                         is_batched ? problem.batch : 1},
+               .strides = {along_k ? operand.row_stride : operand.col_stride, operand.batch_stride},
+               .box = {along_k ? config.tile_k : panel, lines, 1}}),
+          .major = side.major,
+          .boxes = along_k ? 1 : ceil_div(side.tile, panel),
+          .half_lines = side.sharers == 1 ? 0 : lines,
+          .is_batched = is_batched,
+          .is_read_once = side.is_read_once && (is_batched || problem.batch == 1) && knob("EVICT", 1)};
+}
+
+/// Whether `StripWriter` can do all of the epilogue.
+bool stores_by_tma(const Product& product) {
+  const auto& [problem, operands] = product;
+  const bool has_scales = operands.scale_a.data != nullptr || operands.scale_b.data != nullptr;
+  const Operand& d = operands.d;
+  const auto is_aligned = [](std::int64_t count) { return count % 8 == 0 && count >= 0 && count < std::int64_t{1} << 39; };
+  return size_of(d.dtype) == 2 && d.col_stride == 1 && is_aligned(problem.n) &&
+         is_aligned(d.row_stride) && is_aligned(d.batch_stride) &&
+         reinterpret_cast<std::uintptr_t>(d.data) % 16 == 0 && operands.c.data == nullptr &&
+         operands.bias.row_stride == 0 && operands.activation == Activation::none &&
+         (!has_scales || problem.dtype == e4m3) && knob("TMA", 1);
+}
+
+CUtensorMap output_map(const Product& product) {
+  const auto& [problem, operands] = product;
+  return runtime::make_tensor_map({.data = operands.d.data,
+                                   .dtype = operands.d.dtype,
+                                   .sizes = {problem.n, problem.m, problem.batch},
+                                   .strides = {operands.d.row_stride, operands.d.batch_stride},
+                                   .box = {panel, strip_m, 1}});
+}
+
+}  // namespace
+
+const void* entry_point(const Config& config, DType dtype) {
+  return reinterpret_cast<const void*>(kernel_of(config, dtype, f32));
+}
+
+void launch(const Config& config, const Product& product, const LaunchContext& context) {
+  const auto& [problem, operands] = product;
+  const int slots = slots_of(config, *context.profile);
+  const TileSchedule schedule(config, problem, slots);
+  // The fewest that need no more waves: idle SMs leave the others more power.
+  const int workers = config.stream_k || !knob("FEWEST", 1) ? std::min(schedule.jobs(), slots)
+                                      : ceil_div(schedule.jobs(), ceil_div(schedule.jobs(), slots));
+  const bool by_tma = stores_by_tma(product);
+  const Layout layout(config, problem.b_major, by_tma && knob("WHOLE", 0));
+  const Side a{operands.a, problem.a_major, problem.m, config.tile_m, config.cluster_n, problem.n <= schedule.tile_n()};
+  const Side b{operands.b.transposed(), problem.b_major, problem.n, config.tile_n, config.cluster_m, problem.m <= schedule.tile_m()};
+  const int cluster = config.cluster_m * config.cluster_n;
+  runtime::launch(kernel_of(config, problem.dtype, problem.accumulate),
+                  {.blocks = workers * cluster,
+                   .threads = config.threads,
+                   .shared_bytes = layout.total_bytes,
+                   .cluster = cluster},
+                  Params{.a = feed_of(a, config, problem),
+                         .b = feed_of(b, config, problem),
+                         .d_map = by_tma ? output_map(product) : CUtensorMap{},
+                         .stores_by_tma = by_tma,
+                         .dtype = problem.dtype,
+                         .cluster_m = config.cluster_m,
+                         .cluster_n = config.cluster_n,
+                         .workers = workers,
+                         .layout = layout,
+                         .schedule = schedule,
+                         .partials = Partials(context.workspace, schedule),
+                         .epilogue = Epilogue(product), .lab = knob("PRE", 0)},
+                  context);
+  finish_shared_tiles(schedule, product, context);
+}
+
+}  // namespace tilewright::wgmma

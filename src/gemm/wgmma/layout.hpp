@@ -1,0 +1,58 @@
+// The shared memory of the wgmma kernel:
+//
+//   | barriers | stage 0 | stage 1 | ... | each warp's staging buffers |
+//
+// A stage holds a tile of A and one of B, 128 bytes deep.
+#pragma once
+
+#include <algorithm>
+
+#include "core/integer.hpp"
+#include "select/family.hpp"
+
+namespace tilewright::wgmma {
+
+inline constexpr int line_bytes = 128;
+
+/// An input that is stored across K comes in square panels of 16-bit elements.
+inline constexpr int panel = 64;
+inline constexpr int panel_bytes = panel * line_bytes;
+
+/// A warpgroup multiplies this many rows of the tile, and each of its warps a strip of those.
+inline constexpr int group_m = 64;
+inline constexpr int strip_m = 16;
+
+/// A buffer holds a strip's part of one panel of D.
+inline constexpr int buffer_bytes = strip_m * line_bytes;
+
+inline constexpr int max_stages = 16;
+inline constexpr int barrier_bytes = 1024;
+
+/// Two short tiles share an SM, so that one multiplies while the other starts or finishes.
+[[nodiscard]] constexpr int blocks_an_sm(int tile_m) { return tile_m == group_m ? 2 : 1; }
+
+/// A warpgroup that loads, and those that multiply.
+[[nodiscard]] constexpr int threads_of(int tile_m) { return 128 * (1 + tile_m / group_m); }
+
+struct Layout {
+  /// With the buffers to stage a whole tile, or else with two, which leaves more for the ring.
+  constexpr Layout(const Config& config, Major b_major, bool stages_whole_tile)
+      : a_bytes(config.tile_m * line_bytes),
+        stage_bytes(a_bytes + line_bytes * round_up(config.tile_n, b_major == Major::mn ? panel : 1)),
+        buffers(stages_whole_tile && config.tile_n > 2 * panel ? 4 : 2) {
+    const int budget = (228 / blocks_an_sm(config.tile_m) - 1) * 1024;
+    const int staging_bytes = config.tile_m / strip_m * buffers * buffer_bytes;
+    stages = std::min((budget - barrier_bytes - staging_bytes) / stage_bytes, int{max_stages});
+    staging_offset = barrier_bytes + stages * stage_bytes;
+    total_bytes = staging_offset + staging_bytes;
+  }
+
+  int a_bytes;  ///< In a stage.
+  int stage_bytes;
+  int buffers;  ///< Of each warp.
+  int stages = 0;
+  int staging_offset = 0;
+  int total_bytes = 0;
+};
+
+}  // namespace tilewright::wgmma

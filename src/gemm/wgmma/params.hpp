@@ -1,0 +1,67 @@
+// What the wgmma kernel is compiled for, and what it is told at launch.
+#pragma once
+
+#include <cuda.h>
+
+#include <array>
+#include <cstdint>
+
+#include "gemm/epilogue.hpp"
+#include "gemm/partials.hpp"
+#include "gemm/tile_schedule.hpp"
+#include "gemm/wgmma/layout.hpp"
+#include "gpu/launch.hpp"
+
+namespace tilewright::wgmma {
+
+/// How one input's tiles reach the ring. If both blocks of a cluster need the same tile, each
+/// fetches half of every box, for the two of them.
+struct Feed {
+  CUtensorMap map;
+  Major major;
+  int boxes;       ///< In a tile: one along K, or else one for each panel.
+  int half_lines;  ///< Of a box that is fetched by halves; otherwise 0.
+  bool is_batched;
+  bool is_read_once;
+};
+
+struct Params {
+  Feed a, b;
+  CUtensorMap d_map;
+  bool stores_by_tma;  ///< Otherwise `d_map` is unset.
+  DType dtype;
+  int cluster_m, cluster_n;
+  int workers;
+  Layout layout;
+  TileSchedule schedule;
+  Partials partials;
+  Epilogue epilogue;
+  int lab;  // KNOB
+};
+
+/// The kinds of arithmetic. One kernel serves both 16-bit types and all layouts: those differ only
+/// in a short main loop.
+enum class Math : std::uint8_t { sixteen_bit, f16_sums, tf32, fp8 };
+
+struct Tile {
+  int m, n;
+
+  friend constexpr bool operator==(Tile, Tile) = default;
+};
+
+/// The tiles that are compiled. Widths in steps of 16 let the last wave come out nearly full.
+template <Math math>
+[[nodiscard]] constexpr auto tiles_of() {
+  if constexpr (math == Math::sixteen_bit || math == Math::f16_sums) {
+    return std::to_array<Tile>({{128, 256}, {128, 240}, {128, 224}, {128, 208}, {128, 192}, {128, 176}, {128, 160}, {128, 144},
+                                {128, 128}, {128, 112}, {128, 96}, {128, 80}, {128, 64}, {64, 128}, {64, 96}, {64, 64}});
+  } else {
+    return std::to_array<Tile>({{128, 256}, {128, 192}, {128, 128}, {64, 128}, {64, 64}});
+  }
+}
+
+/// The instances are spread over two files, which compile in parallel.
+template <Math math>
+[[nodiscard]] runtime::Kernel<Params> kernel_for(const Config& config);
+
+}  // namespace tilewright::wgmma

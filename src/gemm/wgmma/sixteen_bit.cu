@@ -1,0 +1,7 @@
+#include "gemm/wgmma/kernel.cuh"
+
+namespace tilewright::wgmma {
+
+template runtime::Kernel<Params> kernel_for<Math::sixteen_bit>(const Config&);
+
+}  // namespace tilewright::wgmma

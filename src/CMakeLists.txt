@@ -15,11 +15,13 @@ add_library(tilewright_objects OBJECT
   core/validate.cpp
   cpu/family.cpp
   cpu/matmul.cpp
+  gemm/ffma/family.cpp
   gemm/general/family.cpp
   gemm/skinny/cost.cpp
   gemm/skinny/mma_family.cpp
   gemm/skinny/tma_family.cpp
   gemm/skinny/tma_pacing.cpp
+  gemm/tiled_family.cpp
   gemm/wgmma/cost.cpp
   gemm/wgmma/family.cpp
   gemm/wgmma/launch.cpp
@@ -31,7 +33,10 @@ add_library(tilewright_objects OBJECT
   select/profile.cpp
   select/select.cpp)
 tilewright_add_kernels(tilewright_objects portable gemm/general/kernel.cu)
-tilewright_add_kernels(tilewright_objects ampere gemm/partials.cu gemm/skinny/mma_kernel.cu)
+tilewright_add_kernels(tilewright_objects ampere
+  gemm/ffma/kernel.cu
+  gemm/partials.cu
+  gemm/skinny/mma_kernel.cu)
 tilewright_add_kernels(tilewright_objects hopper
   gemm/skinny/tma_kernel.cu gemm/wgmma/other_types.cu gemm/wgmma/sixteen_bit.cu)
 set_target_properties(tilewright_objects PROPERTIES

@@ -1,5 +1,6 @@
 add_executable(tilewright_unit_tests
   canonical_test.cpp
+  ffma_test.cpp
   overlap_test.cpp
   schedule_test.cpp
   select_test.cpp

@@ -14,6 +14,16 @@ __device__ inline void copy_async(std::uint32_t destination, const void* source,
       : "memory");
 }
 
+/// Likewise for 4 bytes, which can only go through L1.
+__device__ inline void copy_word_async(std::uint32_t destination, const void* source,
+                                       bool is_valid) {
+  asm volatile(
+      "{ .reg .pred skip; setp.eq.u32 skip, %2, 0;"
+      "  cp.async.ca.shared.global.L2::128B [%0], [%1], 4, skip; }" ::"r"(destination),
+      "l"(source), "r"(is_valid ? 1 : 0)
+      : "memory");
+}
+
 __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 /// Waits until at most `pending` of this thread's committed groups are unfinished.

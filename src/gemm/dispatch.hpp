@@ -14,4 +14,16 @@ constexpr auto with_constant(decltype(first) value, auto use) {
   return use(std::integral_constant<decltype(first), first>{});
 }
 
+/// Calls `use(constant)` for the number in [first, first + count) that equals `index`.
+template <int count, int first = 0>
+constexpr void with_index(int index, auto use) {
+  if constexpr (count == 1) {
+    use(std::integral_constant<int, first>{});
+  } else if (index < first + count / 2) {
+    with_index<count / 2, first>(index, use);
+  } else {
+    with_index<count - count / 2, first + count / 2>(index, use);
+  }
+}
+
 }  // namespace tilewright

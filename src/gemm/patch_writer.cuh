@@ -1,10 +1,13 @@
 // The whole epilogue for kernels with large tiles: any strides, types and terms.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
+#include "core/integer.hpp"
 #include "gemm/dispatch.hpp"
 #include "gemm/epilogue.hpp"
+#include "gpu/ptx/convert.cuh"
 #include "gpu/ptx/memory.cuh"
 #include "gpu/ptx/warp.cuh"
 
@@ -28,13 +31,16 @@ class PatchWriter {
   __device__ void write_strip(int batch, int row, int col, auto fragment) const {
     if (row >= epilogue_.m) return;
     const std::int64_t end_col = min(std::int64_t{col} + n, epilogue_.n);
+    prefetch_addends(batch, row, col, end_col);
 #pragma unroll 1
     for (int patch = 0; col + patch * cols < end_col; ++patch) {
       // Registers can be named only by constants.
+      with_index<ceil_div(n, cols)>(patch, [&]<class Patch>(Patch) {
 #pragma unroll
-      for (int i = 0; i < n / 8; ++i) {
-        if (i / fragments == patch) stage(i % fragments, fragment(i));
-      }
+        for (int i = 0; i < std::min(n / 8 - Patch::value * fragments, int{fragments}); ++i) {
+          stage(i, fragment(Patch::value * fragments + i));
+        }
+      });
       write(batch, row, col + patch * cols, end_col);
     }
   }
@@ -50,20 +56,33 @@ class PatchWriter {
     __syncwarp();
     const int col = first_col + ptx::lane_index();
     const int height = static_cast<int>(min(epilogue_.m - row, std::int64_t{rows}));
-#pragma unroll 1
-    for (int i = 0; i < height && col < end_col; i += run) {
-      write_run({.batch = batch, .row = row + i, .col = col, .length = height - i}, i);
-    }
+    if (col < end_col) write_column({.batch = batch, .row = row, .col = col, .height = height});
     __syncwarp();
   }
 
  private:
-  /// Part of a column. Its loads are in flight together, and it fits beside a tile's sums.
-  static constexpr int run = 8;
-  using Values = float[run];
-  struct Run {
-    int batch, row, col, length;
+  using Values = float[rows];
+  struct Column {
+    int batch, row, col, height;
   };
+
+  /// So that a strip waits for memory once, and not once for each patch.
+  __device__ void prefetch_addends(int batch, int row, int first_col, std::int64_t end_col) const {
+    row += ptx::lane_index() % rows;
+    if (row >= epilogue_.m) return;
+#pragma unroll
+    for (const Operand* addend : {&epilogue_.c, &epilogue_.bias}) {
+      if (addend->data == nullptr) continue;
+#pragma unroll 1
+      for (int col = first_col + ptx::lane_index() / rows * cols; col < end_col; col += 2 * cols) {
+        ptx::prefetch_to_l1(address_in(*addend, batch, row, col, size_of(addend->dtype)));
+      }
+    }
+  }
+
+  static __device__ std::byte* address_in(const Operand& operand, int batch, int row, int col, int size) {
+    return static_cast<std::byte*>(const_cast<void*>(operand.data)) + operand.index(batch, row, col) * size;
+  }
 
   __device__ void stage(int fragment, float4 sums) const {
     const int row = ptx::lane_index() / 4;
@@ -72,45 +91,53 @@ class PatchWriter {
     ptx::store_shared(address_of(row + 8, col), float2{sums.z, sums.w});
   }
 
-  /// Calls `visit(i, dtype, element)` for each element of the run, with the type as a constant.
-  static __device__ void for_each(const Operand& operand, const Run& at, auto visit) {
-    with_constant<f16, bf16, f32>(operand.dtype, [&]<class Type>(Type) {
+  /// Calls `visit(i, type, element)` for each row of the patch, even those below D.
+  static __device__ void for_each(const Operand& operand, const Column& at, auto visit) {
+    with_constant<f16, bf16, f32>(operand.dtype, [&]<class Type>(Type type) {
       constexpr int size = size_of(Type::value);
-      auto* element = static_cast<std::byte*>(const_cast<void*>(operand.data)) +
-                      operand.index(at.batch, at.row, at.col) * size;
+      std::byte* element = address_in(operand, at.batch, at.row, at.col, size);
+      const std::int64_t step = ptx::pinned(operand.row_stride * size);
 #pragma unroll
-      for (int i = 0; i < run; ++i, element += operand.row_stride * size) {
-        if (i < at.length) visit(i, Type::value, element);
-      }
+      for (int i = 0; i < rows; ++i, element += step) visit(i, type, element);
     });
   }
 
-  static __device__ void load(const Operand& operand, const Run& at, float absent, Values& values) {
-#pragma unroll
-    for (float& value : values) value = absent;
-    if (operand.data == nullptr) return;
-    for_each(operand, at, [&](int i, DType dtype, const void* element) {
-      values[i] = load_element(element, dtype, 0);
+  static __device__ void load(const Operand& operand, const Column& at, Values& values) {
+    for_each(operand, at, [&]<class Type>(int i, Type, const void* element) {
+      constexpr int size = size_of(Type::value);
+      values[i] = from_bits(ptx::load_global_if<size>(i < at.height, element), Type::value);
     });
   }
 
-  /// `Epilogue::store`, with its choices made once for a run.
-  __device__ void write_run(const Run& at, int patch_row) const {
+  /// `Epilogue::store`, with its choices made once for a column.
+  __device__ void write_column(const Column& at) const {
     const Epilogue& e = epilogue_;
-    Values values, terms;
-    load(e.bias, at, Epilogue::nothing, values);
-    if (e.c.data != nullptr) {
-      load(e.c, at, 0, terms);
+    const auto sum = [&](int i) { return ptx::load_shared_float(address_of(i, ptx::lane_index())); };
+    const float scale_b = Epilogue::scale(e.scale_b, 0, at.col);
+    Values values;
+    if (e.bias.row_stride != 0) {
+      load(e.bias, at, values);
+    } else {
+      const float bias = e.bias.data == nullptr ? Epilogue::nothing
+          : from_bits(load_bits(e.bias.data, e.bias.dtype, e.bias.index(0, 0, at.col)), e.bias.dtype);
 #pragma unroll
-      for (int i = 0; i < run; ++i) values[i] = fmaf(e.beta, terms[i], values[i]);
+      for (float& value : values) value = bias;
     }
-    load(e.scale_a, at, 1, terms);
-    const float scale_b = Epilogue::scale(e.scale_b, at.row, at.col);
+    Values terms;
+    if (e.c.data != nullptr) {
+      load(e.c, at, terms);
 #pragma unroll
-    for (int i = 0; i < run; ++i) {
-      const float sum = ptx::load_shared_float(address_of(i, ptx::lane_index()) +
-                                               patch_row * cols * sizeof(float));
-      values[i] = fmaf(e.alpha * terms[i] * scale_b, sum, values[i]);
+      for (int i = 0; i < rows; ++i) values[i] = fmaf(e.beta, terms[i], values[i]);
+    }
+    if (e.scale_a.data != nullptr) {
+      Operand scale_a = e.scale_a;
+      scale_a.dtype = f32;
+      load(scale_a, at, terms);
+#pragma unroll
+      for (int i = 0; i < rows; ++i) values[i] = fmaf(e.alpha * terms[i] * scale_b, sum(i), values[i]);
+    } else {
+#pragma unroll
+      for (int i = 0; i < rows; ++i) values[i] = fmaf(e.alpha * scale_b, sum(i), values[i]);
     }
     if (e.activation != Activation::none) {
       using enum Activation;
@@ -119,8 +146,13 @@ class PatchWriter {
         for (float& value : values) value = activate(Kind::value, value);
       });
     }
-    for_each(e.d, at, [&](int i, DType dtype, void* element) {
-      store_element(element, dtype, 0, values[i]);
+    for_each(e.d, at, [&]<class Type>(int i, Type, void* element) {
+      if constexpr (Type::value == f32) {
+        ptx::store_global_if(i < at.height, element, __float_as_uint(values[i]));
+      } else {
+        const std::uint32_t pair = ptx::pack<Type::value>(values[i & ~1], values[i | 1]);
+        ptx::store_global_if(i < at.height, element, static_cast<std::uint16_t>(pair >> (i % 2 * 16)));
+      }
     });
   }
 

@@ -78,7 +78,7 @@ class WgmmaFamily final : public Family {
                   .threads = wgmma::threads_of(tile.m),
                   .a_reach = reach,
                   .b_reach = reach};
-    const wgmma::Layout layout(config, Major::k, false);
+    const wgmma::Layout layout(config, Major::k);
     config.stages = layout.stages;
     config.shared_bytes = layout.total_bytes;
     return config;

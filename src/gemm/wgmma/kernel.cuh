@@ -1,6 +1,6 @@
-// A block stays on its SM and works through the pieces that the schedule gives it. One thread keeps
-// a ring in shared memory full by TMA, running ahead into the next piece. A warpgroup for each 64
-// rows multiplies what lands, and its warps write their own strips of D.
+// A block stays on its SM and works through the pieces that the schedule gives it. A thread for each
+// input keeps a ring in shared memory full by TMA, running ahead into the next piece. A warpgroup
+// for each 64 rows multiplies what lands, and its warps write their own strips of D.
 #pragma once
 
 #include <algorithm>
@@ -33,15 +33,15 @@ class Block {
   /// Run by one thread of each of the first warps: barriers can only be set up one at a time.
   __device__ void set_up(int warp) const {
     if (warp == 2) {
-      ptx::prefetch_tensor_map(params_.a.map);
-      ptx::prefetch_tensor_map(params_.b.map);
+      ptx::prefetch_tensor_map(params_.feeds[0].map);
+      ptx::prefetch_tensor_map(params_.feeds[1].map);
       if (params_.stores_by_tma) ptx::prefetch_tensor_map(params_.d_map);
       return;
     }
     Stage stage(params_.layout, shared_);
 #pragma unroll 1
     for (int i = 0; i < params_.layout.stages; ++i, stage.advance()) {
-      if (warp == 0) stage.landed().init(1);
+      if (warp == 0) stage.landed().init(2);
       if (warp == 1) stage.consumed().init(strips * cluster_);
     }
     ptx::publish_barriers();
@@ -53,39 +53,32 @@ class Block {
     ptx::cluster_wait();
   }
 
-  /// Run by one thread, until the previous kernel ends. It brings the first stages into L2.
-  __device__ void prefetch() const {
-    bool is_first = true;
-    for_each_piece([&](const Piece& piece) {
-      const int steps = is_first ? min(piece.steps, params_.lab) : 0;
-      is_first = false;
-#pragma unroll 1
-      for (int step = piece.first_step; step < piece.first_step + steps; ++step) {
-        for_each_box(piece.place, step, [&](const Feed& feed, ptx::Corner corner, int) {
-          ptx::prefetch_box(feed.map, corner);
-        });
-      }
-    }, 1);
-  }
-
-  /// Run by one thread.
-  __device__ void load() const {
+  /// Run by one thread for A, and one for B.
+  __device__ void load(bool is_b) const {
+    const Feed& feed = params_.feeds[is_b ? 1 : 0];
+    const int line = rank_ * feed.half_lines;
+    const std::uint32_t offset = (is_b ? tile_m + line : line) * line_bytes;
     Stage stage(params_.layout, shared_);
-    ptx::wait_for_previous_kernel();
-    ptx::release_next_kernel();
+    bool has_waited = false;
     for_each_piece([&](const Piece& piece) {
-#pragma unroll 1
-      for (int step = 0; step < piece.steps; ++step, stage.advance()) {
-        stage.wait_until_free();
-        stage.landed().arrive_expecting(params_.layout.stage_bytes);
-        for_each_box(piece.place, piece.first_step + step,
-                     [&](const Feed& feed, ptx::Corner corner, int offset) {
-                       const auto eviction =
-                           feed.is_read_once ? ptx::Eviction::first : ptx::Eviction::normal;
-const std::uint32_t to = stage.a() + offset;
-if (feed.half_lines == 0) {ptx::copy_box(feed.map, corner, to, stage.landed(), eviction);} else {ptx::copy_box_to_pair(feed.map, corner, to, stage.landed(), eviction);}
-                     });
+      const int first = is_b ? piece.place.col : piece.place.row;
+      const int k = piece.first_step * tile_k;
+      const int batch = feed.is_batched ? piece.place.batch : 0;
+      const ptx::Corner corner = feed.major == Major::k ? ptx::Corner{k, first + line, batch}
+                                                        : ptx::Corner{first, k + line, batch};
+      if (!has_waited) {
+        if (feed.major == Major::k)
+        for (int i = 0; i < min(params_.lab, piece.steps); ++i) ptx::prefetch_box(feed.map, {corner.x + i * tile_k, corner.y, corner.z});
+        ptx::wait_for_previous_kernel();
+        ptx::release_next_kernel();
+        has_waited = true;
       }
+      // A narrow tile leaves only some 200 cycles a step, so the loop makes no choices.
+      with_constant<Major::k, Major::mn>(feed.major, [&]<class Along>(Along) {
+        with_constant<false, true>(feed.half_lines != 0, [&]<class ToPair>(ToPair) {
+          load_steps<Along::value, ToPair::value>(feed, corner, offset, stage, piece.steps);
+        });
+      });
     });
     // The block must outlast its partner's arrivals on its barriers.
     if (cluster_ == 1) return;
@@ -97,7 +90,7 @@ if (feed.half_lines == 0) {ptx::copy_box(feed.map, corner, to, stage.landed(), e
   __device__ void compute(int strip) const {
     const Layout& layout = params_.layout;
     const std::uint32_t buffers =
-        shared_ + layout.staging_offset + strip * layout.buffers * buffer_bytes;
+        shared_ + layout.staging_offset + strip * buffers_a_warp * buffer_bytes;
     Stage stage(layout, shared_);
     Writer writer(params_, buffers);
     ptx::wait_for_previous_kernel();
@@ -130,36 +123,45 @@ if (feed.half_lines == 0) {ptx::copy_box(feed.map, corner, to, stage.landed(), e
   using Sums = ptx::Sums<math == Math::f16_sums ? f16 : f32, tile_n>;
   using Writer = StripWriter<tile_n, math == Math::fp8>;
   static constexpr int tile_k = line_bytes / (math == Math::fp8 ? 1 : math == Math::tf32 ? 4 : 2);
+  static constexpr int a_bytes = tile_m * line_bytes;
   static_assert(PatchWriter::scratch_bytes <= buffer_bytes);
 
   // This block's corner within its cluster's tile.
   [[nodiscard]] __device__ int first_row() const { return params_.cluster_m > 1 ? rank_ * tile_m : 0; }
   [[nodiscard]] __device__ int first_col() const { return params_.cluster_n > 1 ? rank_ * tile_n : 0; }
 
-  __device__ void for_each_piece(auto visit, bool once = false) const {
+  __device__ void for_each_piece(auto visit) const {
     const int worker = static_cast<int>(blockIdx.x) >> (cluster_ - 1);
-    params_.schedule.for_each_piece(worker, once ? 1 << 30 : params_.workers, [&](Piece piece) {
+    params_.schedule.for_each_piece(worker, params_.workers, [&](Piece piece) {
       piece.place.row += first_row();
       piece.place.col += first_col();
       visit(piece);
     });
   }
 
-  /// Calls `visit(feed, corner, offset in the stage)` for each box that this block fetches.
-  __device__ void for_each_box(TilePlace place, int step, auto visit) const {
-    const auto visit_feed = [&](const Feed& feed, int first, int offset) {
-      const int k = step * tile_k;
-      const int batch = feed.is_batched ? place.batch : 0;
-      const int line = rank_ * feed.half_lines;
-      ptx::Corner corner = feed.major == Major::k ? ptx::Corner{k, first + line, batch}
-                                                  : ptx::Corner{first, k + line, batch};
+  template <Major major, bool to_pair>
+  static __device__ void load_steps(const Feed& feed, ptx::Corner corner, std::uint32_t offset,
+                                    Stage& stage, int steps) {
+    const int bytes = ptx::pinned(feed.bytes);
+    const auto eviction = feed.is_read_once ? ptx::Eviction::first : ptx::Eviction::normal;
+    const auto copy = to_pair ? ptx::copy_box_to_pair : ptx::copy_box;
 #pragma unroll 1
-      for (int box = 0; box < feed.boxes; ++box, corner.x += panel) {
-        visit(feed, corner, offset + box * panel_bytes + line * line_bytes);
+    do {
+      stage.wait_until_free();
+      stage.landed().arrive_expecting(bytes);
+      if constexpr (major == Major::k) {
+        copy(feed.map, corner, stage.data() + offset, stage.landed(), eviction);
+        corner.x += tile_k;
+      } else {
+#pragma unroll 1
+        for (int i = 0; i * panel_bytes < bytes; ++i) {
+          copy(feed.map, {corner.x + i * panel, corner.y, corner.z},
+               stage.data() + offset + i * panel_bytes, stage.landed(), eviction);
+        }
+        corner.y += tile_k;
       }
-    };
-    visit_feed(params_.b, place.col, tile_m * line_bytes);
-    visit_feed(params_.a, place.row, 0);
+      stage.advance();
+    } while (--steps != 0);
   }
 
   __device__ void release(ptx::Barrier consumed) const {
@@ -173,8 +175,8 @@ if (feed.half_lines == 0) {ptx::copy_box(feed.map, corner, to, stage.landed(), e
       multiply_as<f32, Major::k, Major::k>(sums, stage, group, steps);
     } else {
       with_constant<f16, math == Math::f16_sums ? f16 : bf16>(params_.dtype, [&]<class T>(T) {
-        with_constant<Major::k, Major::mn>(params_.a.major, [&]<class A>(A) {
-          with_constant<Major::k, Major::mn>(params_.b.major, [&]<class B>(B) {
+        with_constant<Major::k, Major::mn>(params_.feeds[0].major, [&]<class A>(A) {
+          with_constant<Major::k, Major::mn>(params_.feeds[1].major, [&]<class B>(B) {
             multiply_as<T::value, A::value, B::value>(sums, stage, group, steps);
           });
         });
@@ -203,7 +205,7 @@ if (feed.half_lines == 0) {ptx::copy_box(feed.map, corner, to, stage.landed(), e
 #pragma unroll 1
     do {
       stage.wait_until_full();
-      start_step<dtype, a_major, b_major>(sums, stage.a() + group * panel_bytes, stage.b(), step > 0);
+      start_step<dtype, a_major, b_major>(sums, stage.data() + group * panel_bytes, stage.data() + a_bytes, step > 0);
       ptx::wgmma_wait<1>();
       if (step > 0) release(in_use);
       in_use = stage.consumed();
@@ -223,8 +225,8 @@ if (feed.half_lines == 0) {ptx::copy_box(feed.map, corner, to, stage.landed(), e
       stage.wait_until_full();
 #pragma unroll
       for (int col = 0; col < tile_n; col += width) {
-        start_step<e4m3, Major::k, Major::k>(recent, stage.a() + group * panel_bytes,
-                                             stage.b() + col * line_bytes, false);
+        start_step<e4m3, Major::k, Major::k>(recent, stage.data() + group * panel_bytes,
+                                             stage.data() + a_bytes + col * line_bytes, false);
         ptx::wgmma_finish(recent);
         if (col + width == tile_n) release(stage.consumed());
         sums.promote(recent, col);
@@ -251,8 +253,7 @@ __global__ void __launch_bounds__(threads_of(tile_m), blocks_an_sm(tile_m))
   constexpr int loader_registers = 40;
   if (warp < 4) {
     ptx::give_up_registers<loader_registers>();
-    if (warp == 0 && ptx::elect_one()) block.load();
-    if (warp == 1 && ptx::elect_one()) block.prefetch();
+    if (warp < 2 && ptx::elect_one()) block.load(warp == 1);
   } else {
     ptx::claim_registers<tile_m == group_m ? 216 : 232>();
     block.compute(warp - 4);

@@ -39,10 +39,10 @@ Feed feed_of(const Side& side, const Config& config, const Problem& problem) {
                .strides = {along_k ? operand.row_stride : operand.col_stride, operand.batch_stride},
                .box = {along_k ? config.tile_k : panel, lines, 1}}),
           .major = side.major,
-          .boxes = along_k ? 1 : ceil_div(side.tile, panel),
+          .bytes = tile_bytes(side.tile, side.major),
           .half_lines = side.sharers == 1 ? 0 : lines,
           .is_batched = is_batched,
-          .is_read_once = side.is_read_once && (is_batched || problem.batch == 1) && knob("EVICT", 1)};
+          .is_read_once = side.is_read_once && (is_batched || problem.batch == 1)};
 }
 
 /// Whether `StripWriter` can do all of the epilogue.
@@ -78,10 +78,10 @@ void launch(const Config& config, const Product& product, const LaunchContext& c
   const int slots = slots_of(config, *context.profile);
   const TileSchedule schedule(config, problem, slots);
   // The fewest that need no more waves: idle SMs leave the others more power.
-  const int workers = config.stream_k || !knob("FEWEST", 1) ? std::min(schedule.jobs(), slots)
+  const int workers = config.stream_k ? std::min(schedule.jobs(), slots)
                                       : ceil_div(schedule.jobs(), ceil_div(schedule.jobs(), slots));
   const bool by_tma = stores_by_tma(product);
-  const Layout layout(config, problem.b_major, by_tma && knob("WHOLE", 0));
+  const Layout layout(config, problem.b_major);
   const Side a{operands.a, problem.a_major, problem.m, config.tile_m, config.cluster_n, problem.n <= schedule.tile_n()};
   const Side b{operands.b.transposed(), problem.b_major, problem.n, config.tile_n, config.cluster_m, problem.m <= schedule.tile_m()};
   const int cluster = config.cluster_m * config.cluster_n;
@@ -90,8 +90,7 @@ void launch(const Config& config, const Product& product, const LaunchContext& c
                    .threads = config.threads,
                    .shared_bytes = layout.total_bytes,
                    .cluster = cluster},
-                  Params{.a = feed_of(a, config, problem),
-                         .b = feed_of(b, config, problem),
+                  Params{.feeds = {feed_of(a, config, problem), feed_of(b, config, problem)},
                          .d_map = by_tma ? output_map(product) : CUtensorMap{},
                          .stores_by_tma = by_tma,
                          .dtype = problem.dtype,

@@ -24,6 +24,7 @@ inline constexpr int strip_m = 16;
 
 /// A buffer holds a strip's part of one panel of D.
 inline constexpr int buffer_bytes = strip_m * line_bytes;
+inline constexpr int buffers_a_warp = 2;
 
 inline constexpr int max_stages = 16;
 inline constexpr int barrier_bytes = 1024;
@@ -34,22 +35,21 @@ inline constexpr int barrier_bytes = 1024;
 /// A warpgroup that loads, and those that multiply.
 [[nodiscard]] constexpr int threads_of(int tile_m) { return 128 * (1 + tile_m / group_m); }
 
+[[nodiscard]] constexpr int tile_bytes(int length, Major major) {
+  return round_up(length, major == Major::mn ? panel : 1) * line_bytes;
+}
+
 struct Layout {
-  /// With the buffers to stage a whole tile, or else with two, which leaves more for the ring.
-  constexpr Layout(const Config& config, Major b_major, bool stages_whole_tile)
-      : a_bytes(config.tile_m * line_bytes),
-        stage_bytes(a_bytes + line_bytes * round_up(config.tile_n, b_major == Major::mn ? panel : 1)),
-        buffers(stages_whole_tile && config.tile_n > 2 * panel ? 4 : 2) {
+  constexpr Layout(const Config& config, Major b_major)
+      : stage_bytes(tile_bytes(config.tile_m, Major::k) + tile_bytes(config.tile_n, b_major)) {
     const int budget = (228 / blocks_an_sm(config.tile_m) - 1) * 1024;
-    const int staging_bytes = config.tile_m / strip_m * buffers * buffer_bytes;
+    const int staging_bytes = config.tile_m / strip_m * buffers_a_warp * buffer_bytes;
     stages = std::min((budget - barrier_bytes - staging_bytes) / stage_bytes, int{max_stages});
     staging_offset = barrier_bytes + stages * stage_bytes;
     total_bytes = staging_offset + staging_bytes;
   }
 
-  int a_bytes;  ///< In a stage.
   int stage_bytes;
-  int buffers;  ///< Of each warp.
   int stages = 0;
   int staging_offset = 0;
   int total_bytes = 0;

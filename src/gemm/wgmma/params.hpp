@@ -19,14 +19,14 @@ namespace tilewright::wgmma {
 struct Feed {
   CUtensorMap map;
   Major major;
-  int boxes;       ///< In a tile: one along K, or else one for each panel.
+  int bytes;  ///< Of a tile: one box along K, or else a box for each panel.
   int half_lines;  ///< Of a box that is fetched by halves; otherwise 0.
   bool is_batched;
   bool is_read_once;
 };
 
 struct Params {
-  Feed a, b;
+  Feed feeds[2];  ///< A and B.
   CUtensorMap d_map;
   bool stores_by_tma;  ///< Otherwise `d_map` is unset.
   DType dtype;

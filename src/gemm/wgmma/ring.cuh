@@ -11,25 +11,28 @@ namespace tilewright::wgmma {
 /// A warp's place in the ring. It carries on from one tile to the next.
 class Stage {
  public:
-  __device__ Stage(const Layout& layout, std::uint32_t shared) : layout_(layout), shared_(shared) {}
+  __device__ Stage(const Layout& layout, std::uint32_t shared)
+      : layout_(layout), shared_(shared), data_(shared + barrier_bytes), barriers_(shared) {}
 
-  [[nodiscard]] __device__ std::uint32_t a() const {
-    return shared_ + barrier_bytes + index_ * layout_.stage_bytes;
-  }
-  [[nodiscard]] __device__ std::uint32_t b() const { return a() + layout_.a_bytes; }
+  [[nodiscard]] __device__ std::uint32_t data() const { return data_; }
 
-  [[nodiscard]] __device__ ptx::Barrier landed() const { return barrier(index_); }
+  [[nodiscard]] __device__ ptx::Barrier landed() const { return ptx::Barrier(barriers_); }
 
   /// Counts the warps of the whole cluster, since each block's copies land in both.
-  [[nodiscard]] __device__ ptx::Barrier consumed() const { return barrier(max_stages + index_); }
+  [[nodiscard]] __device__ ptx::Barrier consumed() const {
+    return ptx::Barrier(barriers_ + max_stages * ptx::Barrier::bytes);
+  }
 
   /// Returns at once during the first turn of the ring.
   __device__ void wait_until_free() const { consumed().wait(parity_ ^ 1); }
   __device__ void wait_until_full() const { landed().wait(parity_); }
 
   __device__ void advance() {
-    if (++index_ == layout_.stages) {
-      index_ = 0;
+    data_ += layout_.stage_bytes;
+    barriers_ += ptx::Barrier::bytes;
+    if (data_ == shared_ + layout_.staging_offset) {
+      data_ = shared_ + barrier_bytes;
+      barriers_ = shared_;
       parity_ ^= 1;
     }
   }
@@ -37,13 +40,8 @@ class Stage {
  private:
   static_assert(2 * max_stages * ptx::Barrier::bytes <= barrier_bytes);
 
-  [[nodiscard]] __device__ ptx::Barrier barrier(int index) const {
-    return ptx::Barrier(shared_ + index * ptx::Barrier::bytes);
-  }
-
   const Layout& layout_;
-  std::uint32_t shared_;
-  int index_ = 0;
+  std::uint32_t shared_, data_, barriers_;
   int parity_ = 0;
 };
 

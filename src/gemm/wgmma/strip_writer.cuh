@@ -104,13 +104,9 @@ class StripWriter {
 
   /// Waits until TMA has read what the oldest buffer held.
   __device__ std::uint32_t next_buffer() {
-    if (params_.layout.buffers == 2) {
-      ptx::wait_until_stores_have_read<1>();
-    } else {
-      ptx::wait_until_stores_have_read<3>();
-    }
+    ptx::wait_until_stores_have_read<buffers_a_warp - 1>();
     __syncwarp();
-    return buffers_ + (stores_++ & (params_.layout.buffers - 1)) * buffer_bytes;
+    return buffers_ + stores_++ % buffers_a_warp * buffer_bytes;
   }
 
   /// In swizzled lines, as TMA reads them.

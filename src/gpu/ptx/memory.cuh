@@ -15,7 +15,30 @@ __device__ inline void prefetch_line(const void* pointer) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer));
 }
 
-/// Predicated, where the compiler would branch.
+__device__ inline void prefetch_to_l1(const void* pointer) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(pointer) : "memory");
+}
+
+// Predicated, where the compiler would branch.
+
+/// Zero if the condition fails.
+template <int bytes>
+__device__ inline std::uint32_t load_global_if(bool condition, const void* pointer) {
+  std::uint32_t value = 0;
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p ld.global.u%3 %0, [%2]; }"
+               : "+r"(value)
+               : "r"(condition ? 1 : 0), "l"(pointer), "n"(8 * bytes)
+               : "memory");
+  return value;
+}
+
+__device__ inline void store_global_if(bool condition, void* pointer, std::uint16_t value) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b16 [%1], %2; }" ::"r"(condition ? 1 : 0),
+      "l"(pointer), "h"(value)
+      : "memory");
+}
+
 __device__ inline void store_global_if(bool condition, void* pointer, std::uint32_t value) {
   asm volatile(
       "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b32 [%1], %2; }" ::"r"(condition ? 1 : 0),

@@ -32,7 +32,7 @@ add_library(tilewright_objects OBJECT
   select/catalog.cpp
   select/profile.cpp
   select/select.cpp)
-tilewright_add_kernels(tilewright_objects portable gemm/general/kernel.cu)
+tilewright_add_kernels(tilewright_objects portable gemm/general/kernel.cu gemm/repack/kernel.cu)
 tilewright_add_kernels(tilewright_objects ampere
   gemm/ffma/kernel.cu
   gemm/partials.cu

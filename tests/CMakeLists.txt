@@ -10,6 +10,7 @@ add_executable(tilewright_tests
   api/limits_test.cpp
   api/concurrency_test.cpp
   api/races_test.cpp
+  api/repack_test.cpp
   api/sanitize_test.cpp
   support/catalog.cpp
   support/child.cpp

@@ -28,7 +28,7 @@ struct Kernel {
   int split = 0;  ///< Blocks that share one tile's K. A split needs at least that many K tiles.
   int threads = 0;
   int shared_bytes = 0;
-  bool needs_b_along_k = false;
+  bool needs_b_along_k = false;  ///< B is repacked even if it is aligned across K.
   bool stream_k = false;
   int cluster_m = 1;
   int cluster_n = 1;

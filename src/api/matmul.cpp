@@ -4,8 +4,10 @@
 
 #include "api/prepare.hpp"
 #include "core/message.hpp"
+#include "gemm/repack/kernel.hpp"
 #include "gpu/device.hpp"
 #include "gpu/workspace.hpp"
+#include "select/repacking.hpp"
 
 namespace tilewright {
 namespace {
@@ -22,6 +24,15 @@ void check_workspace(const Options& options, const Plan& plan, int device) {
   }
 }
 
+void launch(const Config& config, const Product& product, LaunchContext context) {
+  const Repacking repacking(config, product.problem);
+  if (repacking.bytes() > 0) repack::launch(repacking, product.operands, context);
+  const Product readable{repacked(config, product.problem),
+                         repacking.redirect(product.operands, context.workspace)};
+  context.workspace += repacking.bytes();
+  config.family->launch(config, readable, context);
+}
+
 void run(const Call& call) {
   const auto [product, plan, profile, device] = prepare(call);
   if (product.problem.is_empty()) return;
@@ -35,12 +46,11 @@ void run(const Call& call) {
   if (options.workspace.empty() && plan.workspace_bytes > 0) {
     own_workspace.emplace(plan.workspace_bytes, device, options.stream);
   }
-  plan.config->family->launch(
-      *plan.config, product,
-      {.profile = profile,
-       .device = device,
-       .stream = options.stream,
-       .workspace = own_workspace ? own_workspace->data() : options.workspace.data()});
+  launch(*plan.config, product,
+         {.profile = profile,
+          .device = device,
+          .stream = options.stream,
+          .workspace = own_workspace ? own_workspace->data() : options.workspace.data()});
 }
 
 }  // namespace

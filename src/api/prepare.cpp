@@ -14,6 +14,7 @@
 #include "core/message.hpp"
 #include "core/validate.hpp"
 #include "gpu/device.hpp"
+#include "select/repacking.hpp"
 
 namespace tilewright {
 namespace {
@@ -56,13 +57,15 @@ Device locate(const Call& call) {
 }
 
 void log_once(const Problem& problem, const Profile& profile, const Plan& plan) {
-  const auto layout = [](Major major) {
-    return std::array{"along K", "across K", "unaligned"}[static_cast<int>(major)];
+  const auto layout = [](Major major, Reach reach) {
+    return concat(std::array{"along K", "across K", "unaligned"}[static_cast<int>(major)],
+                  reaches(reach, major) ? "" : " (repacked)");
   };
   const std::string line =
       concat("tilewright: ", problem.m, "x", problem.n, "x", problem.k, " ", name_of(problem.dtype),
              " to ", name_of(problem.out_dtype), ", batch ", problem.batch, ", A ",
-             layout(problem.a_major), ", B ", layout(problem.b_major), ", on ", profile.name, ": ",
+             layout(problem.a_major, plan.config->a_reach), ", B ",
+             layout(problem.b_major, plan.config->b_reach), ", on ", profile.name, ": ",
              plan.config->name(), ", predicted ", plan.estimate.us, " us\n");
   static std::mutex mutex;
   static std::set<std::string> logged;
@@ -78,7 +81,7 @@ std::uint64_t hash_of(const Problem& p) {
     return hash;
   };
   return mixed(p.m, p.n, p.k, p.batch, p.dtype, p.out_dtype, p.accumulate, p.tf32, p.a_major,
-               p.b_major, p.batch_invariant);
+               p.b_major, p.batch_invariant, p.batch_shares_a, p.batch_shares_b);
 }
 
 /// `select` behind a small two-way cache. Each thread has its own, so there is no lock.

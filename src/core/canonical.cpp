@@ -113,6 +113,8 @@ Product canonicalise(const Call& call) {
   }
   if (prefers_transposed(product)) transpose(product);
 
+  problem.batch_shares_a = problem.batch > 1 && operands.a.batch_stride == 0;
+  problem.batch_shares_b = problem.batch > 1 && operands.b.batch_stride == 0;
   if (problem.k > 0) {
     problem.a_major = major_of(operands.a, problem.m, problem.k);
     problem.b_major = major_of(operands.b.transposed(), problem.n, problem.k);

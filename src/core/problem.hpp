@@ -31,6 +31,8 @@ struct Problem {
   Major a_major = Major::none;
   Major b_major = Major::none;
   bool batch_invariant = false;
+  bool batch_shares_a = false;  ///< There are several products, and all read the same A.
+  bool batch_shares_b = false;
 
   [[nodiscard]] constexpr bool is_empty() const { return batch == 0 || m == 0 || n == 0; }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/message.hpp"
+#include "select/repacking.hpp"
 
 namespace tilewright {
 
@@ -88,10 +89,7 @@ Refusal refusal(const Config& config, const Problem& problem, const Profile& pro
   if (problem.batch_invariant && !traits.is_batch_invariant) return "it is not batch-invariant";
   if (traits.rounds_to_tf32 && !problem.tf32)
     return "it rounds its inputs, which needs the tf32 hint";
-  if (config.b_reach == Reach::along_k && problem.b_major == Major::mn) {
-    return "its tile width needs the larger operand to be stored along K";
-  }
-  return config.family->refusal(config, problem, profile);
+  return config.family->refusal(config, repacked(config, problem), profile);
 }
 
 }  // namespace tilewright

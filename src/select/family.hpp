@@ -78,6 +78,8 @@ class Family {
 
   [[nodiscard]] virtual std::vector<Config> configs() const = 0;
 
+  // These see the problem after repacking, so its layouts are within the configuration's reach.
+
   /// "Can I run this?", beyond what the traits and the configuration's own fields say.
   [[nodiscard]] virtual Refusal refusal(const Config&, const Problem&, const Profile&) const {
     return {};

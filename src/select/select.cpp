@@ -4,28 +4,35 @@
 
 #include "core/message.hpp"
 #include "select/catalog.hpp"
+#include "select/repacking.hpp"
 
 namespace tilewright {
 namespace {
 
 Plan plan_for(const Config& config, const Problem& problem, const Profile& profile) {
   if (problem.is_empty()) return {.config = &config, .estimate = {}};
+  const Repacking repacking(config, problem);
+  const Problem readable = repacked(config, problem);
+  const Estimate copy = repacking.estimate(profile);
+  const Estimate multiply = config.family->estimate(config, readable, profile);
   return {.config = &config,
-          .estimate = config.family->estimate(config, problem, profile),
-          .workspace_bytes = config.family->workspace_bytes(config, problem, profile)};
+          .estimate = {copy.us + multiply.us, slower(multiply, copy).bound},
+          .workspace_bytes =
+              repacking.bytes() + config.family->workspace_bytes(config, readable, profile)};
 }
 
-/// In catalog order, which therefore breaks ties.
-std::vector<Plan> list(const Problem& problem, const Profile& profile) {
-  std::vector<Plan> plans;
+/// Calls `visit(plan)` at least once, in catalog order, which therefore breaks ties.
+void for_each_plan(const Problem& problem, const Profile& profile, auto visit) {
+  bool found = false;
   for (const Config& config : catalog()) {
-    if (!refusal(config, problem, profile)) plans.push_back(plan_for(config, problem, profile));
+    if (refusal(config, problem, profile)) continue;
+    visit(plan_for(config, problem, profile));
+    found = true;
   }
-  if (plans.empty()) {
+  if (!found) {
     throw Error(Error::Kind::device, concat("this build has no kernel for ", profile.name, " (sm_",
                                             profile.architecture, ")"));
   }
-  return plans;
 }
 
 double time_of(const Plan& plan) { return plan.estimate.us; }
@@ -33,13 +40,18 @@ double time_of(const Plan& plan) { return plan.estimate.us; }
 }  // namespace
 
 std::vector<Plan> rank(const Problem& problem, const Profile& profile) {
-  std::vector<Plan> plans = list(problem, profile);
+  std::vector<Plan> plans;
+  for_each_plan(problem, profile, [&](const Plan& plan) { plans.push_back(plan); });
   std::ranges::stable_sort(plans, {}, time_of);
   return plans;
 }
 
 Plan select(const Problem& problem, const Profile& profile) {
-  return std::ranges::min(list(problem, profile), {}, time_of);
+  Plan best;
+  for_each_plan(problem, profile, [&](const Plan& plan) {
+    if (best.config == nullptr || time_of(plan) < time_of(best)) best = plan;
+  });
+  return best;
 }
 
 Plan force(std::string_view kernel, const Problem& problem, const Profile& profile) {

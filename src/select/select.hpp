@@ -9,6 +9,7 @@
 
 namespace tilewright {
 
+/// Its time and workspace include any repacking.
 struct Plan {
   const Config* config = nullptr;
   Estimate estimate;

@@ -2,6 +2,7 @@ add_executable(tilewright_unit_tests
   canonical_test.cpp
   ffma_test.cpp
   overlap_test.cpp
+  repack_test.cpp
   schedule_test.cpp
   select_test.cpp
   skinny_test.cpp)

@@ -124,14 +124,15 @@ TEST(Canonical, ASkinnySideIsNeverLeftOnN) {
 }
 
 TEST(Canonical, ALargeProductIsNotLeftWithAColumnMajorOutput) {
+  constexpr int taller = max_skinny_m + 1;
   const auto with_columns = [](int m, int n, const Options& options = {}) {
     return canonical(dense(0, m, 8), dense(1, 8, n), dense(2, n, m).transposed(), options);
   };
-  EXPECT_EQ(sizes_of(with_columns(65, 200)), Sizes(1, 200, 65));
-  EXPECT_EQ(with_columns(65, 200).operands.d.col_stride, 1);
-  EXPECT_EQ(sizes_of(with_columns(64, 200)), Sizes(1, 64, 200));
-  EXPECT_EQ(sizes_of(with_columns(65, 200, {.hints = {.batch_invariant = true}})),
-            Sizes(1, 65, 200));
+  EXPECT_EQ(sizes_of(with_columns(taller, 200)), Sizes(1, 200, taller));
+  EXPECT_EQ(with_columns(taller, 200).operands.d.col_stride, 1);
+  EXPECT_EQ(sizes_of(with_columns(max_skinny_m, 200)), Sizes(1, max_skinny_m, 200));
+  EXPECT_EQ(sizes_of(with_columns(taller, 200, {.hints = {.batch_invariant = true}})),
+            Sizes(1, taller, 200));
 }
 
 TEST(Canonical, TheConstantPromiseDoesNotPassToTheOtherOperand) {

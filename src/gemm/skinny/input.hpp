@@ -5,7 +5,6 @@
 #include <cstdint>
 
 #include "core/problem.hpp"
-#include "gemm/schedule.hpp"
 
 namespace tilewright::skinny {
 
@@ -56,16 +55,6 @@ struct Input {
 [[nodiscard]] constexpr Input weight_of(const Product& product) {
   const auto& [problem, operands] = product;
   return {operands.b.transposed(), problem.b_major, problem.n, problem.k};
-}
-
-/// What keeps any skinny kernel from a problem.
-[[nodiscard]] constexpr Refusal input_refusal(const Config& config, const Problem& problem) {
-  if (const Refusal reason = SplitSchedule::refusal(config, problem)) return reason;
-  if (problem.a_major == Major::none || problem.b_major == Major::none) {
-    return "each input needs a unit stride, and its pointer and other strides must be multiples "
-           "of 16 bytes";
-  }
-  return {};
 }
 
 }  // namespace tilewright::skinny

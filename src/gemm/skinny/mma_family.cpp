@@ -1,5 +1,5 @@
+#include "gemm/schedule.hpp"
 #include "gemm/skinny/cost.hpp"
-#include "gemm/skinny/input.hpp"
 #include "gemm/skinny/mma_kernel.hpp"
 #include "gemm/skinny/mma_layout.hpp"
 #include "select/family.hpp"
@@ -39,7 +39,7 @@ class SkinnyMmaFamily final : public Family {
 
   [[nodiscard]] Refusal refusal(const Config& config, const Problem& problem,
                                 const Profile& profile) const override {
-    if (const Refusal reason = skinny::input_refusal(config, problem)) return reason;
+    if (const Refusal reason = SplitSchedule::refusal(config, problem)) return reason;
     if (workspace_bytes(config, problem, profile) > max_workspace_bytes) {
       return "its partial sums would need over 64 MB of workspace";
     }

@@ -1,5 +1,5 @@
+#include "gemm/schedule.hpp"
 #include "gemm/skinny/cost.hpp"
-#include "gemm/skinny/input.hpp"
 #include "gemm/skinny/tma_kernel.hpp"
 #include "gemm/skinny/tma_layout.hpp"
 #include "select/family.hpp"
@@ -32,7 +32,7 @@ class SkinnyTmaFamily final : public Family {
 
   [[nodiscard]] Refusal refusal(const Config& config, const Problem& problem,
                                 const Profile&) const override {
-    return skinny::input_refusal(config, problem);
+    return SplitSchedule::refusal(config, problem);
   }
 
   [[nodiscard]] Estimate estimate(const Config& config, const Problem& problem,

@@ -1,0 +1,115 @@
+// Elements move as bits, so one kernel serves every type of a size. copy.hpp has the scheme.
+#include "gemm/repack/kernel.hpp"
+
+#include <algorithm>
+#include <cstdint>
+
+#include "gemm/repack/copy.hpp"
+#include "gpu/launch.hpp"
+#include "gpu/ptx/overlap.cuh"
+
+namespace tilewright::repack {
+namespace {
+
+struct Params {
+  Copy a, b;
+};
+
+template <class T>
+__device__ T load(const std::byte* address) {
+  return *reinterpret_cast<const T*>(address);
+}
+
+__device__ void store(std::byte* address, const Chunk& chunk) {
+  *reinterpret_cast<Chunk*>(address) = chunk;
+}
+
+/// The chunk that starts with `bytes` worth of elements, which lie `step` bytes apart.
+template <class Bits>
+__device__ Chunk gather(const std::byte* element, std::int64_t step, int bytes) {
+  Chunk chunk{};
+#pragma unroll
+  for (int byte = 0; byte < chunk_bytes; byte += sizeof(Bits), element += step) {
+    const std::uint32_t bits = byte < bytes ? load<Bits>(element) : 0;
+    chunk.words[byte / 4] |= bits << byte % 4 * 8;
+  }
+  return chunk;
+}
+
+template <class Bits>
+__device__ void copy_tile(const Copy& copy, std::int64_t tile, std::byte* staged) {
+  const Share<sizeof(Bits)> share(copy, tile, threadIdx.x);
+  ptx::wait_for_previous_kernel();
+  ptx::release_next_kernel();
+
+  // All the loads go out before any is used. One lane's high chunk is the next one's low chunk,
+  // which the L1 cache fetches once.
+  Chunk low[chunks_a_thread] = {};
+  Chunk high[chunks_a_thread] = {};
+  int shift[chunks_a_thread] = {};
+#pragma unroll
+  for (int i = 0; i < chunks_a_thread; ++i) {
+    if (!share.reads(i)) continue;
+    const Run run = share.run(i);
+    if (share.can_load_whole(run)) {
+      low[i] = load<Chunk>(copy.source + run.low());
+      if (run.straddles()) high[i] = load<Chunk>(copy.source + run.low() + chunk_bytes);
+      shift[i] = run.shift();
+    } else {
+      low[i] = gather<Bits>(copy.source + run.start, copy.step, run.bytes);
+    }
+  }
+
+  if (!copy.is_staged) {
+#pragma unroll
+    for (int i = 0; i < chunks_a_thread; ++i) {
+      const Chunk chunk = realigned(low[i], high[i], shift[i]);
+      if (share.reads(i)) store(copy.target + share.target_of(i), chunk);
+    }
+    return;
+  }
+
+#pragma unroll
+  for (int i = 0; i < chunks_a_thread; ++i) {
+    store(staged + share.stage_of(i), realigned(low[i], high[i], shift[i]));
+  }
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < chunks_a_thread; ++i) {
+    const auto column = share.column(i);
+    const Chunk chunk =
+        gather<Bits>(staged + column.stage, staged_rows * sizeof(Bits), chunk_bytes);
+    if (column.exists) store(copy.target + column.target, chunk);
+  }
+  __syncthreads();
+}
+
+template <class Bits>
+__global__ void __launch_bounds__(threads, 4) repack_kernel(const __grid_constant__ Params params) {
+  extern __shared__ __align__(128) std::byte staged[];
+  const auto& [a, b] = params;
+  // The loop turns once, unless there are more tiles than a grid can have blocks.
+#pragma unroll 1
+  for (std::int64_t tile = blockIdx.x; tile < a.tiles + b.tiles; tile += gridDim.x) {
+    copy_tile<Bits>(tile < a.tiles ? a : b, tile < a.tiles ? tile : tile - a.tiles, staged);
+  }
+}
+
+runtime::Kernel<Params> kernel_for(DType dtype) {
+  if (size_of(dtype) == 1) return repack_kernel<std::uint8_t>;
+  return size_of(dtype) == 2 ? repack_kernel<std::uint16_t> : repack_kernel<std::uint32_t>;
+}
+
+}  // namespace
+
+void launch(const Repacking& repacking, const Operands& operands, const LaunchContext& context) {
+  const Params params{.a = Copy(operands.a, repacking.a, context.workspace),
+                      .b = Copy(operands.b.transposed(), repacking.b, context.workspace)};
+  runtime::launch(kernel_for(operands.a.dtype),
+                  {.blocks = std::min(params.a.tiles + params.b.tiles, runtime::max_blocks),
+                   .threads = threads,
+                   .shared_bytes = tile_chunks * chunk_bytes},
+                  params, context);
+}
+
+}  // namespace tilewright::repack

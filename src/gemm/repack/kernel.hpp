@@ -1,0 +1,12 @@
+// The kernel that copies inputs into the workspace, along K and aligned.
+#pragma once
+
+#include "select/family.hpp"
+#include "select/repacking.hpp"
+
+namespace tilewright::repack {
+
+/// One launch for both inputs. There must be something to copy.
+void launch(const Repacking& repacking, const Operands& operands, const LaunchContext& context);
+
+}  // namespace tilewright::repack

@@ -1,0 +1,99 @@
+// An input that a configuration cannot read as it lies is first copied into the workspace:
+//
+//   | A along K | B along K | the family's own workspace |
+//
+// This is the plan for that. gemm/repack does the copying.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include "core/dtype.hpp"
+#include "core/integer.hpp"
+#include "select/family.hpp"
+#include "select/roofline.hpp"
+
+namespace tilewright {
+
+[[nodiscard]] constexpr bool reaches(Reach reach, Major major) {
+  return major == Major::k || reach == Reach::any ||
+         (major == Major::mn && reach == Reach::aligned);
+}
+
+/// The problem that the configuration's family sees.
+[[nodiscard]] constexpr Problem repacked(const Config& config, Problem problem) {
+  if (!reaches(config.a_reach, problem.a_major)) problem.a_major = Major::k;
+  if (!reaches(config.b_reach, problem.b_major)) problem.b_major = Major::k;
+  return problem;
+}
+
+/// The copy of one input. What lies between the end of a row and the next is unspecified.
+struct PackedInput {
+  std::int64_t matrices = 0;  ///< None if the input stays where it is.
+  std::int64_t rows = 0;
+  std::int64_t row_bytes = 0;
+  std::int64_t offset = 0;  ///< In the workspace.
+
+  static constexpr std::int64_t cache_line_bytes = 128;
+
+  /// Rows start on cache lines, unless they are so short that this would add over a quarter.
+  [[nodiscard]] constexpr std::int64_t pitch_bytes() const {
+    const auto quarter = std::clamp<std::uint64_t>(row_bytes / 4, 16, cache_line_bytes);
+    return round_up(row_bytes, static_cast<std::int64_t>(std::bit_floor(quarter)));
+  }
+
+  [[nodiscard]] constexpr std::int64_t end() const {
+    return offset + round_up(matrices * rows * pitch_bytes(), cache_line_bytes);
+  }
+
+  /// What a kernel reads in place of `input`, whose rows run along K. It is never constant, as
+  /// the kernel just before writes it.
+  [[nodiscard]] constexpr Operand standing_for(const Operand& input, std::byte* workspace) const {
+    if (matrices == 0) return input;
+    const int size = size_of(input.dtype);
+    const std::int64_t pitch = pitch_bytes() / size;
+    return {.data = workspace + offset,
+            .batch_stride = matrices == 1 ? 0 : rows * pitch,
+            .row_stride = rows == 1 ? 0 : pitch,
+            .col_stride = row_bytes == size ? 0 : 1,
+            .dtype = input.dtype};
+  }
+};
+
+struct Repacking {
+  /// The problem must not be empty.
+  constexpr Repacking(const Config& config, const Problem& problem) {
+    const std::int64_t row_bytes = problem.k * size_of(problem.dtype);
+    if (!reaches(config.a_reach, problem.a_major)) {
+      a = {problem.batch_shares_a ? 1 : problem.batch, problem.m, row_bytes};
+    }
+    if (!reaches(config.b_reach, problem.b_major)) {
+      b = {problem.batch_shares_b ? 1 : problem.batch, problem.n, row_bytes};
+    }
+    b.offset = a.end();
+  }
+
+  /// Where the family's own workspace starts. It is 0 if there is nothing to copy.
+  [[nodiscard]] constexpr std::size_t bytes() const { return b.end(); }
+
+  /// What the copy adds to a call.
+  [[nodiscard]] constexpr Estimate estimate(const Profile& profile) const {
+    if (bytes() == 0) return {};
+    constexpr double launch_us = 2;
+    constexpr double memory_share = 0.85;  // Memory loses time turning between reads and writes.
+    const double us = transfer_us(2 * real(b.end()), memory_share * profile.memory_gb_per_s);
+    return {launch_us + us, us > launch_us ? Bound::memory : Bound::latency};
+  }
+
+  [[nodiscard]] constexpr Operands redirect(Operands operands, std::byte* workspace) const {
+    operands.a = a.standing_for(operands.a, workspace);
+    operands.b = b.standing_for(operands.b.transposed(), workspace).transposed();
+    return operands;
+  }
+
+  PackedInput a, b;
+};
+
+}  // namespace tilewright

@@ -1,0 +1,52 @@
+// Inputs that reach a family only through a copy in the workspace.
+#include <algorithm>
+#include <random>
+#include <vector>
+
+#include "support/fixtures.hpp"
+#include "support/sweep.hpp"
+
+namespace tilewright::test {
+namespace {
+
+/// Between them, every way of reading an input, and inputs that need no copy.
+std::vector<Layout> assorted_inputs() {
+  std::vector<Layout> all;
+  for (const Order order : {Order::rows, Order::columns}) {
+    all.insert(all.end(), {{.order = order},
+                           {.order = order, .packed = true, .constant = true},
+                           {.order = order, .pad = 2, .gap = 3, .offset = 1},
+                           {.order = order, .offset = 3, .shared = true},
+                           {.order = order, .packed = true, .row_step = -1, .batch_step = -1},
+                           {.order = order, .row_step = 2, .col_step = -3},
+                           {.order = order, .row_step = 0}});
+  }
+  return all;
+}
+
+// The name puts it among the tests that run under compute-sanitizer.
+FAMILY_SUITE(SanitizeRepack);
+
+TEST_P(SanitizeRepack, NoLayoutIsRefusedMisreadOrReadPastItsEnds) {
+  std::mt19937 random(1);
+  Deck<Kernel> kernels(representatives(GetParam()));
+  Deck<Layout> b_layouts(assorted_inputs());
+  for (const Layout& a : assorted_inputs()) {
+    const Kernel kernel = kernels.deal(random);
+    Product product{.m = kernel.max_m.value_or(std::max(kernel.min_m, 132)) - 1,
+                    .n = 263,
+                    .k = depth_of(kernel, 1) + 517,
+                    .batch = 2,
+                    .dtype = kernel.dtypes[random() % kernel.dtypes.size()],
+                    .f32_output = true,
+                    .a = a,
+                    .b = b_layouts.deal(random),
+                    .tight = true};
+    // Rows that share B are folded into one taller product, unless gaps break their spacing.
+    product.d.gap = 8;
+    EXPECT_TRUE(Trial(product, any_gpu).run(kernel.name));
+  }
+}
+
+}  // namespace
+}  // namespace tilewright::test

@@ -16,6 +16,7 @@ add_executable(tilewright_cli
   bench/bench.cpp
   bench/buffer.cpp
   bench/cublas.cpp
+  bench/cublas_abi_check.cpp
   bench/cuda.cpp
   bench/graph.cpp
   bench/host_kernels.cpp

@@ -1,4 +1,6 @@
 // Compiles only if the interface that `bench` declares by hand is the one in cuBLAS's headers.
+#if __has_include(<cublasLt.h>)
+
 #include <cublasLt.h>
 #include <cublas_v2.h>
 
@@ -82,3 +84,5 @@ static_assert(offsetof(blas::HeuristicResult, state) ==
               offsetof(cublasLtMatmulHeuristicResult_t, state));
 
 }  // namespace
+
+#endif

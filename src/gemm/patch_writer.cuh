@@ -80,8 +80,10 @@ class PatchWriter {
     }
   }
 
-  static __device__ std::byte* address_in(const Operand& operand, int batch, int row, int col, int size) {
-    return static_cast<std::byte*>(const_cast<void*>(operand.data)) + operand.index(batch, row, col) * size;
+  static __device__ std::byte* address_in(const Operand& operand, int batch, int row, int col,
+                                          int size) {
+    return static_cast<std::byte*>(const_cast<void*>(operand.data)) +
+           operand.index(batch, row, col) * size;
   }
 
   __device__ void stage(int fragment, float4 sums) const {
@@ -112,14 +114,19 @@ class PatchWriter {
   /// `Epilogue::store`, with its choices made once for a column.
   __device__ void write_column(const Column& at) const {
     const Epilogue& e = epilogue_;
-    const auto sum = [&](int i) { return ptx::load_shared_float(address_of(i, ptx::lane_index())); };
+    const auto sum = [&](int i) {
+      return ptx::load_shared_float(address_of(i, ptx::lane_index()));
+    };
     const float scale_b = Epilogue::scale(e.scale_b, 0, at.col);
     Values values;
     if (e.bias.row_stride != 0) {
       load(e.bias, at, values);
     } else {
-      const float bias = e.bias.data == nullptr ? Epilogue::nothing
-          : from_bits(load_bits(e.bias.data, e.bias.dtype, e.bias.index(0, 0, at.col)), e.bias.dtype);
+      const float bias =
+          e.bias.data == nullptr
+              ? Epilogue::nothing
+              : from_bits(load_bits(e.bias.data, e.bias.dtype, e.bias.index(0, 0, at.col)),
+                          e.bias.dtype);
 #pragma unroll
       for (float& value : values) value = bias;
     }
@@ -134,7 +141,8 @@ class PatchWriter {
       scale_a.dtype = f32;
       load(scale_a, at, terms);
 #pragma unroll
-      for (int i = 0; i < rows; ++i) values[i] = fmaf(e.alpha * terms[i] * scale_b, sum(i), values[i]);
+      for (int i = 0; i < rows; ++i)
+        values[i] = fmaf(e.alpha * terms[i] * scale_b, sum(i), values[i]);
     } else {
 #pragma unroll
       for (int i = 0; i < rows; ++i) values[i] = fmaf(e.alpha * scale_b, sum(i), values[i]);
@@ -151,7 +159,8 @@ class PatchWriter {
         ptx::store_global_if(i < at.height, element, __float_as_uint(values[i]));
       } else {
         const std::uint32_t pair = ptx::pack<Type::value>(values[i & ~1], values[i | 1]);
-        ptx::store_global_if(i < at.height, element, static_cast<std::uint16_t>(pair >> (i % 2 * 16)));
+        ptx::store_global_if(i < at.height, element,
+                             static_cast<std::uint16_t>(pair >> (i % 2 * 16)));
       }
     });
   }

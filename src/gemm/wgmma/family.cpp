@@ -43,7 +43,6 @@ class WgmmaFamily final : public Family {
 
   [[nodiscard]] Refusal refusal(const Config& config, const Problem& problem,
                                 const Profile& profile) const override {
-    if (problem.a_major == Major::none || problem.b_major == Major::none) return "unaligned";  // KNOB
     return TileSchedule::refusal(config, problem, wgmma::slots_of(config, profile));
   }
 

@@ -1,6 +1,6 @@
-// A block stays on its SM and works through the pieces that the schedule gives it. A thread for each
-// input keeps a ring in shared memory full by TMA, running ahead into the next piece. A warpgroup
-// for each 64 rows multiplies what lands, and its warps write their own strips of D.
+// A block stays on its SM and works through the pieces that the schedule gives it. A thread for
+// each input keeps a ring in shared memory full by TMA, running ahead into the next piece. A
+// warpgroup for each 64 rows multiplies what lands, and its warps write their own strips of D.
 #pragma once
 
 #include <algorithm>
@@ -67,8 +67,7 @@ class Block {
       const ptx::Corner corner = feed.major == Major::k ? ptx::Corner{k, first + line, batch}
                                                         : ptx::Corner{first, k + line, batch};
       if (!has_waited) {
-        if (feed.major == Major::k)
-        for (int i = 0; i < min(params_.lab, piece.steps); ++i) ptx::prefetch_box(feed.map, {corner.x + i * tile_k, corner.y, corner.z});
+        ptx::prefetch_box(feed.map, corner);  // More would only get in the way of the loads.
         ptx::wait_for_previous_kernel();
         ptx::release_next_kernel();
         has_waited = true;
@@ -110,8 +109,9 @@ class Block {
             .write_strip<tile_n>(place.batch, place.row, place.col,
                                  [&](int i) { return sums.fragment(i); });
       } else {
-        float4* partial = ptx::lane_index() + params_.partials.fragment(
-                                                  piece.slot, first_row() + strip * strip_m, first_col());
+        float4* partial =
+            ptx::lane_index() +
+            params_.partials.fragment(piece.slot, first_row() + strip * strip_m, first_col());
 #pragma unroll
         for (int i = 0; i < Sums::fragments; ++i) partial[i * ptx::warp_size] = sums.fragment(i);
       }
@@ -127,8 +127,12 @@ class Block {
   static_assert(PatchWriter::scratch_bytes <= buffer_bytes);
 
   // This block's corner within its cluster's tile.
-  [[nodiscard]] __device__ int first_row() const { return params_.cluster_m > 1 ? rank_ * tile_m : 0; }
-  [[nodiscard]] __device__ int first_col() const { return params_.cluster_n > 1 ? rank_ * tile_n : 0; }
+  [[nodiscard]] __device__ int first_row() const {
+    return params_.cluster_m > 1 ? rank_ * tile_m : 0;
+  }
+  [[nodiscard]] __device__ int first_col() const {
+    return params_.cluster_n > 1 ? rank_ * tile_n : 0;
+  }
 
   __device__ void for_each_piece(auto visit) const {
     const int worker = static_cast<int>(blockIdx.x) >> (cluster_ - 1);
@@ -205,7 +209,8 @@ class Block {
 #pragma unroll 1
     do {
       stage.wait_until_full();
-      start_step<dtype, a_major, b_major>(sums, stage.data() + group * panel_bytes, stage.data() + a_bytes, step > 0);
+      start_step<dtype, a_major, b_major>(sums, stage.data() + group * panel_bytes,
+                                          stage.data() + a_bytes, step > 0);
       ptx::wgmma_wait<1>();
       if (step > 0) release(in_use);
       in_use = stage.consumed();

@@ -7,7 +7,6 @@
 
 namespace tilewright::wgmma {
 namespace {
-int knob(const char* n, int d) { const char* v = getenv(n); return v ? atoi(v) : d; }  // KNOB
 
 runtime::Kernel<Params> kernel_of(const Config& config, DType dtype, DType accumulate) {
   if (dtype == e4m3) return kernel_for<Math::fp8>(config);
@@ -50,12 +49,14 @@ bool stores_by_tma(const Product& product) {
   const auto& [problem, operands] = product;
   const bool has_scales = operands.scale_a.data != nullptr || operands.scale_b.data != nullptr;
   const Operand& d = operands.d;
-  const auto is_aligned = [](std::int64_t count) { return count % 8 == 0 && count >= 0 && count < std::int64_t{1} << 39; };
+  const auto is_aligned = [](std::int64_t count) {
+    return count % 8 == 0 && count >= 0 && count < std::int64_t{1} << 39;
+  };
   return size_of(d.dtype) == 2 && d.col_stride == 1 && is_aligned(problem.n) &&
          is_aligned(d.row_stride) && is_aligned(d.batch_stride) &&
          reinterpret_cast<std::uintptr_t>(d.data) % 16 == 0 && operands.c.data == nullptr &&
          operands.bias.row_stride == 0 && operands.activation == Activation::none &&
-         (!has_scales || problem.dtype == e4m3) && knob("TMA", 1);
+         (!has_scales || problem.dtype == e4m3);
 }
 
 CUtensorMap output_map(const Product& product) {
@@ -82,8 +83,10 @@ void launch(const Config& config, const Product& product, const LaunchContext& c
                                       : ceil_div(schedule.jobs(), ceil_div(schedule.jobs(), slots));
   const bool by_tma = stores_by_tma(product);
   const Layout layout(config, problem.b_major);
-  const Side a{operands.a, problem.a_major, problem.m, config.tile_m, config.cluster_n, problem.n <= schedule.tile_n()};
-  const Side b{operands.b.transposed(), problem.b_major, problem.n, config.tile_n, config.cluster_m, problem.m <= schedule.tile_m()};
+  const Side a{operands.a,    problem.a_major,  problem.m,
+               config.tile_m, config.cluster_n, problem.n <= schedule.tile_n()};
+  const Side b{operands.b.transposed(), problem.b_major,  problem.n,
+               config.tile_n,           config.cluster_m, problem.m <= schedule.tile_m()};
   const int cluster = config.cluster_m * config.cluster_n;
   runtime::launch(kernel_of(config, problem.dtype, problem.accumulate),
                   {.blocks = workers * cluster,
@@ -100,7 +103,7 @@ void launch(const Config& config, const Product& product, const LaunchContext& c
                          .layout = layout,
                          .schedule = schedule,
                          .partials = Partials(context.workspace, schedule),
-                         .epilogue = Epilogue(product), .lab = knob("PRE", 0)},
+                         .epilogue = Epilogue(product)},
                   context);
   finish_shared_tiles(schedule, product, context);
 }

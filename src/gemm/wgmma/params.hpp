@@ -19,7 +19,7 @@ namespace tilewright::wgmma {
 struct Feed {
   CUtensorMap map;
   Major major;
-  int bytes;  ///< Of a tile: one box along K, or else a box for each panel.
+  int bytes;       ///< Of a tile: one box along K, or else a box for each panel.
   int half_lines;  ///< Of a box that is fetched by halves; otherwise 0.
   bool is_batched;
   bool is_read_once;
@@ -36,7 +36,6 @@ struct Params {
   TileSchedule schedule;
   Partials partials;
   Epilogue epilogue;
-  int lab;  // KNOB
 };
 
 /// The kinds of arithmetic. One kernel serves both 16-bit types and all layouts: those differ only
@@ -53,8 +52,22 @@ struct Tile {
 template <Math math>
 [[nodiscard]] constexpr auto tiles_of() {
   if constexpr (math == Math::sixteen_bit || math == Math::f16_sums) {
-    return std::to_array<Tile>({{128, 256}, {128, 240}, {128, 224}, {128, 208}, {128, 192}, {128, 176}, {128, 160}, {128, 144},
-                                {128, 128}, {128, 112}, {128, 96}, {128, 80}, {128, 64}, {64, 128}, {64, 96}, {64, 64}});
+    return std::to_array<Tile>({{128, 256},
+                                {128, 240},
+                                {128, 224},
+                                {128, 208},
+                                {128, 192},
+                                {128, 176},
+                                {128, 160},
+                                {128, 144},
+                                {128, 128},
+                                {128, 112},
+                                {128, 96},
+                                {128, 80},
+                                {128, 64},
+                                {64, 128},
+                                {64, 96},
+                                {64, 64}});
   } else {
     return std::to_array<Tile>({{128, 256}, {128, 192}, {128, 128}, {64, 128}, {64, 64}});
   }

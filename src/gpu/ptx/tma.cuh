@@ -41,7 +41,8 @@ __device__ inline void copy_box_to_pair(const CUtensorMap& map, Corner corner,
                                         Eviction eviction) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(destination),
+      ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(
+          destination),
       "l"(&map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(landed.address()),
       "h"(std::uint16_t{0b11}), "l"(static_cast<std::uint64_t>(eviction))
       : "memory");
@@ -54,10 +55,10 @@ __device__ inline void publish_to_tma() {
 
 /// Elements outside the tensor are dropped.
 __device__ inline void store_box(const CUtensorMap& map, Corner corner, std::uint32_t source) {
-  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::
-                   "l"(&map),
-               "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(source)
-               : "memory");
+  asm volatile(
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&map),
+      "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(source)
+      : "memory");
 }
 
 __device__ inline void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }

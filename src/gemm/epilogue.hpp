@@ -31,8 +31,7 @@ enum class Pairs : std::uint8_t { none, along_m, along_n };
 [[nodiscard]] inline Pairs pairs_of(const Product& product) {
   const auto& [problem, operands] = product;
   const Operand& d = operands.d;
-  if (size_of(d.dtype) != 2 || operands.c.data != nullptr || operands.scale_a.data != nullptr ||
-      operands.scale_b.data != nullptr || operands.bias.row_stride != 0 ||
+  if (size_of(d.dtype) != 2 || operands.c.data != nullptr || operands.bias.row_stride != 0 ||
       reinterpret_cast<std::uintptr_t>(d.data) % 4 != 0 || d.batch_stride % 2 != 0) {
     return Pairs::none;
   }
@@ -53,7 +52,8 @@ struct Epilogue {
         alpha(product.operands.alpha),
         beta(product.operands.beta),
         activation(product.operands.activation),
-        pairs(pairs_of(product)) {}
+        pairs(pairs_of(product)),
+        unscaled_pairs(scale_a.data == nullptr && scale_b.data == nullptr ? pairs : Pairs::none) {}
 
   /// What an absent term adds. Unlike +0 it leaves the sign of a zero alone.
   static constexpr float nothing = -0.0F;
@@ -93,6 +93,7 @@ struct Epilogue {
   float alpha, beta;
   Activation activation;
   Pairs pairs;
+  Pairs unscaled_pairs;  ///< The same, for stores that leave scales to the general way.
 };
 
 }  // namespace tilewright

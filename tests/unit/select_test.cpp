@@ -58,13 +58,13 @@ std::vector<Problem> extreme_problems() {
 
 Problem random_problem(Dice& dice) {
   const auto up_to = [&](int bits) { return dice.between(1, 1 << dice.between(0, bits)); };
-  const DType dtype = dice.one_of({f16, f16, bf16, f32});
+  const DType dtype = dice.one_of({f16, f16, bf16, f32, e4m3});
   return {.m = up_to(8),
           .n = up_to(18),
           .k = up_to(18),
           .batch = dice.one_of<std::int64_t>({1, 1, 3, 65'536}),
           .dtype = dtype,
-          .out_dtype = dice.one_of({dtype, f32}),
+          .out_dtype = dice.one_of({default_output_of(dtype), f32}),
           .a_major = dice.one_of({Major::k, Major::k, Major::mn, Major::none}),
           .b_major = dice.one_of({Major::k, Major::k, Major::mn, Major::none}),
           .batch_invariant = dice.between(0, 7) == 0};
@@ -146,7 +146,7 @@ TEST(Selector, ForcingDoesNotDisagreeWithTheRanking) {
 testing::AssertionResult is_paced_sanely(const Config& config, const Product& product,
                                          const Profile& profile) {
   const SplitSchedule schedule(config, product.problem);
-  const tma::Layout layout(config, schedule.most_steps());
+  const tma::Layout layout(config, product.problem.dtype, schedule.most_steps());
   const tma::Pacing pacing = tma::pacing_of(config, product, schedule, layout, profile);
   const auto broken = [&](const char* rule) {
     return testing::AssertionFailure() << config.name() << ": " << rule;
@@ -176,7 +176,7 @@ TEST(Pacing, NoShapeOrGpuDrivesItOutOfRange) {
   int paced = 0;
   for_each_case(hopper, [&](const Problem& problem, const Profile& profile) {
     for (const Plan& plan : rank(problem, profile)) {
-      if (plan.config->family->traits().name != "skinny_tma") continue;
+      if (!plan.config->family->traits().name.starts_with("skinny_tma")) continue;
       for (const bool is_constant : {false, true}) {
         const Product product{repacked(*plan.config, problem), {.b = {.is_constant = is_constant}}};
         ASSERT_TRUE(is_paced_sanely(*plan.config, product, profile));

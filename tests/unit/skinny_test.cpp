@@ -83,14 +83,16 @@ TEST(Fragments, NoPartialSumIsLostOverwrittenOrAddedOutOfOrder) {
   }
 }
 
+DType dtype_of(const Config& config) { return config.family->traits().dtypes.front(); }
+
 /// Calls `check(config, layout)` for every length of ring that a launch can ask for.
 void for_each_layout(const auto& check) {
   int configs = 0;
   for (const Config& config : catalog()) {
-    if (config.family->traits().name != "skinny_tma") continue;
+    if (!config.family->traits().name.starts_with("skinny_tma")) continue;
     ++configs;
     for (int steps = 1; steps <= tma::max_stages + 1; ++steps) {
-      ASSERT_NO_FATAL_FAILURE(check(config, tma::Layout(config, steps)))
+      ASSERT_NO_FATAL_FAILURE(check(config, tma::Layout(config, dtype_of(config), steps)))
           << config.name() << " over " << steps << " steps";
     }
   }
@@ -116,7 +118,7 @@ TEST(TmaLayout, NoSlabStartsInsideASwizzlePattern) {
   constexpr int pattern_bytes = 8 * tma::line_bytes;
   static_assert(tma::barrier_bytes % pattern_bytes == 0);
   for_each_layout([](const Config& config, const tma::Layout& layout) {
-    ASSERT_EQ(layout.slabs * tma::line, config.tile_k);
+    ASSERT_EQ(layout.slabs * tma::line_of(dtype_of(config)), config.tile_k);
     ASSERT_EQ(layout.weight_bytes % (layout.slabs * pattern_bytes), 0);
     ASSERT_EQ((layout.stage_bytes - layout.weight_bytes) % (layout.slabs * pattern_bytes), 0);
     // Across K, a box of the weight is a whole warpgroup's columns.

@@ -10,8 +10,8 @@ namespace tilewright::skinny {
 namespace {
 
 // What both kernels owe to the GPU, fitted with their own costs.
-constexpr double round_trip_us = 1.2;    // To memory and back, under load.
-constexpr double row_switch_k = 2.3;     // Starting a run of a row costs as much as this much K.
+constexpr double round_trip_us = 1.2;     // To memory and back, under load.
+constexpr double row_switch_bytes = 4.6;  // Starting a run of a row costs as much as reading these.
 constexpr double idle_sm_cost = 0.18;    // Busy SMs take up most, but not all, of idle ones' share.
 constexpr double shared_sm_us = 0.34;    // Blocks on one SM get in each other's way.
 constexpr double second_wave_us = 0.85;  // The next launch finds no room to start early in.
@@ -38,10 +38,11 @@ Estimate estimate(const Config& config, const Problem& problem, const Profile& p
                                  profile.blocks_with_shared_bytes(costs.shared_bytes)});
   const int waves = ceil_div(blocks_an_sm, resident);
 
+  const int run_bytes = config.tile_k * size_of(problem.dtype);
   const double memory_us =
       transfer_us(bytes_of(problem), costs.memory_share * profile.memory_gb_per_s) *
-      (1 + row_switch_k / config.tile_k);
-  const double step_kilobytes = 2e-3 * config.tile_k * (config.tile_n + real(problem.m));
+      (1 + row_switch_bytes / run_bytes);
+  const double step_kilobytes = 1e-3 * run_bytes * (config.tile_n + real(problem.m));
   const double step_us = std::max(costs.step, round_trip_us / config.stages);
   Estimate estimate = blend({memory_us, Bound::memory},
                             {blocks_an_sm * steps * step_kilobytes * costs.kilobyte, Bound::cache},

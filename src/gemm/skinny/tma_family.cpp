@@ -11,19 +11,18 @@ namespace tma = skinny::tma;
 
 class SkinnyTmaFamily final : public Family {
  public:
-  SkinnyTmaFamily()
-      : Family({.name = "skinny_tma",
-                .dtypes = {f16, bf16},
-                .min_architecture = 90,
-                .max_architecture = 90}) {}
+  /// The types must all have one size.
+  SkinnyTmaFamily(std::string_view name, const std::vector<DType>& dtypes)
+      : Family({.name = name, .dtypes = dtypes, .min_architecture = 90, .max_architecture = 90}) {}
 
   /// Widths in steps of 8 let the number of blocks come close to the number of SMs, for any N.
-  /// With the most tokens, handing over fragments costs too much to leave a strip half empty.
+  /// They go in whole strips where handing over fragments weighs more against reading the weight.
   [[nodiscard]] std::vector<Config> configs() const override {
     std::vector<Config> all;
     for (const int tile_m : {8, 16, 32, 64, max_skinny_m}) {
-      const int step = tile_m == max_skinny_m ? skinny::fragment_n : 8;
-      for (int tile_n = round_up(24, step); tile_n <= tma::max_tile_n; tile_n += step) {
+      const int step = tile_m == max_skinny_m || dtype() == e4m3 ? skinny::fragment_n : 8;
+      const int widest = tma::max_tile_n_of(dtype(), tile_m);
+      for (int tile_n = round_up(24, step); tile_n <= widest; tile_n += step) {
         for (const int split : {1, 2, 3, 4, 6, 8}) all.push_back(config_of(tile_m, tile_n, split));
       }
     }
@@ -37,7 +36,7 @@ class SkinnyTmaFamily final : public Family {
 
   [[nodiscard]] Estimate estimate(const Config& config, const Problem& problem,
                                   const Profile& profile) const override {
-    const tma::Layout layout(config, SplitSchedule(config, problem).most_steps());
+    const tma::Layout layout(config, dtype(), SplitSchedule(config, problem).most_steps());
     const int groups = ceil_div(config.tile_n, tma::group_n);
     // Up to 64 tokens, a multiply takes as long as reading its weight from shared memory.
     const int passes = ceil_div(config.tile_m, 64);
@@ -60,24 +59,30 @@ class SkinnyTmaFamily final : public Family {
   }
 
   [[nodiscard]] const void* entry_point(const Config& config) const override {
-    return tma::entry_point(config);
+    return tma::entry_point(config, dtype());
   }
 
  private:
+  [[nodiscard]] DType dtype() const { return traits().dtypes.front(); }
+
   [[nodiscard]] Config config_of(int tile_m, int tile_n, int split) const {
+    const int line = tma::line_of(dtype());
+    // Only 16-bit types can be transposed on their way to the tensor cores.
+    const Reach reach = size_of(dtype()) == 2 ? Reach::aligned : Reach::along_k;
     Config config{.family = this,
                   .min_m = tile_m == 8 ? 1 : tile_m / 2 + 1,
                   .max_m = tile_m,
                   .tile_m = tile_m,
                   .tile_n = tile_n,
-                  .tile_k = 4 * tma::line,
+                  .tile_k = 4 * line,
                   .split = split,
-                  .threads = 32 * (4 * ceil_div(tile_n, tma::group_n) + tma::loader_warps),
+                  .threads = tma::threads_of(tile_n),
+                  .a_reach = reach,
                   // Across K, the tile's width is a number of whole swizzled lines.
-                  .b_reach = tile_n % tma::line == 0 ? Reach::aligned : Reach::along_k};
+                  .b_reach = tile_n % line == 0 ? reach : Reach::along_k};
     // Deep stages read longer runs of each row and need fewer barriers, but the ring wants four.
-    const auto layout = [&] { return tma::Layout(config, tma::max_stages); };
-    while (layout().stages < 4 && config.tile_k > tma::line) config.tile_k /= 2;
+    const auto layout = [&] { return tma::Layout(config, dtype(), tma::max_stages); };
+    while (layout().stages < 4 && config.tile_k > line) config.tile_k /= 2;
     config.stages = layout().stages;
     config.shared_bytes = layout().total_bytes;
     return config;
@@ -87,7 +92,12 @@ class SkinnyTmaFamily final : public Family {
 }  // namespace
 
 const Family& skinny_tma_family() {
-  static const SkinnyTmaFamily family;
+  static const SkinnyTmaFamily family("skinny_tma", {f16, bf16});
+  return family;
+}
+
+const Family& skinny_tma_fp8_family() {
+  static const SkinnyTmaFamily family("skinny_tma_fp8", {e4m3});
   return family;
 }
 

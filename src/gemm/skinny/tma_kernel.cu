@@ -2,7 +2,7 @@
 // warp streams the weight through a ring in shared memory, another the tokens, and a warpgroup for
 // each 64 columns multiplies them. The blocks of a cluster then trade partial sums and write D.
 //
-// Only the type, the token tile and the layouts are compiled in. The tile's width and depth and
+// Only the types, the token tile and the layouts are compiled in. The tile's width and depth and
 // the split are arguments, so a few kernels serve enough shapes to fill the SMs evenly.
 #include "gemm/skinny/tma_kernel.hpp"
 
@@ -12,9 +12,10 @@
 
 #include "gemm/schedule.hpp"
 #include "gemm/skinny/fragment_writer.cuh"
+#include "gemm/skinny/input.hpp"
 #include "gemm/skinny/tma_pacing.hpp"
 #include "gemm/skinny/tma_ring.cuh"
-#include "gemm/skinny/variant.hpp"
+#include "gemm/skinny/tma_variant.hpp"
 #include "gpu/launch.hpp"
 #include "gpu/ptx/cluster.cuh"
 #include "gpu/ptx/memory.cuh"
@@ -27,13 +28,16 @@
 namespace tilewright::skinny::tma {
 namespace {
 
-static_assert(group_n == ptx::wgmma_m && line_bytes == line * sizeof(Bits));
+/// Windows and `wgmma`'s tiles count 16 bits, whatever the type.
+constexpr int line_units = line_bytes / sizeof(Bits);
+
+static_assert(group_n == ptx::wgmma_m);
 
 struct Params {
   CUtensorMap weight_map, token_map;
   SplitSchedule schedule;
   int tile_n, tile_k;
-  Input weight;
+  Input weight;  ///< In units of 16 bits.
   Pacing pacing;
   Layout layout;
   int weight_box_bytes;
@@ -46,6 +50,8 @@ struct Params {
 template <class Variant>
 class Block {
  public:
+  static constexpr bool is_fp8 = Variant::dtype == e4m3;
+  static constexpr int line = line_of(Variant::dtype);
   static constexpr bool weight_along_k = Variant::weight_major == Major::k;
   static constexpr bool tokens_along_k = Variant::token_major == Major::k;
   static constexpr int token_slab_bytes = Variant::tile_m * line_bytes;
@@ -53,7 +59,8 @@ class Block {
   static constexpr int panel_m =
       tokens_along_k ? Variant::tile_m : std::min(Variant::tile_m, +line);
   static constexpr int panel_bytes = panel_m * line_bytes;
-  using Sums = ptx::Sums<f32, Variant::tile_m>;
+  using Sums = ptx::Sums<Variant::accumulate, Variant::tile_m>;
+  using Writer = FragmentWriter<Variant::output, is_fp8 ? Variant::tile_m : 0>;
 
   __device__ Block(const Params& params, std::uint32_t shared)
       : params_(params),
@@ -64,13 +71,13 @@ class Block {
 
   /// Run by the first warpgroup. Gets memory moving half a microsecond before TMA can.
   __device__ void prefetch_head() const {
-    const Window window =
-        params_.weight.template window<Variant::weight_major>(work_.batch, first_col_, first_k_);
+    const Window window = params_.weight.template window<Variant::weight_major>(
+        work_.batch, first_col_, first_k_ / (line / line_units));
     const int shift = params_.pacing.head_shift;
     const int lines = min(params_.pacing.head_rows, window.rows) << shift;
 #pragma unroll 1
     for (int i = static_cast<int>(threadIdx.x); i < lines; i += ptx::warpgroup_size) {
-      const int offset = (i & ((1 << shift) - 1)) * line;
+      const int offset = (i & ((1 << shift) - 1)) * line_units;
       if (offset < window.width) ptx::prefetch_line(window.at(i >> shift, offset));
     }
   }
@@ -193,7 +200,7 @@ class Block {
       landed.arrive_expecting(fragments == 0 ? 0 : deal.owned * (split - 1) * fragment_bytes);
     }
     ptx::wait_for_previous_kernel();
-    const FragmentWriter<Variant::dtype> writer(params_.epilogue, work_.batch, col, end_col);
+    const Writer writer(params_.epilogue, work_.batch, col, end_col);
 
     Sums sums = {};
     multiply(strip / 4, sums);
@@ -214,7 +221,9 @@ class Block {
       const std::uint32_t end = incoming + split * fragment_bytes;
       float4 total = ptx::load_shared(incoming);
 #pragma unroll 1
-      while ((incoming += fragment_bytes) != end) total += ptx::load_shared(incoming);
+      while ((incoming += fragment_bytes) != end) {
+        total = add_partials(total, ptx::load_shared(incoming), Variant::accumulate);
+      }
       return total;
     });
   }
@@ -260,6 +269,16 @@ class Block {
     }
   }
 
+  /// Starts to multiply one slab, into `sums` if it `adds`, and otherwise in their place.
+  static __device__ void start_slab(Sums& sums, auto weight, auto tokens, bool adds) {
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int k = 0; k < line_units; k += ptx::wgmma_k) {
+      ptx::wgmma<Variant::dtype>(sums, weight.at_k(k), tokens.at_k(k), adds || k > 0);
+    }
+    ptx::wgmma_commit();
+  }
+
   __device__ void multiply(int group, Sums& sums) const {
     using WeightTile = ptx::SharedTile<Variant::weight_major, line_bytes>;
     constexpr int token_line_bytes = tokens_along_k ? line_bytes : panel_m * sizeof(Bits);
@@ -269,6 +288,7 @@ class Block {
                            ptx::SharedTile<Variant::token_major, token_line_bytes, panel_bytes>>;
     const int group_bytes = weight_along_k ? group_n * line_bytes : params_.weight_box_bytes;
     const int slab_bytes = weight_along_k ? params_.weight_box_bytes : line * line_bytes;
+    [[maybe_unused]] Sums recent = {};
     Stage stage(params_.layout, shared_);
 #pragma unroll 1
     for (int step = 0; step < work_.steps; ++step, stage.advance()) {
@@ -278,17 +298,18 @@ class Block {
       int slab = 0;
 #pragma unroll 1
       do {
-        ptx::wgmma_fence();
-#pragma unroll
-        for (int k = 0; k < line; k += ptx::wgmma_k) {
-          ptx::wgmma<Variant::dtype>(sums, weight.at_k(k), tokens.at_k(k));
+        if constexpr (is_fp8) {
+          start_slab(recent, weight, tokens, false);
+          ptx::wgmma_finish(recent);
+          sums.promote(recent);
+        } else {
+          start_slab(sums, weight, tokens, true);
         }
-        ptx::wgmma_commit();
         weight = weight.plus_bytes(slab_bytes);
         tokens = tokens.plus_bytes(token_slab_bytes);
       } while (++slab < params_.layout.slabs);
       // The stage goes back only when its reads have finished, and as soon as they have.
-      ptx::wgmma_finish(sums);
+      if constexpr (!is_fp8) ptx::wgmma_finish(sums);
       if (ptx::lane_index() == 0) stage.on(Signal::stage_consumed).arrive();
     }
   }
@@ -299,11 +320,11 @@ class Block {
   int first_col_, first_k_;
 };
 
-constexpr int max_threads =
-    max_tile_n / group_n * ptx::warpgroup_size + loader_warps * ptx::warp_size;
+template <class Variant>
+constexpr int max_threads = threads_of(max_tile_n_of(Variant::dtype, Variant::tile_m));
 
 template <class Variant>
-__global__ void __launch_bounds__(max_threads, 2)
+__global__ void __launch_bounds__(max_threads<Variant>, 2)
     skinny_tma_kernel(const __grid_constant__ Params params) {
   extern __shared__ __align__(1024) std::byte memory[];
   const Block<Variant> block(params, ptx::uniform(ptx::shared_address(memory)));
@@ -328,7 +349,7 @@ __global__ void __launch_bounds__(max_threads, 2)
 }
 
 runtime::Kernel<Params> kernel_for(const Config& config, const Problem& problem) {
-  return with_variant<8, 16, 32, 64, 128>(config.tile_m, problem, []<class Variant>(Variant) {
+  return with_variant(config.tile_m, problem, []<class Variant>(Variant) {
     return runtime::Kernel<Params>(skinny_tma_kernel<Variant>);
   });
 }
@@ -346,16 +367,28 @@ CUtensorMap map_of(const Input& input, Major major, const Problem& problem, int 
        .box = {along_k ? box_k : box_length, along_k ? box_length : box_k, 1}});
 }
 
+/// An 8-bit input runs along K with aligned strides, so its elements pair up.
+Input in_units(Input input, DType dtype) {
+  if (size_of(dtype) == 1) {
+    input.pitch /= 2;
+    input.batch_stride /= 2;
+    input.k = ceil_div(input.k, 2);
+  }
+  return input;
+}
+
 }  // namespace
 
-const void* entry_point(const Config& config) {
-  return reinterpret_cast<const void*>(kernel_for(config, typical_problem));
+const void* entry_point(const Config& config, DType dtype) {
+  const Problem typical{.dtype = dtype, .a_major = Major::k, .b_major = Major::k};
+  return reinterpret_cast<const void*>(kernel_for(config, typical));
 }
 
 void launch(const Config& config, const Product& product, const LaunchContext& context) {
   const Problem& problem = product.problem;
   const SplitSchedule schedule(config, problem);
-  const Layout layout(config, schedule.most_steps());
+  const Layout layout(config, problem.dtype, schedule.most_steps());
+  const int line = line_of(problem.dtype);
   const Input weight = weight_of(product);
   const Input tokens = tokens_of(product);
   const int box_n = problem.b_major == Major::k ? config.tile_n : group_n;
@@ -369,11 +402,11 @@ void launch(const Config& config, const Product& product, const LaunchContext& c
                       .schedule = schedule,
                       .tile_n = config.tile_n,
                       .tile_k = config.tile_k,
-                      .weight = weight,
+                      .weight = in_units(weight, problem.dtype),
                       .pacing = pacing_of(config, product, schedule, layout, *context.profile),
                       .layout = layout,
-                      .weight_box_bytes = box_n * box_k * int{sizeof(Bits)},
-                      .token_bytes = loaded_m * config.tile_k * int{sizeof(Bits)},
+                      .weight_box_bytes = box_n * box_k * size_of(problem.dtype),
+                      .token_bytes = loaded_m * config.tile_k * size_of(problem.dtype),
                       .tokens_are_batched = tokens.batch_stride != 0,
                       .fragments = ceil_div(tokens.length, fragment_m),
                       .epilogue = Epilogue(product)};

@@ -2,11 +2,12 @@
 //
 //   | barriers | stage 0 | stage 1 | ... | padding | inbox |
 //
-// A stage holds slabs of the weight and then as many slabs of tokens. A slab is 64 of K.
+// A stage holds slabs of the weight and then as many slabs of tokens. A slab is one line of K.
 #pragma once
 
 #include <algorithm>
 
+#include "core/dtype.hpp"
 #include "core/integer.hpp"
 #include "gemm/skinny/fragment.hpp"
 #include "select/family.hpp"
@@ -14,12 +15,19 @@
 namespace tilewright::skinny::tma {
 
 /// The widest line that TMA swizzles.
-inline constexpr int line = 64;
 inline constexpr int line_bytes = 128;
+
+[[nodiscard]] constexpr int line_of(DType dtype) { return line_bytes / size_of(dtype); }
 
 /// Weight columns that one warpgroup multiplies.
 inline constexpr int group_n = 64;
 inline constexpr int max_tile_n = 2 * group_n;
+
+/// With e4m3 a thread holds two sets of sums. For the most tokens, half an SM's registers then
+/// suffice for only one warpgroup.
+[[nodiscard]] constexpr int max_tile_n_of(DType dtype, int tile_m) {
+  return dtype == e4m3 && tile_m == max_skinny_m ? group_n : max_tile_n;
+}
 
 inline constexpr int max_stages = 16;
 inline constexpr int barrier_bytes = 1024;
@@ -29,8 +37,8 @@ inline constexpr int shared_budget = 113 * 1024;
 
 struct Layout {
   /// With at most `steps` stages, as a short K needs no more.
-  constexpr Layout(const Config& config, int steps)
-      : slabs(config.tile_k / line),
+  constexpr Layout(const Config& config, DType dtype, int steps)
+      : slabs(config.tile_k / line_of(dtype)),
         weight_bytes(slabs * config.tile_n * line_bytes),
         stage_bytes(weight_bytes + slabs * config.tile_m * line_bytes) {
     // A warpgroup always reads 64 lines. Those past the tile feed only sums that are dropped.

@@ -38,13 +38,14 @@ TEST_P(SanitizeRepack, NoLayoutIsRefusedMisreadOrReadPastItsEnds) {
                     .k = depth_of(kernel, 1) + 517,
                     .batch = 2,
                     .dtype = kernel.dtypes[random() % kernel.dtypes.size()],
-                    .f32_output = true,
                     .a = a,
                     .b = b_layouts.deal(random),
                     .tight = true};
     // Rows that share B are folded into one taller product, unless gaps break their spacing.
     product.d.gap = 8;
-    EXPECT_TRUE(Trial(product, any_gpu).run(kernel.name));
+    Trial trial(product, any_gpu);
+    trial.options.hints.tf32 = kernel.rounds_to_tf32;
+    EXPECT_TRUE(trial.run(kernel.name));
   }
 }
 

@@ -236,7 +236,7 @@ void expect_faithful_copies() {
       return dice.one_of<std::int64_t>({1, dice.between(2, 40), dice.between(127, 129)});
     };
     const std::int64_t lines = side();
-    const std::int64_t length = dice.one_of<std::int64_t>({side(), side(), 512 / size + 1});
+    const auto length = dice.one_of<std::int64_t>({side(), side(), 512 / size + 1});
     const auto step = dice.one_of<std::int64_t>({1, 1, 1, 1, 0, -1, 3});
     const std::int64_t pitch = length * std::abs(step) + dice.between(0, 3);
     const auto sign = [&] { return dice.one_of<std::int64_t>({1, 1, 1, -1, 0}); };

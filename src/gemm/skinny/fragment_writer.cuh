@@ -121,7 +121,8 @@ class FragmentWriter {
       // A shuffle takes its lane modulo the warp's size.
       const float top = __shfl_sync(~0U, held, row + row_);
       const float bottom = __shfl_sync(~0U, held, row + row_ + 1);
-      const auto [left, right] = col_scales_;
+      const float left = col_scales_[0];
+      const float right = col_scales_[1];
       return {alpha * (top * left), alpha * (bottom * left), alpha * (top * right),
               alpha * (bottom * right)};
     }

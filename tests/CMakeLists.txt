@@ -3,6 +3,7 @@ find_package(GTest 1.12 REQUIRED)
 add_executable(tilewright_tests
   api/harness_test.cpp
   api/arithmetic_test.cpp
+  api/precision_test.cpp
   api/views_test.cpp
   api/bad_input_test.cpp
   api/explain_test.cpp
@@ -14,6 +15,7 @@ add_executable(tilewright_tests
   api/sanitize_test.cpp
   support/catalog.cpp
   support/child.cpp
+  support/failures.cpp
   support/finish.cpp
   support/gpu.cpp
   support/memory.cpp

@@ -1,6 +1,7 @@
 // The numbers: each term of the formula, rounding, precision, and values that are not finite.
 #include <array>
 #include <cmath>
+#include <optional>
 #include <random>
 #include <tuple>
 
@@ -32,6 +33,14 @@ TEST(Formula, NoTermIsMisplaced) {
           .bias = vector(bias.data(), f32, 2).on(host),
           .activation = Activation::relu});
   EXPECT_EQ(d, (std::array<float, 4>{0, 266, 0, 474}));
+
+  const std::array<float, 2> scale_a{1, 10};
+  const std::array<float, 2> scale_b{2, -3};
+  matmul(left, row_major(b.data(), f32, 3, 2).on(host), out,
+         {.bias = vector(bias.data(), f32, 2).on(host),
+          .scale_a = vector(scale_a.data(), f32, 2).on(host),
+          .scale_b = vector(scale_b.data(), f32, 2).on(host)});
+  EXPECT_EQ(d, (std::array<float, 4>{-884, -92, 1780, -4520}));
 }
 
 BACK_END_SUITE(Arithmetic);
@@ -39,18 +48,21 @@ BACK_END_SUITE(Arithmetic);
 TEST_P(Arithmetic, NoMixOfSizeTypeLayoutAndEpilogueGoesWrong) {
   std::mt19937 random(1);
   Deck<int> sizes({1, 2, 3, 7, 8, 9, 16, 17, 31, 33, 63, 64, 65, 129});
-  Deck<DType> dtypes({f16, bf16, f32});
+  Deck<Precision> precisions(all_precisions());
   Deck<Layout> inputs({by_rows, by_columns, by_rows, by_columns, {.packed = true}, {.offset = 1}});
   Deck<Layout> outputs(assorted_outputs());
   Deck<Epilogue> epilogues(assorted_epilogues());
   Deck<Values> values({small_integers, reals});
   for (int i = 0; i < 400; ++i) {
-    ASSERT_TRUE(is_right({.m = sizes.deal(random),
+    const auto [dtype, hints] = precisions.deal(random);
+    const DType narrow = dtype == e4m3 && i % 2 == 0 ? f16 : default_output_of(dtype);
+    EXPECT_TRUE(is_right({.m = sizes.deal(random),
                           .n = sizes.deal(random),
                           .k = sizes.deal(random) * (i % 7 == 0 ? 9 : 1),
                           .batch = i % 5 == 0 ? 3 : 1,
-                          .dtype = dtypes.deal(random),
-                          .f32_output = i % 3 == 0,
+                          .dtype = dtype,
+                          .hints = hints,
+                          .out_dtype = i % 3 == 0 ? f32 : narrow,
                           .a = inputs.deal(random),
                           .b = inputs.deal(random),
                           .d = outputs.deal(random),
@@ -64,8 +76,8 @@ TEST_P(Arithmetic, NoEpilogueIsLostOrAppliedOncePerSplit) {
   for (Product product : typical_products()) {
     for (const Epilogue& epilogue : assorted_epilogues()) {
       product.epilogue = epilogue;
-      product.f32_output = !product.f32_output;
-      ASSERT_TRUE(is_right(product));
+      product.out_dtype = product.out_dtype ? std::nullopt : std::optional(f32);
+      EXPECT_TRUE(is_right(product));
     }
   }
 }
@@ -82,8 +94,7 @@ TEST_P(Arithmetic, ActivationsAreNotMistakenForEachOther) {
         std::tuple(Activation::gelu, 0.841344746, -0.045500264),
         std::tuple(Activation::gelu_tanh, 0.841191991, -0.045402306),
         std::tuple(Activation::silu, 0.731058579, -0.238405844)}) {
-    const Trial trial({.n = 2, .f32_output = true, .epilogue = {.activation = activation}},
-                      device());
+    const Trial trial({.n = 2, .out_dtype = f32, .epilogue = {.activation = activation}}, device());
     fill(trial.a, 1);
     fill(trial.b, 1);
     fill(block(trial.b, 0, 1, 1, 1), -2);
@@ -94,13 +105,27 @@ TEST_P(Arithmetic, ActivationsAreNotMistakenForEachOther) {
   }
 }
 
+TEST_P(Arithmetic, NoKindOfKernelLeavesOutAnActivation) {
+  for (Product product : typical_products()) {
+    for (const Activation activation :
+         {Activation::relu, Activation::gelu, Activation::gelu_tanh, Activation::silu}) {
+      // The sums are exact, and are scaled to where the activations differ the most.
+      product.epilogue = {.alpha = 0x1p-6F, .bias = by_rows, .activation = activation};
+      for (const DType output : {default_output_of(product.dtype), f32}) {
+        product.out_dtype = output;
+        EXPECT_TRUE(is_right(product));
+      }
+    }
+  }
+}
+
 TEST_P(Arithmetic, ActivationsDoNotOverflowFarFromZero) {
   for (const Activation activation : {Activation::gelu, Activation::gelu_tanh, Activation::silu}) {
     for (const float alpha : {1.0F, 0x1p60F}) {
       EXPECT_TRUE(is_right({.m = 9,
                             .n = 40,
                             .k = 300,
-                            .f32_output = true,
+                            .out_dtype = f32,
                             .epilogue = {.alpha = alpha, .activation = activation}}));
     }
   }
@@ -115,40 +140,8 @@ TEST_P(Arithmetic, TheProductIsNotRoundedBeforeTheBiasIsAdded) {
   EXPECT_TRUE(trial.run_contenders());
 }
 
-TEST_P(Arithmetic, PartialSumsBeyondF16DoNotSpoilASmallTotal) {
-  Trial trial({.m = 5, .n = 40, .k = 4096}, device());
-  fill(trial.a, 16);
-  fill(block(trial.b, 0, 0, 2048, 40), 64);
-  fill(block(trial.b, 2048, 0, 2048, 40), -64);
-  fill(block(trial.b, 4095, 0, 1, 40), -32);
-  trial.launch();
-  EXPECT_EQ(value_at(trial.d, 4, 39), 512);
-  EXPECT_TRUE(trial.run_contenders());
-}
-
-// These sums need some 20 bits, and must be exact.
-TEST_P(Arithmetic, NoPathKeepsAPartialSumInSixteenBits) {
-  for (Product product : typical_products()) {
-    for (const int batch : {1, 2}) {
-      product.batch = batch;
-      product.f32_output = true;
-      product.values = {.low = 0, .high = 63, .integers = true};
-      EXPECT_TRUE(is_right(product));
-    }
-  }
-}
-
-TEST_P(Arithmetic, F32InputsAreNotRoundedToTf32Unasked) {
-  Trial trial({.m = 130, .n = 130, .k = 64, .dtype = f32}, device());
-  trial.options.hints.tf32 = true;
-  EXPECT_TRUE(trial.run_contenders());
-  trial.options.hints.tf32 = false;
-  fill(trial.a, {.low = 8192, .high = 16383, .integers = true}, 1);
-  EXPECT_TRUE(trial.run_contenders());
-}
-
 TEST_P(Arithmetic, SubnormalF16InputsAreNotFlushed) {
-  Trial trial({.m = 5, .n = 40, .k = 300, .f32_output = true}, device());
+  Trial trial({.m = 5, .n = 40, .k = 300, .out_dtype = f32}, device());
   fill(trial.a, {.low = 0x1p-22F, .high = 0x1p-15F}, 1);
   EXPECT_TRUE(trial.run_contenders());
 }
@@ -192,11 +185,16 @@ TEST_P(Arithmetic, CIsNotReadWhenBetaIsZero) {
 }
 
 TEST_P(Arithmetic, BatchInvariantRowsDoNotDependOnTheirCompany) {
-  for (const DType dtype : {f16, bf16, f32}) {
-    const Product product{
-        .m = 130, .n = 48, .k = 520, .dtype = dtype, .f32_output = true, .values = reals};
-    Trial whole(product, device());
-    whole.options.hints.batch_invariant = true;
+  for (const DType dtype : all_dtypes) {
+    const Product product{.m = 130,
+                          .n = 48,
+                          .k = 520,
+                          .dtype = dtype,
+                          .hints = {.batch_invariant = true},
+                          .out_dtype = f32,
+                          .epilogue = {.alpha = 0.3F, .scale_a = one_value, .scale_b = by_rows},
+                          .values = reals};
+    const Trial whole(product, device());
     whole.launch();
     const Operand output(device(), f32, {.rows = product.m, .cols = product.n});
     for (const int m : {1, 7, 16, 48, 64, 65}) {

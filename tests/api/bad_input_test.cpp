@@ -4,8 +4,10 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <string>
 #include <string_view>
 #include <tuple>
+#include <utility>
 
 #include "support/child.hpp"
 #include "support/elements.hpp"
@@ -183,10 +185,55 @@ TEST_P(BadInput, AWorkspaceThatCannotBeUsed) {
 
 TEST_P(BadInput, OptionsThatCannotBeObeyed) {
   EXPECT_TRUE(refuses("there is no c", [](auto& x) { x.options.c.reset(); }));
-  EXPECT_TRUE(refuses("accumulate is f16", [](auto& x) { x.options.hints.accumulate = f16; }));
+  EXPECT_TRUE(refuses("accumulate is e4m3", [](auto& x) { x.options.hints.accumulate = e4m3; }));
   EXPECT_TRUE(refuses("accumulate is bf16", [](auto& x) { x.options.hints.accumulate = bf16; }));
-  EXPECT_TRUE(refuses("activation", [](auto& x) { x.options.activation = Activation{99}; }));
+  EXPECT_TRUE(refuses("unknown activation: use none, relu",
+                      [](auto& x) { x.options.activation = Activation{99}; }));
   EXPECT_TRUE(refuses("no_such_kernel", [](auto& x) { x.options.kernel = "no_such_kernel"; }));
+}
+
+TEST_P(BadInput, F16AccumulationOfAnotherType) {
+  for (const DType dtype : {bf16, f32, e4m3}) {
+    const Product product{.m = 8, .n = 24, .k = 64, .dtype = dtype, .hints = {.accumulate = f16}};
+    const Trial trial(product, device());
+    EXPECT_TRUE(is_refused("only f16 inputs can accumulate in f16", trial, trial, product));
+  }
+}
+
+TEST_P(BadInput, Fp8AnywhereButInBothInputs) {
+  EXPECT_TRUE(refuses("a is e4m3, but b is f16", [](auto& x) { x.a.dtype = e4m3; }));
+  EXPECT_TRUE(refuses("output is e4m3, but with f16 inputs", [](auto& x) { x.d.dtype = e4m3; }));
+  EXPECT_TRUE(refuses("output is e4m3, but with e4m3 inputs it must be f16, bf16 or f32",
+                      [](auto& x) { x.a.dtype = x.b.dtype = x.d.dtype = e4m3; }));
+  EXPECT_TRUE(refuses("c is e4m3", [](auto& x) { x.a.dtype = x.b.dtype = x.c.dtype = e4m3; }));
+  EXPECT_TRUE(
+      refuses("bias is e4m3", [](auto& x) { x.a.dtype = x.b.dtype = x.bias.dtype = e4m3; }));
+}
+
+TEST_P(BadInput, ScalesThatCannotBeUsed) {
+  const Operand scales(device(), f32, {.cols = 24});
+  const auto values = [&](int count, DType dtype = f32) {
+    return vector(scales.view().data, dtype, count).on(device());
+  };
+  EXPECT_TRUE(
+      refuses("scale_a has 24 values, but needs one, or one for each of the output's 8 rows",
+              [&](auto& x) { x.options.scale_a = values(24); }));
+  EXPECT_TRUE(refuses("scale_b has 8 values, but needs one, or one for each of the output's 24 col",
+                      [&](auto& x) { x.options.scale_b = values(8); }));
+  for (const auto& [name, option] :
+       {std::pair("scale_a", &Options::scale_a), std::pair("scale_b", &Options::scale_b)}) {
+    const auto refuses_scale = [&, option = option](const std::string& cause, Vector scale) {
+      return refuses(cause, [&](auto& x) { x.options.*option = scale; });
+    };
+    const std::string scale = name;
+    EXPECT_TRUE(refuses_scale(scale + " has 0 values", values(0)));
+    EXPECT_TRUE(refuses_scale(scale + " is f16, but scales must be f32", values(1, f16)));
+    EXPECT_TRUE(refuses_scale(scale + " is on ", values(1).on(device() == host ? any_gpu : host)));
+    EXPECT_TRUE(refuses_scale("pointer is null", vector(nullptr, f32, 1).on(device())));
+    EXPECT_TRUE(refuses("overlaps " + scale, [&, option = option](auto& x) {
+      x.options.*option = vector(x.d.data, f32, 1).on(device());
+    }));
+  }
 }
 
 // Whatever `explain` leaves out must say why it cannot run, and not fall back on another kernel.
@@ -284,7 +331,8 @@ TEST(BadQuery, EachFieldIsChecked) {
   EXPECT_TRUE(refuses("cannot be negative", {.m = 1, .n = 1, .k = 1, .batch = -1}));
   EXPECT_TRUE(refuses("too large", {.m = 1L << 32, .n = 1, .k = 1L << 32}));
   EXPECT_TRUE(refuses("unknown type", {.m = 1, .n = 1, .k = 1, .dtype = DType{99}}));
-  EXPECT_TRUE(refuses("accumulate is f16", {.m = 1, .n = 1, .k = 1, .hints = {.accumulate = f16}}));
+  EXPECT_TRUE(refuses("only f16 inputs",
+                      {.m = 1, .n = 1, .k = 1, .dtype = bf16, .hints = {.accumulate = f16}}));
 }
 
 }  // namespace

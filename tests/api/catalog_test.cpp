@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <set>
 #include <string>
-#include <utility>
+#include <vector>
 
 #include "support/fixtures.hpp"
 #include "support/sweep.hpp"
@@ -13,10 +13,13 @@ namespace {
 FAMILY_SUITE(Catalog);
 
 testing::AssertionResult survives_its_edges(const Kernel& kernel) {
-  for (const Product& product : edge_products(kernel)) {
+  const std::vector<Product> products =
+      edge_products(kernel, gpu_attribute(cudaDevAttrMultiProcessorCount));
+  for (const Product& product : products) {
     Trial trial(product, any_gpu);
     testing::AssertionResult result = trial.run(kernel.name);
     if (!result) return result;
+    if (&product != &products.front()) continue;  // Explaining takes longer than running.
     if (const std::string ran = trial.plan().kernel; ran != kernel.name) {
       return testing::AssertionFailure() << ran << " stood in for " << describe(trial);
     }
@@ -24,26 +27,35 @@ testing::AssertionResult survives_its_edges(const Kernel& kernel) {
   return testing::AssertionSuccess();
 }
 
-TEST_P(Catalog, NoConfigurationBreaksAtAnEdgeOfItsTilesRingOrSplit) {
+// The first failure of each kind is described. The names of the rest show what they share.
+TEST_P(Catalog, NoConfigurationBreaksAtAnEdgeOfItsTilesRingOrSchedule) {
+  const std::vector<Kernel> kernels = runnable(GetParam());
+  std::set<Kind> described;
+  std::string names;
   int failures = 0;
-  for (const Kernel& kernel : runnable(GetParam())) {
+  for (const Kernel& kernel : kernels) {
     const testing::AssertionResult result = survives_its_edges(kernel);
-    EXPECT_TRUE(result);
-    if (!result) ++failures;
-    ASSERT_LT(failures, 6) << "The rest of the family is not tried.";
+    if (result) continue;
+    if (described.emplace(kernel).second) ADD_FAILURE() << result.message();
+    if (++failures <= 24) names += kernel.name.substr(kernel.family.size()) + ' ';
   }
+  EXPECT_EQ(failures, 0) << "of " << kernels.size() << ", first " << names;
 }
 
-// The other suites reach a family through `typical_products`, and would not notice missing one.
-TEST_P(Catalog, NoKindOfKernelEscapesTheTypicalProducts) {
-  std::set<std::pair<std::string, bool>> reached;
+// The other suites reach a kernel through `typical_products`, and would not notice missing one.
+TEST(CatalogEntries, NoKindEscapesTheTypicalProducts) {
+  std::set<Kind> reached;
   for (const Product& product : typical_products()) {
-    for (const Kernel& kernel : best_of_each_kind(Trial(product, any_gpu).plan())) {
-      reached.emplace(kernel.family, kernel.split > 1);
-    }
+    const Explanation explanation = explain({.m = product.m,
+                                             .n = product.n,
+                                             .k = product.k,
+                                             .dtype = product.dtype,
+                                             .hints = product.hints,
+                                             .device = "h100"});
+    for (const Kernel& kernel : best_of_each_kind(explanation)) reached.emplace(kernel);
   }
-  for (const Kernel& kernel : representatives(GetParam())) {
-    EXPECT_TRUE(reached.contains({kernel.family, kernel.split > 1})) << kernel.name;
+  for (const Kernel& kernel : catalog()) {
+    EXPECT_FALSE(reached.emplace(kernel).second) << "Nothing like " << kernel.name << " is run.";
   }
 }
 
@@ -55,7 +67,7 @@ TEST(CatalogEntries, NoneSharesANameOrLacksAField) {
     EXPECT_TRUE(names.insert(kernel.name).second);
     EXPECT_FALSE(kernel.family.empty() || kernel.dtypes.empty() || kernel.architectures.empty());
     EXPECT_GE(std::min({kernel.min_m, kernel.tile_m, kernel.tile_n, kernel.tile_k, kernel.stages,
-                        kernel.split, kernel.threads}),
+                        kernel.split, kernel.cluster_m, kernel.cluster_n, kernel.threads}),
               1);
     EXPECT_GE(kernel.max_m.value_or(kernel.min_m), kernel.min_m);
   }

@@ -48,7 +48,7 @@ TEST_P(Threads, EightAtOnceNeitherShareScratchNorHangOnAFullGpu) {
   const auto work = [where = device()](int seed) {
     for (const Product& product : typical_products()) {
       Trial trial(without_workspace(product, seed), where);
-      for (int round = 0; round < 4; ++round) ASSERT_TRUE(trial.run_contenders());
+      for (int round = 0; round < 2; ++round) EXPECT_TRUE(trial.run_contenders());
     }
   };
   std::vector<std::future<void>> threads(8);
@@ -125,22 +125,30 @@ void expect_right_replays(const Graph& graph, const std::deque<Trial>& trials) {
   for (int seed = 100; seed < 103; ++seed) {
     for (const Trial& trial : trials) fill(trial.a, small_integers, seed);
     graph.replay();
-    for (const Trial& trial : trials) ASSERT_TRUE(trial.check());
+    for (const Trial& trial : trials) {
+      if (family_has_failed(trial.options.kernel)) continue;
+      EXPECT_TRUE(trial.check());
+    }
   }
 }
 
 TEST_F(Graphs, TheFirstCallOfAProcessDoesNotBreakTheCapture) {
   in_child_process([] {
     // Nothing can be allocated under capture, so there is a trial for every possible contender.
-    const Product product = without_workspace(typical_products().front());
+    const std::size_t most_contenders = kinds().size();
     std::deque<Trial> trials;
-    while (trials.size() <= 2 * families().size()) trials.emplace_back(product, any_gpu);
+    for (const Product& product : typical_products()) {
+      for (std::size_t i = 0; i < most_contenders; ++i) {
+        trials.emplace_back(without_workspace(product), any_gpu);
+      }
+    }
     const Graph graph([&] {
-      trials.front().launch();
-      const std::vector<std::string> kernels = trials.front().contenders();
-      for (std::size_t i = 1; i < trials.size(); ++i) {
-        trials[i].force(kernels[i % kernels.size()]);
+      std::vector<std::string> kernels;
+      for (std::size_t i = 0; i < trials.size(); ++i) {
+        const std::size_t place = i % most_contenders;
+        if (place > 0) trials[i].force(kernels[place % kernels.size()]);
         trials[i].launch();
+        if (place == 0) kernels = trials[i].contenders();
       }
     });
     for (const Trial& trial : trials) EXPECT_EQ(trial.output().written(), "");

@@ -1,10 +1,14 @@
 // `explain` and the log must tell the truth about what runs.
 #include <algorithm>
 #include <cmath>
+#include <cstddef>
+#include <cstdint>
 #include <random>
 #include <set>
 #include <string>
 
+#include "core/dtype.hpp"
+#include "core/integer.hpp"
 #include "support/child.hpp"
 #include "support/fixtures.hpp"
 #include "support/sweep.hpp"
@@ -12,10 +16,11 @@
 namespace tilewright::test {
 namespace {
 
-void expect_coherent(const Explanation& explanation) {
+void expect_coherent(const Explanation& explanation, DType accumulate = f32) {
   ASSERT_FALSE(explanation.candidates.empty());
   EXPECT_FALSE(explanation.device.empty());
   EXPECT_EQ(explanation.kernel, explanation.candidates.front().kernel);
+  EXPECT_EQ(explanation.accumulate, accumulate);
   EXPECT_TRUE(std::ranges::is_sorted(explanation.candidates, {}, &Candidate::predicted_us));
   const std::set<std::string> bounds{"memory", "cache", "compute", "latency"};
   std::set<std::string> names;
@@ -24,29 +29,61 @@ void expect_coherent(const Explanation& explanation) {
     ASSERT_TRUE(std::isfinite(candidate.predicted_us) && candidate.predicted_us > 0)
         << candidate.kernel << " takes " << candidate.predicted_us;
     ASSERT_TRUE(bounds.contains(candidate.bound)) << candidate.bound;
-    ASSERT_EQ(candidate.accumulate, f32);
+    ASSERT_EQ(candidate.accumulate, accumulate);
   }
 }
 
 TEST(Queries, NoShapeBreaksTheSelectorsArithmetic) {
   std::mt19937 random(1);
   Deck<int> sizes({1, 2, 8, 16, 17, 63, 64, 65, 1536, 2752, 4096, 14688, 50257, 1 << 20});
-  Deck<DType> dtypes({f16, bf16, f32});
+  Deck<Precision> precisions(all_precisions());
   Deck<const char*> layouts({"rc", "rr", "cc", "cr"});
   Deck<int> batches({1, 1, 1, 3, 1000});
   for (const char* device : {"h100", "cpu"}) {
     expect_coherent(explain({.m = 64, .n = 1536, .k = 14688, .device = device}));
     for (int i = 0; i < 500 && !HasFailure(); ++i) {
+      const auto [dtype, hints] = precisions.deal(random);
       const Query query{.m = sizes.deal(random),
                         .n = sizes.deal(random),
                         .k = sizes.deal(random),
-                        .dtype = dtypes.deal(random),
+                        .dtype = dtype,
                         .layout = layouts.deal(random),
                         .batch = batches.deal(random),
+                        .hints = hints,
                         .device = device};
       SCOPED_TRACE(testing::Message() << query.batch << " of " << query.m << 'x' << query.n << 'x'
                                       << query.k << ' ' << query.layout << " on " << device);
-      expect_coherent(explain(query));
+      expect_coherent(explain(query), hints.accumulate);
+    }
+  }
+}
+
+TEST(Queries, NoWorkspaceExceedsTheRepackedOperandsBy64Megabytes) {
+  std::mt19937 random(1);
+  Deck<std::int64_t> sizes({1, 16, 64, 127, 128, 768, 2048, 4095, 4096, 8192, 50257, 1 << 17});
+  Deck<Precision> precisions(all_precisions());
+  Deck<std::string> layouts({"rc", "rc", "rr", "cc", "cr"});
+  Deck<int> batches({1, 1, 1, 8, 256});
+  for (int i = 0; i < 600; ++i) {
+    const auto [dtype, hints] = precisions.deal(random);
+    const std::string layout = layouts.deal(random);
+    const Query query{.m = sizes.deal(random),
+                      .n = sizes.deal(random),
+                      .k = sizes.deal(random),
+                      .dtype = dtype,
+                      .layout = layout,
+                      .batch = batches.deal(random),
+                      .hints = hints,
+                      .device = "h100"};
+    // Every kernel reads an input that lies along K in aligned lines. A copy may pad its lines.
+    const std::int64_t line = query.k * size_of(dtype);
+    const std::int64_t lines = (layout[0] == 'r' && line % 16 == 0 ? 0 : query.m) +
+                               (layout[1] == 'c' && line % 16 == 0 ? 0 : query.n);
+    const auto limit = (query.batch * lines * round_up(line, 128)) + 64'000'000;
+    for (const Candidate& candidate : explain(query).candidates) {
+      ASSERT_LE(candidate.workspace_bytes, static_cast<std::size_t>(limit))
+          << candidate.kernel << " on " << query.batch << " of " << query.m << 'x' << query.n << 'x'
+          << query.k << ' ' << name_of(dtype) << ' ' << layout;
     }
   }
 }
@@ -74,7 +111,8 @@ TEST_P(Explain, NoListedCandidateFailsToRunOrMisstatesItsWorkspace) {
     expect_coherent(explanation);
     EXPECT_EQ(trial.output().written(), "");
     for (const Candidate& candidate : explanation.candidates) {
-      ASSERT_TRUE(trial.run(candidate.kernel));
+      if (family_has_failed(candidate.kernel)) continue;
+      EXPECT_TRUE(trial.run(candidate.kernel));
       ASSERT_EQ(trial.options.workspace.size(), candidate.workspace_bytes) << candidate.kernel;
     }
   }
@@ -83,7 +121,7 @@ TEST_P(Explain, NoListedCandidateFailsToRunOrMisstatesItsWorkspace) {
 TEST_P(Explain, TheCallDoesNotRunAnotherKernelThanItNames) {
   for (Product product : typical_products()) {
     product.values = reals;  // Rounding then shows the order of the sum.
-    product.f32_output = true;
+    product.out_dtype = f32;
     const Trial chosen(product, device());
     Trial forced(product, device());
     forced.force(chosen.plan().kernel);

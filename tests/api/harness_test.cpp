@@ -4,6 +4,7 @@
 
 #include "support/elements.hpp"
 #include "support/fixtures.hpp"
+#include "support/sweep.hpp"
 
 namespace tilewright::test {
 namespace {
@@ -15,7 +16,7 @@ TEST_P(Harness, DoesNotMissAnOutputThatWasNeverWritten) {
 }
 
 TEST_P(Harness, DoesNotMissOneUlpInAnExactResult) {
-  const Trial trial({.m = 3, .n = 5, .k = 4000, .f32_output = true}, device());
+  const Trial trial({.m = 3, .n = 5, .k = 4000, .out_dtype = f32}, device());
   trial.launch();
   fill(block(trial.d, 2, 4, 1, 1), std::nextafter(value_at(trial.d, 2, 4), INFINITY));
   const testing::AssertionResult result = trial.check();
@@ -27,6 +28,25 @@ TEST_P(Harness, DoesNotMissASmallErrorInARoundedResult) {
   const Trial trial({.m = 3, .n = 5, .k = 64, .dtype = f32, .values = reals}, device());
   trial.launch();
   fill(block(trial.d, 1, 0, 1, 1), value_at(trial.d, 1, 0) + 0.001F);
+  EXPECT_FALSE(trial.check());
+}
+
+// Small integers must leave no slack in any precision, however long K is.
+TEST_P(Harness, DoesNotMissOneUnitInALowPrecisionSum) {
+  for (const auto& [dtype, hints] : all_precisions()) {
+    const Trial trial(
+        {.m = 3, .n = 5, .k = 20000, .dtype = dtype, .hints = hints, .out_dtype = f32}, device());
+    trial.launch();
+    for (int col = 0; col < 5; ++col) {
+      fill(block(trial.d, 1, col, 1, 1), value_at(trial.d, 1, col) + 1);
+    }
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "Wrong: 5 of 15", trial.check().message());
+  }
+}
+
+TEST_P(Harness, DoesNotMissAnIgnoredScale) {
+  const Trial trial({.m = 3, .n = 5, .k = 7, .epilogue = {.scale_a = one_value}}, device());
+  matmul(trial.a, trial.b, trial.d, {.stream = trial.options.stream});
   EXPECT_FALSE(trial.check());
 }
 

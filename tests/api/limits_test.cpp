@@ -2,6 +2,8 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <set>
+#include <string>
 
 #include "support/elements.hpp"
 #include "support/fixtures.hpp"
@@ -60,8 +62,9 @@ TEST_P(Limits, NoOffsetWrapsAt32Bits) {
         spread_out(*std::array{&trial.a, &trial.b, &c, &trial.d}[operand]);
         trial.options.c = c;
         for (const std::string& kernel : trial.contenders()) {
+          if (family_has_failed(kernel)) continue;
           blank(trial.d);
-          ASSERT_TRUE(trial.run(kernel));
+          EXPECT_TRUE(trial.run(kernel));
         }
       }
     }
@@ -89,8 +92,17 @@ TEST_P(Huge, AnAlignedSkinnyBatchOf65536DoesNotOverflowTheGrid) {
 }
 
 TEST_P(Huge, AnOutputPast32BitsDoesNotWrap) {
-  EXPECT_TRUE(
-      is_right({.m = 46341, .n = 46341, .k = 64, .dtype = bf16, .b = by_rows, .d = packed}));
+  // Each check takes a while, so each family runs once, and the best again with an aligned D.
+  for (const Layout& output : {packed, by_rows}) {
+    Trial trial({.m = 46341, .n = 46341, .k = 64, .dtype = bf16, .b = by_rows, .d = output},
+                device());
+    std::set<std::string> seen;
+    for (const std::string& kernel : trial.contenders()) {
+      if (!seen.insert(family_of(kernel)).second) continue;
+      EXPECT_TRUE(trial.run(kernel));
+      if (!output.packed) break;
+    }
+  }
 }
 
 TEST_P(Huge, ASkinnyProductsWeightPast32BitsDoesNotWrap) {

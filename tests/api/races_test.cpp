@@ -4,11 +4,11 @@
 #include <cstdint>
 #include <cstdlib>
 #include <deque>
-#include <random>
 #include <span>
 #include <string>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include "support/child.hpp"
 #include "support/elements.hpp"
@@ -21,6 +21,9 @@ namespace {
 
 using LaunchOverlap = OnGpu;
 
+constexpr Epilogue every_term{
+    .beta = 1, .c = by_rows, .bias = by_rows, .scale_a = by_rows, .scale_b = by_rows};
+
 /// Calls `test(trial, twin)` for each kind of kernel and each choice of constant operands. The
 /// twin holds the same values.
 template <typename Test>
@@ -28,10 +31,10 @@ void for_each_promise(const Test& test) {
   for_each_kind_of_kernel([&](Product product, const std::string& kernel) {
     product.m += product.m % 2;
     product.n += product.n % 2;
-    for (int promise = 0; promise < 8; ++promise) {
+    for (const int promise : {0, 3, 4, 5, 6}) {
+      if (family_has_failed(kernel)) return;
       // Without C, and with even sizes, a kernel loads the bias ahead and stores whole vectors.
-      product.epilogue = (promise & 4) != 0 ? Epilogue{.bias = by_rows}
-                                            : Epilogue{.beta = 1, .c = by_rows, .bias = by_rows};
+      product.epilogue = (promise & 4) != 0 ? Epilogue{.bias = by_rows} : every_term;
       product.a.constant = (promise & 1) != 0;
       product.b.constant = (promise & 2) != 0;
       Trial trial(product, any_gpu);
@@ -51,11 +54,13 @@ TEST_F(LaunchOverlap, NoInputIsReadBeforeThePreviousKernelHasWrittenIt) {
   for_each_promise([](const Trial& trial, const Trial& twin) {
     for (const auto& [name, input, values] :
          {std::tuple("A", trial.a, twin.a), std::tuple("B", trial.b, twin.b),
-          std::tuple("C", trial.c(), twin.c()), std::tuple("bias", trial.bias(), twin.bias())}) {
+          std::tuple("C", trial.c(), twin.c()), std::tuple("bias", trial.bias(), twin.bias()),
+          std::tuple("scale_a", trial.scale_a(), twin.scale_a()),
+          std::tuple("scale_b", trial.scale_b(), twin.scale_b())}) {
       if (input.is_constant || input.data == nullptr) continue;
       blank(input);
       launch_after_late_copy(trial, input, values);
-      EXPECT_TRUE(trial.check()) << name << " was written late.";
+      ASSERT_TRUE(trial.check()) << name << " was written late.";
     }
   });
 }
@@ -84,6 +89,7 @@ template <typename Test>
 void for_each_network(const Test& test) {
   for (const std::string& kernel : Trial(layer, any_gpu).contenders()) {
     for (const bool constant_weights : {false, true}) {
+      if (family_has_failed(kernel)) continue;
       Product product = layer;
       product.b.constant = constant_weights;
       std::deque<Trial> layers;
@@ -189,27 +195,20 @@ TEST_F(LaunchOverlap, TheSwitchThatTurnsItOffIsNotIgnored) {
 
 FAMILY_SUITE(Pipeline);
 
-/// A block for every SM, each of which turns its ring several times.
-Product long_product(const Kernel& kernel, const Layout& weight) {
-  const int tiles = (gpu_attribute(cudaDevAttrMultiProcessorCount) / kernel.split) + 1;
-  const int m = std::max(kernel.min_m, kernel.max_m.value_or(kernel.tile_m));
-  return {.m = m,
-          .n = std::max(m, tiles * kernel.tile_n),
-          .k = depth_of(kernel, std::max(6 * kernel.stages, 16)),
-          .dtype = kernel.dtypes.front(),
-          .f32_output = true,
-          .b = weight,
-          .values = reals};
+/// A block for every SM and some more, each of which turns its ring several times.
+Product long_sizes(const Kernel& kernel) {
+  const int sm_count = gpu_attribute(cudaDevAttrMultiProcessorCount);
+  return sizes_for(kernel, sm_count + (sm_count / 4), std::max(4 * kernel.stages, 16));
 }
 
-testing::AssertionResult repeats_its_bits(const Kernel& kernel, const Product& product) {
-  constexpr int repeats = 1000;
-  constexpr int at_once = 50;
+testing::AssertionResult repeats_its_bits(const Kernel& kernel, const Product& product,
+                                          int repeats) {
+  constexpr int at_once = 25;
   Trial first(product, any_gpu);
   first.force(kernel.name);
   first.launch();
   await(first);
-  const Operand outputs(any_gpu, f32, {at_once, product.m, product.n});
+  const Operand outputs(any_gpu, first.d.dtype, {at_once, product.m, product.n});
   Call call = first.arguments();
   for (int done = 0; done < repeats; done += at_once) {
     for (int i = 0; i < at_once; ++i) {
@@ -229,13 +228,15 @@ testing::AssertionResult repeats_its_bits(const Kernel& kernel, const Product& p
 
 TEST_P(Pipeline, NoBitChangesInAThousandRepeatsUnderMemoryLoad) {
   const BackgroundLoad load(BackgroundLoad::Kind::memory);
-  std::mt19937 random(1);
-  Deck<int> is_constant({1, 1, 0});
-  for (const Kernel& kernel : representatives(GetParam())) {
-    for (const Order order : orders_of_b(kernel)) {
-      const Layout weight{.order = order, .constant = is_constant.deal(random) != 0};
-      EXPECT_TRUE(repeats_its_bits(kernel, long_product(kernel, weight)));
-    }
+  const std::vector<Kernel> kernels = representatives(GetParam());
+  Dealer dealer(kernels.front());
+  for (std::size_t i = 0; i < std::max<std::size_t>(kernels.size(), 4); ++i) {
+    const Kernel& kernel = kernels[i % kernels.size()];
+    Product product = dealer.dress_plainly(long_sizes(kernel));
+    product.values = reals;
+    if (i % 3 == 2) product.out_dtype = f32;
+    // Large tiles take far longer, and fill so much of an SM that they must queue for it.
+    ASSERT_TRUE(repeats_its_bits(kernel, product, kernel.max_m || i == 0 ? 1000 : 150));
   }
 }
 

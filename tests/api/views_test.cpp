@@ -19,6 +19,8 @@ class ViewTest : public OnEachBackEnd {
       EXPECT_TRUE(is_right(product));
       product.epilogue = {.bias = layout};
       EXPECT_TRUE(is_right(product));
+      product.epilogue = {.scale_a = layout, .scale_b = layout};
+      EXPECT_TRUE(is_right(product));
       for (const auto input : {&Product::a, &Product::b}) {
         Product changed = product;
         changed.epilogue = {};
@@ -88,7 +90,7 @@ TEST_P(Views, SizesOfOneDoNotConfuseTheLayout) {
       for (const int k : {1, 264}) {
         for (const Layout& a : layouts) {
           for (const Layout& b : layouts) {
-            ASSERT_TRUE(is_right(
+            EXPECT_TRUE(is_right(
                 {.m = m, .n = n, .k = k, .a = a, .b = b, .d = a, .epilogue = {.bias = by_rows}}));
           }
         }
@@ -179,8 +181,8 @@ TEST_P(Views, StackingABatchDoesNotMixUpItsRows) {
                               .b = {.order = Order::columns, .shared = true},
                               .d = output,
                               .epilogue = epilogue};
-        ASSERT_TRUE(is_right(product));
-        ASSERT_TRUE(is_right(mirrored(product)));
+        EXPECT_TRUE(is_right(product));
+        EXPECT_TRUE(is_right(mirrored(product)));
       }
     }
   }

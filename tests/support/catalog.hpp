@@ -1,6 +1,9 @@
 // The library's catalog of GPU configurations, as tests select from it.
 #pragma once
 
+#include <compare>
+#include <cstdint>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,17 +15,35 @@ namespace tilewright::test {
 
 using inspect::Kernel;
 
+/// Configurations of one kind launch, synchronise and use their workspace in the same way.
+struct Kind {
+  enum class Schedule : std::uint8_t { whole, split, stream_k };
+
+  explicit Kind(const Kernel& kernel);
+
+  std::string family;
+  Schedule schedule;
+  bool shares_loads;  ///< Neighbouring tiles form a cluster.
+
+  friend auto operator<=>(const Kind&, const Kind&) = default;
+};
+
 [[nodiscard]] const std::vector<Kernel>& catalog();
 
+/// The family of a candidate. The host's only kernel is a family of its own.
+[[nodiscard]] std::string family_of(std::string_view kernel);
+
 [[nodiscard]] std::vector<std::string> families();
+
+[[nodiscard]] std::set<Kind> kinds();
 
 /// The configurations of a family that the current GPU can run.
 [[nodiscard]] std::vector<Kernel> runnable(std::string_view family);
 
-/// One of those for each tile height, split and unsplit, with and without a rule on B's layout.
+/// A few of those: every kind, every tile height and every shape of cluster.
 [[nodiscard]] std::vector<Kernel> representatives(std::string_view family);
 
-/// The best candidate of each family, split and unsplit. None on the host.
+/// The best candidate of each kind. None on the host.
 [[nodiscard]] std::vector<Kernel> best_of_each_kind(const Explanation& explanation);
 
 }  // namespace tilewright::test

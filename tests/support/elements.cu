@@ -19,6 +19,7 @@ __host__ __device__ std::uint64_t mix(std::uint64_t bits) {
 // Sign-extended, so that a blank element of any type is -1.
 __host__ __device__ std::int32_t bits_of(const Matrix& view, Index at) {
   const std::int64_t offset = offset_of(view, at);
+  if (size_of(view.dtype) == 1) return static_cast<const std::int8_t*>(view.data)[offset];
   return size_of(view.dtype) == 4 ? static_cast<const std::int32_t*>(view.data)[offset]
                                   : static_cast<const std::int16_t*>(view.data)[offset];
 }
@@ -36,8 +37,9 @@ struct Fill {
       const double unit = static_cast<double>(bits >> 32) * 0x1p-32;
       const double width = values.high - values.low;
       value += values.integers ? floor(unit * (width + 1)) : unit * width;
+      if (static_cast<float>(bits & 0xffff) * 0x1p-16F >= values.density) value = 0;
     }
-    store_element(const_cast<void*>(view.data), view.dtype, offset, static_cast<float>(value));
+    store(view, at, static_cast<float>(value));
   }
 };
 
@@ -48,10 +50,19 @@ struct Blank {
     void* data = const_cast<void*>(view.data);
     if (size_of(view.dtype) == 4) {
       static_cast<std::int32_t*>(data)[offset_of(view, at)] = -1;
-    } else {
+    } else if (size_of(view.dtype) == 2) {
       static_cast<std::int16_t*>(data)[offset_of(view, at)] = -1;
+    } else {
+      static_cast<std::int8_t*>(data)[offset_of(view, at)] = -1;
     }
   }
+};
+
+struct Copy {
+  Matrix to;
+  Matrix from;
+
+  __host__ __device__ void operator()(Index at) const { store(to, at, load(from, at)); }
 };
 
 struct IsBlank {
@@ -95,6 +106,8 @@ void blank(const Matrix& view) {
   const Matrix ordered = in_memory_order(view);
   for_each(ordered, Blank{ordered});
 }
+
+void copy_elements(const Matrix& to, const Matrix& from) { for_each(to, Copy{to, from}); }
 
 float value_at(const Matrix& view, std::int64_t row, std::int64_t col) {
   alignas(float) std::array<std::byte, sizeof(float)> element{};

@@ -13,6 +13,9 @@ struct Values {
   float low = -1;
   float high = 1;
   bool integers = false;
+  float density = 1;  ///< The share of elements that are drawn. The rest are zero.
+
+  friend bool operator==(const Values&, const Values&) = default;
 };
 
 inline constexpr Values reals{};
@@ -25,6 +28,7 @@ inline constexpr int blank_byte = 0xff;
 void fill(const Matrix& view, Values values, std::uint64_t seed);
 void fill(const Matrix& view, float value);
 void blank(const Matrix& view);
+void copy_elements(const Matrix& to, const Matrix& from);
 
 [[nodiscard]] float value_at(const Matrix& view, std::int64_t row, std::int64_t col);
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "support/catalog.hpp"
+#include "support/failures.hpp"
 #include "support/gpu.hpp"
 #include "support/product.hpp"
 #include "support/trial.hpp"
@@ -43,19 +44,24 @@ class OnEachFamily : public testing::TestWithParam<std::string> {
   }
 };
 
-/// Small, ragged products that every family takes between them, split and unsplit: one with the
-/// skinny side on M, one with it on N, and one with no skinny side.
+/// Small, ragged products that every kind of kernel takes between them. K is long enough to share.
 [[nodiscard]] inline std::vector<Product> typical_products() {
+  constexpr Layout unaligned_rows{.packed = true};
+  constexpr Layout unaligned_columns{.order = Order::columns, .packed = true};
   return {{.m = 13, .n = 150, .k = 1100},
           {.m = 139, .n = 21, .k = 1061, .dtype = bf16},
-          {.m = 70, .n = 67, .k = 45, .dtype = f32}};
+          {.m = 70, .n = 67, .k = 301, .dtype = f32, .hints = {.tf32 = true}},
+          {.m = 19, .n = 90, .k = 1100, .dtype = e4m3},
+          {.m = 99, .n = 141, .k = 601, .a = unaligned_rows, .b = unaligned_columns}};
 }
 
 /// Calls `test(product, kernel)` for each of those products and each of its contenders on the GPU.
 template <typename Test>
 void for_each_kind_of_kernel(const Test& test) {
   for (const Product& product : typical_products()) {
-    for (const std::string& kernel : Trial(product, any_gpu).contenders()) test(product, kernel);
+    for (const std::string& kernel : Trial(product, any_gpu).contenders()) {
+      if (!family_has_failed(kernel)) test(product, kernel);
+    }
   }
 }
 

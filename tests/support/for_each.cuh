@@ -2,8 +2,11 @@
 // operands of many gigabytes never cross the bus.
 #pragma once
 
+#include <cuda_fp8.h>
+
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <sstream>
 #include <string>
@@ -31,6 +34,17 @@ __host__ __device__ inline std::int64_t offset_of(const Matrix& view, Index at) 
 
 __host__ __device__ inline float load(const Matrix& view, Index at) {
   return load_element(view.data, view.dtype, offset_of(view, at));
+}
+
+/// As e4m3, an infinity becomes NaN.
+__host__ __device__ inline void store(const Matrix& view, Index at, float value) {
+  void* data = const_cast<void*>(view.data);
+  if (view.dtype == e4m3) {
+    static_cast<std::uint8_t*>(data)[offset_of(view, at)] =
+        __nv_cvt_float_to_fp8(std::isinf(value) ? NAN : value, __NV_SATFINITE, __NV_E4M3);
+  } else {
+    store_element(data, view.dtype, offset_of(view, at), value);
+  }
 }
 
 __host__ __device__ inline Index nth_index(const Matrix& view, std::int64_t n) {
@@ -70,7 +84,7 @@ struct Verdict {
 };
 
 struct Faults {
-  static constexpr unsigned kept = 8;
+  static constexpr unsigned kept = 4;
 
   unsigned long long count;
   std::array<Index, kept> places;

@@ -33,7 +33,7 @@ __global__ void release_sleep_and_copy(Matrix to, Matrix from) {
   const std::int64_t count = to.batch * to.rows * to.cols;
   for (std::int64_t n = (blockIdx.x * threads) + threadIdx.x; n < count; n += gridDim.x * threads) {
     const Index at = nth_index(to, n);
-    store_element(const_cast<void*>(to.data), to.dtype, offset_of(to, at), load(from, at));
+    store(to, at, load(from, at));
   }
 }
 

@@ -39,9 +39,9 @@ Memory allocate(Matrix& view, std::int64_t offset, bool tight) {
         std::pair(view.cols, view.col_stride)}) {
     (stride < 0 ? below : above) += std::max<std::int64_t>(size - 1, 0) * std::abs(stride);
   }
-  // Wide enough to hold a row or column too many.
+  // Wide enough to hold a row or column too many, unless that is vast.
   const std::int64_t line = std::max(std::abs(view.row_stride), std::abs(view.col_stride));
-  const std::int64_t guard = tight ? 0 : round_up(line + 512, 128);
+  const std::int64_t guard = tight ? 0 : round_up(std::min<std::int64_t>(line, 1 << 18) + 512, 256);
   const int size = size_of(view.dtype);
   Memory memory(view.device, (guard + below + above + guard) * size,
                 tight ? Memory::Source::driver : Memory::Source::pool);

@@ -30,6 +30,7 @@ struct Layout {
 
 inline constexpr Layout by_rows{};
 inline constexpr Layout by_columns{.order = Order::columns};
+inline constexpr Layout one_value{.shared = true};  ///< For a scale.
 
 struct Epilogue {
   float alpha = 1;
@@ -39,6 +40,8 @@ struct Epilogue {
   std::optional<Layout> bias{};
   bool f32_addends = false;  ///< C and the bias are f32, whatever A is.
   Activation activation = Activation::none;
+  std::optional<Layout> scale_a{};
+  std::optional<Layout> scale_b{};
 };
 
 struct Product {
@@ -47,7 +50,8 @@ struct Product {
   std::int64_t k = 1;
   std::int64_t batch = 1;
   DType dtype = f16;
-  bool f32_output = false;
+  Hints hints{};
+  std::optional<DType> out_dtype{};  ///< By default that of A, or bf16 for e4m3.
   Layout a = by_rows;
   Layout b = by_columns;
   Layout d = by_rows;

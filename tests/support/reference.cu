@@ -1,10 +1,13 @@
 #include "support/reference.hpp"
 
 #include <cmath>
+#include <cstring>
 #include <numbers>
+#include <optional>
 
 #include "support/elements.hpp"
 #include "support/for_each.cuh"
+#include "support/operand.hpp"
 
 namespace tilewright::test {
 namespace {
@@ -29,25 +32,59 @@ struct Sum {
   }
 };
 
+// A row times a column, with what the tensor cores may lose of it beyond an f32 sum's error.
+struct Dot : Sum {
+  bool inputs_survive = true;  // Rounding to tf32, or sharing the 14 bits of an fp8 sum.
+
+  // Each rounding is of a partial sum, which is at most all the terms of one sign. There is one
+  // for every 16 terms, and a few more where a kernel deals a short K among its warps.
+  [[nodiscard]] __host__ __device__ double f16_loss(std::int64_t k) const {
+    const double greatest = (magnitude + fabs(value)) / 2;
+    if (integers && greatest <= 2048) return 0;
+    return ((static_cast<double>(k) / 16) + 4) * ((0x1p-10 * greatest) + 0x1p-24);
+  }
+
+  // Each factor may be cut to 11 bits.
+  [[nodiscard]] __host__ __device__ double tf32_loss() const {
+    return inputs_survive ? 0 : 0x1p-9 * magnitude;
+  }
+
+  // Within a run of 128 terms, each is cut at 14 bits of the run's sum so far, as that sum is.
+  [[nodiscard]] __host__ __device__ double fp8_loss(std::int64_t k) const {
+    if (integers && inputs_survive) return 0;
+    return (fmin(static_cast<double>(k), 128.0) + 8) * 0x1p-13 * magnitude;
+  }
+};
+
+__host__ __device__ bool is_tf32(float value) {
+  std::uint32_t bits = 0;
+  memcpy(&bits, &value, sizeof(bits));
+  return bits % (1 << 13) == 0;
+}
+
 // The type is a template argument so that the loop has no branch, and its loads can overlap.
 template <DType dtype>
-__host__ __device__ Sum dot(const Matrix& a, const Matrix& b, Index at) {
+__host__ __device__ Dot dot(const Matrix& a, const Matrix& b, Index at) {
   const std::int64_t row = offset_of(a, {at.batch, at.row, 0});
   const std::int64_t col = offset_of(b, {at.batch, 0, at.col});
-  Sum sum;
+  Dot sum;
 #ifdef __CUDA_ARCH__
 #pragma unroll 8
 #endif
   for (std::int64_t k = 0; k < a.cols; ++k) {
-    sum.add(double{load_element(a.data, dtype, row + (k * a.col_stride))} *
-            load_element(b.data, dtype, col + (k * b.row_stride)));
+    const float left = load_element(a.data, dtype, row + (k * a.col_stride));
+    const float right = load_element(b.data, dtype, col + (k * b.row_stride));
+    sum.add(double{left} * right);
+    if (dtype == f32) sum.inputs_survive &= is_tf32(left) && is_tf32(right);
+    if (dtype == e4m3) sum.inputs_survive &= fabsf(left * right) * 128 <= 0x1p12F;
   }
   return sum;
 }
 
-__host__ __device__ Sum dot(const Matrix& a, const Matrix& b, Index at) {
+__host__ __device__ Dot dot(const Matrix& a, const Matrix& b, Index at) {
   if (a.dtype == f16) return dot<f16>(a, b, at);
   if (a.dtype == bf16) return dot<bf16>(a, b, at);
+  if (a.dtype == e4m3) return dot<e4m3>(a, b, at);
   return dot<f32>(a, b, at);
 }
 
@@ -79,19 +116,40 @@ struct IsProduct {
   Matrix b;
   Matrix c;
   Matrix bias;
+  Matrix scale_a;
+  Matrix scale_b;
   Matrix d;
   double alpha;
   double beta;
   Activation activation;
+  Hints hints;
+
+  [[nodiscard]] __host__ __device__ double error_of(const Dot& product) const {
+    double error = product.error(a.cols);
+    if (hints.accumulate == f16) error += product.f16_loss(a.cols);
+    if (hints.tf32 && a.dtype == f32) error += product.tf32_loss();
+    if (a.dtype == e4m3 && a.device.kind == Device::Kind::gpu) error += product.fp8_loss(a.cols);
+    return error;
+  }
 
   __host__ __device__ Verdict operator()(Index at) const {
-    const Sum product = dot(a, b, at);
+    double factor = alpha;
+    int operations = 3;
+    if (scale_a.data != nullptr) {
+      factor *= load(scale_a, at);
+      ++operations;
+    }
+    if (scale_b.data != nullptr) {
+      factor *= load(scale_b, at);
+      ++operations;
+    }
+    const Dot product = dot(a, b, at);
     Sum total;
-    total.add(alpha * product.value);
+    total.add(factor * product.value);
     if (beta != 0) total.add(beta * load(c, at));
     if (bias.data != nullptr) total.add(load(bias, at));
 
-    double error = (fabs(alpha) * product.error(a.cols)) + total.error(3);
+    double error = (fabs(factor) * error_of(product)) + total.error(operations);
     if (activation != Activation::none && activation != Activation::relu) {
       // Each is x times a gate in [0, 1] that f32 gives to a few ulp; no slope exceeds 1.13.
       error = (1.13 * error) + (4 * ulp * fabs(total.value));
@@ -112,14 +170,23 @@ struct IsProduct {
 
 std::string wrong_elements(const Matrix& a, const Matrix& b, const Matrix& d,
                            const Options& options) {
-  return list_faults(d, IsProduct{.a = a,
-                                  .b = b,
-                                  .c = options.c.value_or(Matrix{}),
-                                  .bias = as_row(options.bias.value_or(Vector{})),
-                                  .d = d,
-                                  .alpha = options.alpha,
-                                  .beta = options.beta,
-                                  .activation = options.activation});
+  // A GPU's threads take neighbouring columns, and read B several times faster along its rows.
+  std::optional<Operand> b_by_rows;
+  if (d.device != host && b.col_stride != 1 && d.rows > 64) {
+    copy_elements(b_by_rows.emplace(b.device, b.dtype, Shape{b.batch, b.rows, b.cols}).view(), b);
+  }
+  return list_faults(d,
+                     IsProduct{.a = a,
+                               .b = b_by_rows ? b_by_rows->view() : b,
+                               .c = options.c.value_or(Matrix{}),
+                               .bias = as_row(options.bias.value_or(Vector{})),
+                               .scale_a = as_row(options.scale_a.value_or(Vector{})).transposed(),
+                               .scale_b = as_row(options.scale_b.value_or(Vector{})),
+                               .d = d,
+                               .alpha = options.alpha,
+                               .beta = options.beta,
+                               .activation = options.activation,
+                               .hints = options.hints});
 }
 
 }  // namespace tilewright::test

@@ -1,4 +1,4 @@
-// The right answer: a plain float64 loop, and how far f32 arithmetic may stray from it.
+// The right answer: a plain float64 loop, and how far the GPU's arithmetic may stray from it.
 #pragma once
 
 #include <string>
@@ -10,8 +10,9 @@ namespace tilewright::test {
 
 /// Lists the elements of `d` that `matmul` cannot rightly have given. Empty if there are none.
 ///
-/// Each element has its own bound, from K, the types and the size of its terms. Where the terms
-/// are integers whose every partial sum fits f32, the bound is zero: only one value is right.
+/// Each element has its own bound, from K, the types, the hints and the size of its terms. Where
+/// the terms are integers whose every partial sum fits the accumulator, the bound is zero: only one
+/// value is right.
 [[nodiscard]] std::string wrong_elements(const Matrix& a, const Matrix& b, const Matrix& d,
                                          const Options& options = {});
 

@@ -1,15 +1,33 @@
 #include "support/sweep.hpp"
 
 #include <algorithm>
-#include <array>
 #include <initializer_list>
 #include <limits>
 #include <set>
 
+#include "core/integer.hpp"
+
 namespace tilewright::test {
 namespace {
 
+/// A side this short is moved to M. Past it, the layout of D decides which side is M.
+constexpr std::int64_t skinny_side = 64;
+
 using Sizes = std::vector<std::int64_t>;
+
+// The tiles of a cluster act as one.
+std::int64_t height_of(const Kernel& kernel) {
+  return std::int64_t{kernel.tile_m} * kernel.cluster_m;
+}
+std::int64_t width_of(const Kernel& kernel) {
+  return std::int64_t{kernel.tile_n} * kernel.cluster_n;
+}
+
+/// A split of more tiles than this may be refused, for the size of its partial sums.
+std::int64_t most_tiles(const Kernel& kernel) {
+  if (kernel.split == 1) return std::numeric_limits<std::int64_t>::max();
+  return 56'000'000 / (4 * height_of(kernel) * width_of(kernel) * (kernel.split + 1));
+}
 
 Sizes around(std::initializer_list<std::int64_t> edges, std::int64_t least,
              std::int64_t most = std::numeric_limits<std::int64_t>::max()) {
@@ -23,12 +41,11 @@ Sizes around(std::initializer_list<std::int64_t> edges, std::int64_t least,
 Sizes heights(const Kernel& kernel) {
   const std::int64_t tile = kernel.tile_m;
   if (kernel.max_m) return around({kernel.min_m, tile, *kernel.max_m}, kernel.min_m, *kernel.max_m);
-  return around({kernel.min_m, tile, 3 * tile}, kernel.min_m);
+  return around({kernel.min_m, tile, height_of(kernel), 2 * height_of(kernel)}, kernel.min_m);
 }
 
 Sizes widths(const Kernel& kernel) {
-  const std::int64_t tile = kernel.tile_n;
-  return around({0, tile, 3 * tile}, 1);
+  return around({0, kernel.tile_n, width_of(kernel), 2 * width_of(kernel)}, 1);
 }
 
 std::int64_t least_depth(const Kernel& kernel) { return depth_of(kernel, 1) - kernel.tile_k + 1; }
@@ -49,74 +66,58 @@ Layout transposed(Layout layout) {
   return layout;
 }
 
-struct Batching {
-  int batch = 1;
-  bool shared_a = false;
-  bool shared_b = false;
-};
+template <typename Card>
+Card one_of(std::initializer_list<Card> cards, std::mt19937& random) {
+  return cards.begin()[random() % cards.size()];
+}
 
-// Deals all that a product needs beyond its type, its layout and its side.
-class Dealer {
+std::mt19937 seeded_by(const Kernel& kernel) {
+  std::seed_seq seed(kernel.name.begin(), kernel.name.end());
+  return std::mt19937(seed);
+}
+
+/// Deals sizes at the edges of one configuration.
+class Edges {
  public:
-  explicit Dealer(const Kernel& kernel)
-      : tile_n_(kernel.tile_n), m_(heights(kernel)), n_(widths(kernel)), k_(depths(kernel)) {
-    std::seed_seq seed(kernel.name.begin(), kernel.name.end());
-    random_.seed(seed);
-  }
+  explicit Edges(const Kernel& kernel)
+      : kernel_(kernel), m_(heights(kernel)), n_(widths(kernel)), k_(depths(kernel)) {}
 
-  Product deal(DType dtype, Layout a, Layout b, bool mirror) {
-    const Batching batching = batching_.deal(random_);
-    Product product{.m = m_.deal(random_),
-                    .n = n_.deal(random_),
-                    .k = k_.deal(random_),
-                    .batch = batching.batch,
-                    .dtype = dtype,
-                    .f32_output = f32_output_.deal(random_) != 0,
-                    .a = a,
-                    .b = b,
-                    .d = output_.deal(random_),
-                    .epilogue = epilogue_.deal(random_),
-                    .values = values_.deal(random_),
-                    .seed = random_(),
-                    .own_workspace = random_() % 16 != 0};
-    // The configuration's M is the smaller side, and M itself on a tie.
-    const std::int64_t least_n = product.m + (mirror ? 1 : 0);
-    if (product.n == 1) product.n = least_n;
-    while (product.n < least_n) product.n += tile_n_;
-
-    // Rows that share B are folded into one taller product, unless gaps break their spacing.
-    product.a.gap = product.b.gap = 8;
-    product.a.shared = batching.shared_a;
-    product.b.shared = batching.shared_b && product.m > 1;
-    product.a.pad = pad_.deal(random_);
-    product.b.pad = pad_.deal(random_);
-    const int constant = constant_.deal(random_);
-    product.b.constant = constant >= 1;
-    product.a.constant = constant >= 2;
-    return mirror ? mirrored(product) : product;
+  Product deal() {
+    Product sizes{.m = m_.deal(random_),
+                  .n = n_.deal(random_),
+                  .k = k_.deal(random_),
+                  .batch = batch_.deal(random_)};
+    if (sizes.n == 1) sizes.n = least_width(sizes.m);
+    while (sizes.n < least_width(sizes.m)) sizes.n += kernel_.tile_n;
+    const auto tiles = ceil_div(sizes.m, height_of(kernel_)) * ceil_div(sizes.n, width_of(kernel_));
+    if (sizes.batch * tiles > most_tiles(kernel_)) sizes.batch = 1;
+    return sizes;
   }
 
  private:
-  std::mt19937 random_;
-  int tile_n_;
-  Deck<std::int64_t> m_;
-  Deck<std::int64_t> n_;
-  Deck<std::int64_t> k_;
-  Deck<Batching> batching_{{{}, {}, {}, {}, {3}, {2, true, false}, {2, false, true}}};
-  Deck<Layout> output_{assorted_outputs()};
-  Deck<Epilogue> epilogue_{assorted_epilogues()};
-  // Only an exact sum shows one term missing among thousands.
-  Deck<Values> values_{{small_integers, small_integers, small_integers, reals}};
-  Deck<int> f32_output_{{0, 0, 1}};
-  Deck<int> pad_{{0, 0, 8, 40}};
-  Deck<int> constant_{{0, 0, 1, 1, 2}};
+  const Kernel& kernel_;
+  std::mt19937 random_ = seeded_by(kernel_);
+  Deck<std::int64_t> m_, n_, k_;
+  Deck<int> batch_{{1, 1, 1, 1, 2, 2, 3}};
 };
 
 }  // namespace
 
+std::vector<Precision> all_precisions() {
+  return {{f16}, {f16, {.accumulate = f16}}, {bf16}, {f32}, {f32, {.tf32 = true}}, {e4m3}};
+}
+
+std::vector<Precision> precisions_of(const Kernel& kernel) {
+  std::vector<Precision> precisions = all_precisions();
+  std::erase_if(precisions, [&](const Precision& precision) {
+    return std::ranges::count(kernel.dtypes, precision.dtype) == 0 ||
+           precision.hints.tf32 != kernel.rounds_to_tf32;
+  });
+  return precisions;
+}
+
 std::vector<Epilogue> assorted_epilogues() {
   return {{},
-          {},
           {.alpha = -0.375F},
           {.bias = by_rows},
           {.alpha = 2, .beta = -1, .c = by_rows},
@@ -127,7 +128,11 @@ std::vector<Epilogue> assorted_epilogues() {
           {.bias = by_rows, .activation = Activation::relu},
           {.alpha = 0.03F, .bias = by_rows, .activation = Activation::gelu},
           {.alpha = 0.03F, .activation = Activation::gelu_tanh},
-          {.alpha = 0.03F, .beta = 1, .in_place = true, .activation = Activation::silu}};
+          {.alpha = 0.03F, .beta = 1, .in_place = true, .activation = Activation::silu},
+          {.scale_a = by_rows, .scale_b = by_rows},
+          {.bias = by_rows, .scale_a = one_value, .scale_b = one_value},
+          {.alpha = 0.5F, .scale_a = Layout{.offset = 1, .col_step = -2}},
+          {.beta = 1, .c = by_rows, .scale_a = one_value, .scale_b = Layout{.offset = 1}}};
 }
 
 std::vector<Layout> assorted_outputs() {
@@ -146,35 +151,127 @@ Product mirrored(Product product) {
   return product;
 }
 
-std::vector<Order> orders_of_b(const Kernel& kernel) {
-  if (kernel.needs_b_along_k) return {Order::columns};
-  return {Order::rows, Order::columns};
-}
-
 std::int64_t depth_of(const Kernel& kernel, int tiles) {
   return std::int64_t{kernel.split} * kernel.tile_k * tiles;
 }
 
-std::vector<Product> edge_products(const Kernel& kernel) {
-  Dealer dealer(kernel);
-  std::vector<Product> products;
-  // With few types it takes more than one round to deal every card.
-  while (products.size() < 16) {
-    for (const DType dtype : kernel.dtypes) {
-      for (const Layout& a : {by_rows, by_columns}) {
-        for (const Order b : orders_of_b(kernel)) {
-          for (const bool mirror : {false, true}) {
-            products.push_back(dealer.deal(dtype, a, {.order = b}, mirror));
-          }
-        }
-      }
+std::int64_t least_width(std::int64_t m) { return std::min(m, skinny_side + 1); }
+
+Dealer::Dealer(const Kernel& kernel) : random_(seeded_by(kernel)), inputs_(inputs_of(kernel)) {}
+
+std::vector<Dealer::Inputs> Dealer::inputs_of(const Kernel& kernel) {
+  std::vector<Inputs> all;
+  for (const Precision& precision : precisions_of(kernel)) {
+    for (const Order a : {Order::rows, Order::columns}) {
+      for (const Order b : {Order::rows, Order::columns}) all.push_back({precision, a, b});
     }
   }
-  // More blocks than a GPU runs at once.
-  products.push_back({.m = kernel.min_m,
-                      .n = (std::int64_t{kernel.tile_n} * (1200 / kernel.split)) + 3,
-                      .k = depth_of(kernel, 1) + 8,
-                      .dtype = kernel.dtypes.front()});
+  return all;
+}
+
+Product Dealer::with_inputs(Product product) {
+  const auto [precision, a, b] = inputs_.deal(random_);
+  product.dtype = precision.dtype;
+  product.hints = precision.hints;
+  // Only an exact sum shows one term missing among thousands.
+  product.values = one_of({small_integers, small_integers, small_integers, reals}, random_);
+  product.seed = random_();
+  product.own_workspace = random_() % 16 != 0;
+
+  // Rows that share B are folded into one taller product, unless gaps break their spacing.
+  product.a = {.order = a, .pad = one_of({0, 0, 16, 48}, random_), .gap = 16};
+  product.b = {.order = b, .pad = one_of({0, 0, 16, 48}, random_), .gap = 16};
+  const int sharing = one_of({0, 1, 2}, random_);
+  product.a.shared = sharing == 1 && product.n > 1;
+  product.b.shared = sharing == 2 && product.m > 1;
+  const int constant = one_of({0, 0, 1, 1, 2}, random_);
+  product.b.constant = constant >= 1;
+  product.a.constant = constant >= 2;
+  if (product.dtype == e4m3) product.out_dtype = one_of({f16, bf16}, random_);
+  return product;
+}
+
+Product Dealer::with_outputs(Product product) {
+  if (random_() % 3 == 0) product.out_dtype = f32;
+  product.d = outputs_.deal(random_);
+  product.epilogue = epilogues_.deal(random_);
+  return product;
+}
+
+Product Dealer::on_either_side(const Product& product) {
+  const bool comes_back = product.m > skinny_side ? product.d.order == Order::columns
+                                                  : product.m < product.n && random_() % 2 == 0;
+  return comes_back ? mirrored(product) : product;
+}
+
+Product Dealer::dress(Product sizes) { return on_either_side(with_outputs(with_inputs(sizes))); }
+
+Product Dealer::dress_plainly(Product sizes) {
+  Product product = with_inputs(sizes);
+  product.d = {.pad = one_of({0, 24}, random_), .gap = one_of({0, 8}, random_)};
+  product.epilogue = one_of<Epilogue>(
+      {{},
+       {.alpha = -0.375F},
+       {.bias = by_rows},
+       {.bias = Layout{.offset = 1}, .f32_addends = true, .activation = Activation::relu},
+       {.alpha = 0.03F, .bias = by_rows, .activation = Activation::gelu},
+       {.alpha = 0.03F, .activation = Activation::silu}},
+      random_);
+  if (product.dtype == e4m3 && random_() % 2 == 0) {
+    product.epilogue.scale_a = one_of({by_rows, one_value}, random_);
+    product.epilogue.scale_b = one_of({by_rows, one_value}, random_);
+  }
+  return product;
+}
+
+Product Dealer::dress_unaligned(Product sizes) {
+  Product product = with_outputs(with_inputs(sizes));
+  const auto spoil = [&](Layout& layout) {
+    const int way = one_of({0, 1, 2, 3}, random_);
+    if (way == 0) layout.offset = 1;
+    if (way == 1) layout.pad = 1;
+    if (way == 2) layout.row_step = layout.col_step = 3;
+    if (way == 3) layout.row_step = layout.batch_step = -1;
+  };
+  const int spoilt = one_of({0, 1, 2}, random_);
+  if (spoilt != 0) spoil(product.a);
+  if (spoilt != 1) spoil(product.b);
+  return on_either_side(product);
+}
+
+Product sizes_for(const Kernel& kernel, int blocks, int steps) {
+  const std::int64_t tiles = std::min<std::int64_t>(
+      ceil_div(blocks, kernel.split * kernel.cluster_m * kernel.cluster_n), most_tiles(kernel));
+  // Where there are tiles enough, M passes the 2,048 rows after which their order turns.
+  const std::int64_t tiles_m =
+      kernel.max_m ? 1 : std::clamp<std::int64_t>(tiles / 3, 1, (2048 / height_of(kernel)) + 2);
+  const std::int64_t m = std::max<std::int64_t>((tiles_m * height_of(kernel)) - 3, kernel.min_m);
+  return {.m = m,
+          .n = std::max((tiles / tiles_m * width_of(kernel)) - 5, least_width(m)),
+          .k = depth_of(kernel, steps) - 5};
+}
+
+std::vector<Product> edge_products(const Kernel& kernel, int sm_count) {
+  Edges edges(kernel);
+  Dealer dealer(kernel);
+  std::vector<Product> products;
+  // The other schedules run the same compiled kernels, so they need fewer layouts and types.
+  const bool is_whole = Kind(kernel).schedule == Kind::Schedule::whole;
+  const int pairs = is_whole ? std::max(2 * static_cast<int>(precisions_of(kernel).size()), 6) : 3;
+  for (int i = 0; i < pairs; ++i) {
+    products.push_back(dealer.dress(edges.deal()));
+    products.push_back(dealer.dress_plainly(edges.deal()));
+  }
+  products.push_back(dealer.dress_unaligned(edges.deal()));
+
+  // Two waves and a tail, so that a persistent block takes several tiles. Stream-K shares a tile
+  // only if it has steps enough.
+  const int blocks_an_sm = std::clamp(220'000 / std::max(kernel.shared_bytes, 1), 1, 4);
+  const Product waves =
+      sizes_for(kernel, (2 * blocks_an_sm * sm_count) + (sm_count / 3), kernel.stream_k ? 9 : 3);
+  products.push_back(dealer.dress_plainly(waves));
+  if (!kernel.max_m && kernel.split == 1) products.push_back(dealer.dress(waves));
+  if (kernel.stream_k) products.push_back(dealer.dress(sizes_for(kernel, 14, 41)));
   return products;
 }
 

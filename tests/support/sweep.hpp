@@ -30,6 +30,17 @@ class Deck {
   std::size_t left_ = 0;
 };
 
+/// A type of input, and the hints that decide how it is multiplied.
+struct Precision {
+  DType dtype = f16;
+  Hints hints{};
+};
+
+[[nodiscard]] std::vector<Precision> all_precisions();
+
+/// Those that a configuration takes.
+[[nodiscard]] std::vector<Precision> precisions_of(const Kernel& kernel);
+
 /// Between them, every term and every way to broadcast one.
 [[nodiscard]] std::vector<Epilogue> assorted_epilogues();
 
@@ -39,13 +50,51 @@ class Deck {
 /// The same work with the sides exchanged, D^T = B^T A^T. D keeps its layout.
 [[nodiscard]] Product mirrored(Product product);
 
-/// The ways of storing B that a configuration reads.
-[[nodiscard]] std::vector<Order> orders_of_b(const Kernel& kernel);
-
 /// The K that gives every block of the split this many tiles.
 [[nodiscard]] std::int64_t depth_of(const Kernel& kernel, int tiles);
 
-/// Every type, layout and side, over sizes at -1, 0 and +1 from each edge of the configuration.
-[[nodiscard]] std::vector<Product> edge_products(const Kernel& kernel);
+/// Dresses bare sizes as products for one configuration. Over enough calls it deals every
+/// precision with every layout, on both sides, through both the fastest and the general stores.
+class Dealer {
+ public:
+  /// A dealer serves any configuration of this one's family.
+  explicit Dealer(const Kernel& kernel);
+
+  /// Takes M, N, K and the batch of `sizes`, which are those that the kernel is to see. N must be
+  /// at least `least_width(M)`.
+  [[nodiscard]] Product dress(Product sizes);
+
+  /// The same with a row-major 16-bit D and no term but a bias, which kernels store fastest.
+  [[nodiscard]] Product dress_plainly(Product sizes);
+
+  /// The same with an input that no kernel can read in vectors.
+  [[nodiscard]] Product dress_unaligned(Product sizes);
+
+ private:
+  struct Inputs {
+    Precision precision;
+    Order a, b;
+  };
+
+  static std::vector<Inputs> inputs_of(const Kernel& kernel);
+  Product with_inputs(Product product);
+  Product with_outputs(Product product);
+  Product on_either_side(const Product& product);
+
+  std::mt19937 random_;
+  Deck<Inputs> inputs_;
+  Deck<Layout> outputs_{assorted_outputs()};
+  Deck<Epilogue> epilogues_{assorted_epilogues()};
+};
+
+/// Below this N, canonical form would exchange the sides.
+[[nodiscard]] std::int64_t least_width(std::int64_t m);
+
+/// Sizes that give the configuration about this many blocks, if their partial sums fit in a
+/// workspace, and each of them this many steps of K.
+[[nodiscard]] Product sizes_for(const Kernel& kernel, int blocks, int steps);
+
+/// Sizes at -1, 0 and +1 from each edge of the configuration, and some that fill `sm_count` SMs.
+[[nodiscard]] std::vector<Product> edge_products(const Kernel& kernel, int sm_count);
 
 }  // namespace tilewright::test

@@ -1,11 +1,13 @@
 #include "support/trial.hpp"
 
+#include <cmath>
 #include <cstdint>
 #include <sstream>
 
 #include "core/dtype.hpp"
 #include "support/catalog.hpp"
 #include "support/elements.hpp"
+#include "support/failures.hpp"
 #include "support/finish.hpp"
 #include "support/gpu.hpp"
 #include "support/reference.hpp"
@@ -24,6 +26,21 @@ Operand operand(const Product& product, Device device, DType dtype, std::int64_t
   return {device, dtype, {product.batch, rows, cols}, layout, product.tight};
 }
 
+/// Small integers are meant to give exact results. For an f16 sum they are thinned out, until the
+/// terms of one sign come to about 1,400: every integer up to 2,048 is an f16.
+Values input_values(const Product& product) {
+  Values values = product.values;
+  if (product.hints.accumulate == f16 && values == small_integers && product.k > 950) {
+    values.density = std::sqrt(950 / static_cast<float>(product.k));
+  }
+  return values;
+}
+
+DType addend_type(const Product& product) {
+  if (product.epilogue.f32_addends) return f32;
+  return product.dtype == e4m3 && product.seed % 2 == 1 ? f16 : default_output_of(product.dtype);
+}
+
 }  // namespace
 
 std::string describe(const Call& call) {
@@ -33,9 +50,13 @@ std::string describe(const Call& call) {
        << (options.kernel.empty() ? "the library's choice" : options.kernel) << ": alpha "
        << options.alpha << ", beta " << options.beta << ", activation "
        << static_cast<int>(options.activation) << ", workspace " << options.workspace.size()
-       << "\n  A " << call.a << "\n  B " << call.b << "\n  D " << call.d << '\n';
+       << (options.hints.accumulate == f16 ? ", f16 sums" : "")
+       << (options.hints.tf32 ? ", tf32" : "") << "\n  A " << call.a << "\n  B " << call.b
+       << "\n  D " << call.d << '\n';
   if (options.c) text << "  C " << call.c() << '\n';
   if (options.bias) text << "  bias " << call.bias() << '\n';
+  if (options.scale_a) text << "  scale_a " << call.scale_a() << '\n';
+  if (options.scale_b) text << "  scale_b " << call.scale_b() << '\n';
   return text.str();
 }
 
@@ -47,13 +68,13 @@ Trial::Trial(const Product& product, Device device)
     : product_(product),
       a_(operand(product, device, product.dtype, product.m, product.k, product.a)),
       b_(operand(product, device, product.dtype, product.k, product.n, product.b)),
-      d_(operand(product, device, product.f32_output ? f32 : product.dtype, product.m, product.n,
-                 product.d)) {
+      d_(operand(product, device, product.out_dtype.value_or(default_output_of(product.dtype)),
+                 product.m, product.n, product.d)) {
   const Epilogue& epilogue = product.epilogue;
-  const DType addend = epilogue.f32_addends ? f32 : product.dtype;
-  std::uint64_t seed = product.seed * 4;
+  const DType addend = addend_type(product);
+  std::uint64_t seed = product.seed * 8;
   const auto filled = [&](const Operand& input) {
-    fill(input.view(), product.values, ++seed);
+    fill(input.view(), input_values(product), ++seed);
     return input.view();
   };
 
@@ -63,6 +84,7 @@ Trial::Trial(const Product& product, Device device)
   options.alpha = epilogue.alpha;
   options.beta = epilogue.beta;
   options.activation = epilogue.activation;
+  options.hints = product.hints;
   if (device != host) options.stream = thread_stream();
   if (epilogue.in_place) {
     filled(c_.emplace(operand(product, device, d.dtype, d.rows, d.cols, product.d)));
@@ -71,10 +93,23 @@ Trial::Trial(const Product& product, Device device)
   } else if (epilogue.c) {
     options.c = filled(c_.emplace(operand(product, device, addend, d.rows, d.cols, *epilogue.c)));
   }
-  if (epilogue.bias) {
+
+  const auto vector_in = [&](std::optional<Operand>& owner, DType dtype, std::int64_t size,
+                             const Layout& layout, Values values) {
     const Matrix row =
-        filled(bias_.emplace(device, addend, Shape{.cols = d.cols}, *epilogue.bias, product.tight));
-    options.bias = Vector{row.data, addend, row.cols, row.col_stride, device};
+        owner.emplace(device, dtype, Shape{.cols = size}, layout, product.tight).view();
+    fill(row, values, ++seed);
+    return Vector{row.data, dtype, row.cols, row.col_stride, device};
+  };
+  if (epilogue.bias)
+    options.bias = vector_in(bias_, addend, d.cols, *epilogue.bias, product.values);
+  // Neither 0, which would hide the product, nor 1, which would hide the scale.
+  const Values scales{.low = 2, .high = 7, .integers = product.values.integers};
+  if (const auto& layout = epilogue.scale_a) {
+    options.scale_a = vector_in(scale_a_, f32, layout->shared ? 1 : d.rows, *layout, scales);
+  }
+  if (const auto& layout = epilogue.scale_b) {
+    options.scale_b = vector_in(scale_b_, f32, layout->shared ? 1 : d.cols, *layout, scales);
   }
 }
 
@@ -120,6 +155,7 @@ testing::AssertionResult Trial::check() const {
     copy_bytes(d.device, d_.bytes().data(), old_d->bytes().data(), d_.bytes().size());
   }
   if (faults.empty()) return testing::AssertionSuccess();
+  note_failure_of(options.kernel);
   return testing::AssertionFailure() << '\n' << describe(*this) << faults;
 }
 
@@ -134,12 +170,16 @@ testing::AssertionResult Trial::run(const std::string& kernel) {
 }
 
 testing::AssertionResult Trial::run_contenders() {
-  testing::AssertionResult all = run();
+  testing::AssertionResult all = testing::AssertionSuccess();
   const std::vector<std::string> names = contenders();
-  if (!all) all << "The library's choice is " << names.front() << '\n';
-  for (std::size_t i = 1; i < names.size(); ++i) {
-    const testing::AssertionResult one = run(names[i]);
-    if (!one) all = testing::AssertionFailure() << all.message() << one.message();
+  for (const std::string& name : names) {
+    if (family_has_failed(name)) continue;
+    const bool is_choice = name == names.front();
+    const testing::AssertionResult one = run(is_choice ? "" : name);
+    if (one) continue;
+    note_failure_of(name);
+    all = testing::AssertionFailure() << all.message() << one.message();
+    if (is_choice) all << "The library's choice is " << name << '\n';
   }
   return all;
 }

@@ -24,6 +24,8 @@ struct Call {
   // Each is an empty view if the call has none.
   [[nodiscard]] Matrix c() const { return options.c.value_or(Matrix{}); }
   [[nodiscard]] Matrix bias() const { return as_row(options.bias.value_or(Vector{})); }
+  [[nodiscard]] Matrix scale_a() const { return as_row(options.scale_a.value_or(Vector{})); }
+  [[nodiscard]] Matrix scale_b() const { return as_row(options.scale_b.value_or(Vector{})); }
 
   void launch() const { matmul(a, b, d, options); }
   [[nodiscard]] Explanation plan() const { return explain(a, b, d, options); }
@@ -43,7 +45,8 @@ class Trial : public Call {
   Trial& operator=(const Trial&) = delete;
   ~Trial() = default;
 
-  /// Names for `force`: the best of each family, split and unsplit; on the host, its one kernel.
+  /// Names for `force`: the best of each kind, the library's choice first; on the host, its one
+  /// kernel.
   [[nodiscard]] std::vector<std::string> contenders() const;
 
   /// Sets the kernel, and the workspace that it needs. An empty name leaves the choice open.
@@ -55,7 +58,8 @@ class Trial : public Call {
   /// Forces, launches and checks. A refusal is a failure.
   [[nodiscard]] testing::AssertionResult run(const std::string& kernel = {});
 
-  /// Runs the library's own choice, and then the other contenders.
+  /// Runs the library's own choice, and then the other contenders. A family that has failed in
+  /// this test is not run again.
   [[nodiscard]] testing::AssertionResult run_contenders();
 
   /// A copy to alter. It borrows this trial's memory.
@@ -70,6 +74,8 @@ class Trial : public Call {
   Operand d_;
   std::optional<Operand> c_;  ///< In place, this keeps what D held before the call.
   std::optional<Operand> bias_;
+  std::optional<Operand> scale_a_;
+  std::optional<Operand> scale_b_;
   std::optional<Operand> workspace_;
   std::string kernel_;
 };

@@ -8,6 +8,7 @@
 #include <optional>
 #include <utility>
 
+#include "core/spelling.hpp"
 #include "text.hpp"
 #include "usage_error.hpp"
 

@@ -11,7 +11,6 @@
 #include "core/dtype.hpp"
 #include "output.hpp"
 #include "product.hpp"
-#include "text.hpp"
 
 namespace tilewright::cli {
 namespace {
@@ -57,7 +56,7 @@ void print_text(const Product& product, const Explanation& explanation) {
 int run_explain(const Arguments& arguments) {
   const Product product =
       parse_shape(arguments.shapes.front(), overridden({}, arguments.overrides));
-  const Explanation explanation = explain(product.query(lowercase(arguments.device)));
+  const Explanation explanation = explain(product.query(arguments.device));
   if (arguments.json) {
     print_json(json_of(explanation));
   } else {

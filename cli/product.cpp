@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "core/dtype.hpp"
+#include "core/spelling.hpp"
 #include "csv.hpp"
 #include "text.hpp"
 #include "usage_error.hpp"
@@ -42,10 +43,7 @@ std::int64_t parse_size(std::string_view name, std::string_view text) {
 }
 
 DType parse_dtype(std::string_view name) {
-  // Also as frameworks spell them: fp16, float16, bfloat16, fp8, float8_e4m3fn.
-  const std::string brief = replaced(replaced(lowercase(name), "float", "f"), "fp", "f");
-  if (brief == "f8" || brief == "f8_e4m3" || brief == "f8_e4m3fn") return e4m3;
-  if (const auto dtype = dtype_named(brief)) return *dtype;
+  if (const auto dtype = dtype_spelt(name)) return *dtype;
   throw UsageError(fmt::format("unknown type '{:.40}': use f16, bf16, f32 or e4m3", name));
 }
 

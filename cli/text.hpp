@@ -8,14 +8,6 @@
 
 namespace tilewright::cli {
 
-[[nodiscard]] inline std::string lowercase(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) {
-    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
-  }
-  return lower;
-}
-
 [[nodiscard]] inline std::string trimmed(std::string_view text) {
   constexpr std::string_view blanks = " \t\n";
   text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));

@@ -36,14 +36,15 @@ struct Query {
   std::string_view layout = "rc";  ///< For A, then B: `r` is row-major and `c` column-major.
   std::int64_t batch = 1;
   Hints hints{};
-  std::string_view device{};  ///< "h100" or "cpu". If empty, the current GPU, or else the CPU.
+  /// "h100", "cpu", "cuda" or "cuda:N", in any case. If empty, the current GPU, or else the CPU.
+  std::string_view device{};
 };
 
 /// Says what `matmul` would do with these arguments, without running it.
 [[nodiscard]] TILEWRIGHT_API Explanation explain(const Matrix& a, const Matrix& b, const Matrix& d,
                                                  const Options& options = {});
 
-/// The same from sizes alone. With a named device it needs no GPU.
+/// The same from sizes alone. With "h100" or "cpu" it needs no GPU.
 [[nodiscard]] TILEWRIGHT_API Explanation explain(const Query& query);
 
 }  // namespace tilewright

@@ -1,6 +1,7 @@
 #include "calls.hpp"
 
 #include <algorithm>
+#include <array>
 #include <span>
 
 #include "core/dtype.hpp"
@@ -16,6 +17,8 @@ struct Offsets {
   std::int64_t b = 0;
   std::int64_t c = 0;
   std::int64_t d = 0;
+  std::int64_t scale_a = 0;
+  std::int64_t scale_b = 0;
 };
 
 template <class Visit>
@@ -24,10 +27,11 @@ void for_each_index(std::span<const Axis> loops, const Visit& visit, Offsets at 
     visit(at);
     return;
   }
-  const auto [size, a, b, c, d] = loops.front();
+  const auto [size, a, b, c, d, scale_a, scale_b] = loops.front();
   for (std::int64_t i = 0; i < size; ++i) {
     for_each_index(loops.subspan(1), visit,
-                   {at.a + i * a, at.b + i * b, at.c + i * c, at.d + i * d});
+                   {at.a + i * a, at.b + i * b, at.c + i * c, at.d + i * d,
+                    at.scale_a + i * scale_a, at.scale_b + i * scale_b});
   }
 }
 
@@ -52,6 +56,19 @@ struct Views {
     b = view(calls.b, at.b, &Axis::b, axes.depth, axes.cols);
     d = view(calls.d, at.d, &Axis::d, axes.rows, axes.cols);
     if (calls.c != nullptr) options.c = view(*calls.c, at.c, &Axis::c, axes.rows, axes.cols);
+
+    const auto scales = [](const Array& array, std::int64_t offset, std::int64_t count,
+                           std::int64_t stride) {
+      return Vector{array.data + offset * size_of(array.dtype), array.dtype, count, stride,
+                    array.device};
+    };
+    // The scales of an empty batch may be empty too, and have no memory.
+    if (calls.scale_a != nullptr && calls.scale_a->data != nullptr) {
+      options.scale_a = scales(*calls.scale_a, at.scale_a, axes.rows.size, axes.rows.scale_a);
+    }
+    if (calls.scale_b != nullptr && calls.scale_b->data != nullptr) {
+      options.scale_b = scales(*calls.scale_b, at.scale_b, axes.cols.size, axes.cols.scale_b);
+    }
   }
 
   void run() const {
@@ -79,17 +96,22 @@ struct Views {
 
 /// The library finds overlap within a call. This finds it between two calls of a loop.
 void check_across_calls(const Calls& calls) {
-  const auto& [geometry, a, b, c, d, options] = calls;
+  const auto& [geometry, a, b, c, scale_a, scale_b, d, options] = calls;
   if (may_overlap_itself(d)) reject("the output overlaps itself: its dimensions must nest");
 
   const bool in_place =
       c != nullptr && c->data == d.data && c->dtype == d.dtype && geometry.c_follows_d();
   const bool c_may_overlap = c != nullptr && options.beta != 0 && !in_place && may_overlap(*c, d);
-  if (!c_may_overlap && !may_overlap(a, d) && !may_overlap(b, d)) return;
+  const auto may_be_written = [&](const Array* input) {
+    return input != nullptr && may_overlap(*input, calls.d);
+  };
+  if (!c_may_overlap && std::ranges::none_of(std::array{&a, &b, scale_a, scale_b}, may_be_written))
+    return;
 
   for_each_index(geometry.loops, [&](const Offsets& writer) {
     for_each_index(geometry.loops, [&](const Offsets& reader) {
-      const Views pair(calls, {reader.a, reader.b, in_place ? writer.c : reader.c, writer.d});
+      const Views pair(calls, {reader.a, reader.b, in_place ? writer.c : reader.c, writer.d,
+                               reader.scale_a, reader.scale_b});
       if (c_may_overlap && reader.d != writer.d && pair.options.c &&
           pair.options.c->data == pair.d.data) {
         reject("the output overlaps c without being the same view");

@@ -13,7 +13,9 @@ struct Calls {
   const Geometry& geometry;  ///< Already folded.
   const Array& a;
   const Array& b;
-  const Array* c;  ///< May be null.
+  const Array* c;  ///< May be null, as may the scales.
+  const Array* scale_a;
+  const Array* scale_b;
   const Array& d;
   Options options;
 

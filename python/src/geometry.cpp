@@ -1,6 +1,7 @@
 #include "geometry.hpp"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "core/message.hpp"
@@ -18,8 +19,10 @@ bool absorb(Axis& inner, const Axis& outer) {
     inner = outer;
     return true;
   }
-  const bool continues = outer.a == inner.a * inner.size && outer.b == inner.b * inner.size &&
-                         outer.c == inner.c * inner.size && outer.d == inner.d * inner.size;
+  constexpr std::array strides{&Axis::a, &Axis::b,       &Axis::c,
+                               &Axis::d, &Axis::scale_a, &Axis::scale_b};
+  const bool continues = std::ranges::all_of(
+      strides, [&](auto stride) { return outer.*stride == inner.*stride * inner.size; });
   if (continues) inner.size *= outer.size;
   return continues;
 }
@@ -75,6 +78,51 @@ void Geometry::attach_c(const Array& c) {
   attach(c, &Axis::c);
 }
 
+void Geometry::attach_scale_a(const Array& scales) {
+  const bool is_vector = scales.rank() <= 1;
+  const Dimension values = scales.from_end(is_vector ? 0 : 1);
+  const bool is_column = is_vector || scales.from_end(0).size == 1;
+  rows.scale_a = broadcast_stride(values);
+  if (is_column && (values.size == 1 || values.size == rows.size) &&
+      attach_batch(scales, &Axis::scale_a)) {
+    return;
+  }
+
+  // Rows are counted in floating point, since a broadcast batch can pass any integer's range.
+  auto all_rows = static_cast<double>(rows.size);
+  for (const Axis& axis : loops) all_rows *= static_cast<double>(axis.size);
+  if (!is_column || scales.rank() > 2 || static_cast<double>(values.size) != all_rows) {
+    reject(describe(scales), "; it must have one value, or one for each of the ", rows.size,
+           " rows, as [M] or [..., M, 1]");
+  }
+  std::int64_t stride = rows.scale_a * rows.size;
+  for (std::size_t i = loops.size(); i > 0; --i) {
+    loops[i - 1].scale_a = std::exchange(stride, stride * loops[i - 1].size);
+  }
+}
+
+void Geometry::attach_scale_b(const Array& scales) {
+  Dimension values = scales.from_end(0);
+  Dimension across = scales.from_end(1);
+  if (form == Form::linear && values.size == 1) std::swap(values, across);
+  cols.scale_b = broadcast_stride(values);
+  if (across.size != 1 || (values.size != 1 && values.size != cols.size) ||
+      !attach_batch(scales, &Axis::scale_b)) {
+    reject(describe(scales), "; it must have one value, or one for each of the ", cols.size,
+           " columns, as [N] or [..., 1, N]");
+  }
+}
+
+bool Geometry::attach_batch(const Array& array, std::int64_t Axis::* stride) {
+  for (std::size_t i = 0; i + 2 < array.rank(); ++i) {
+    const Dimension dimension = array.from_end(i + 2);
+    if (dimension.size == 1) continue;
+    if (i >= loops.size() || dimension.size != loops[loops.size() - 1 - i].size) return false;
+    loops[loops.size() - 1 - i].*stride = dimension.stride;
+  }
+  return true;
+}
+
 void Geometry::attach_d(const Array& d) {
   if (!std::ranges::equal(d.dimensions, shape_, {}, &Dimension::size)) {
     reject(describe(d), ", but the result has shape ", describe(shape_));
@@ -113,13 +161,21 @@ void Geometry::fold() {
     return;
   }
   std::erase_if(loops, [](const Axis& axis) { return axis.size == 1; });
-  while (!loops.empty() && loops.back().b == 0 && absorb(rows, loops.back())) loops.pop_back();
+  while (!loops.empty() && loops.back().b == 0 && loops.back().scale_b == 0 &&
+         absorb(rows, loops.back())) {
+    loops.pop_back();
+  }
   if (loops.empty()) return;
 
   for (std::size_t i = loops.size() - 1; i > 0; --i) {
     if (absorb(loops[i], loops[i - 1])) loops.erase(loops.begin() + static_cast<long>(i) - 1);
   }
-  const auto longest = std::ranges::max_element(loops, {}, &Axis::size);
+  // The library's scales are the same for every matrix of its batch.
+  const auto batchable_size = [](const Axis& axis) {
+    return axis.scale_a == 0 && axis.scale_b == 0 ? axis.size : 0;
+  };
+  const auto longest = std::ranges::max_element(loops, {}, batchable_size);
+  if (batchable_size(*longest) == 0) return;
   batch = *longest;
   loops.erase(longest);
 }

@@ -40,6 +40,7 @@ Object linear(const ProductArguments& arguments) { return multiply(arguments, Fo
 
 Object explain(const ExplainArguments& arguments) {
   const DType dtype = to_dtype(arguments.dtype, "dtype");
+  const std::string device = to_device_name(arguments.device);
   const Explanation explanation =
       tilewright::explain({.m = to_size(arguments.m, "m"),
                            .n = to_size(arguments.n, "n"),
@@ -47,7 +48,7 @@ Object explain(const ExplainArguments& arguments) {
                            .dtype = dtype,
                            .layout = to_name(arguments.layout, "layout"),
                            .hints = to_hints(arguments.scope, arguments.hints, dtype),
-                           .device = to_name(arguments.device, "device")});
+                           .device = device});
   const Object candidates = own(PyList_New(0));
   for (const Candidate& candidate : explanation.candidates) {
     if (PyList_Append(candidates.get(), fields_of(candidate).get()) != 0) throw PendingException();

@@ -12,6 +12,10 @@
 namespace tilewright::python {
 namespace {
 
+const Array* address_of(const std::optional<Operand>& operand) {
+  return operand ? &*operand : nullptr;
+}
+
 class Product {
  public:
   Product(const ProductArguments& arguments, Form form)
@@ -28,12 +32,14 @@ class Product {
     framework_->refuse_tracing();
     read_constant(arguments, form);
     read_addends(arguments);
+    read_scales(arguments);
     read_output(arguments);
     geometry_.fold();
   }
 
   Object run() {
-    Calls calls{geometry_, a_, b_, c_ ? &*c_ : nullptr, d_, options_};
+    Calls calls{geometry_, a_,      b_, address_of(c_), address_of(scale_a_), address_of(scale_b_),
+                d_,        options_};
     // Dropping this after the launch is safe: the allocator reuses it only later in this stream.
     Operand workspace;
     if (const std::size_t bytes = calls.check(); bytes > 0) {
@@ -91,10 +97,23 @@ class Product {
     }
   }
 
+  void read_scales(const ProductArguments& arguments) {
+    if (arguments.scale_a != Py_None) {
+      scale_a_ = view(arguments.scale_a, "scale_a", Access::read);
+      geometry_.attach_scale_a(*scale_a_);
+    }
+    if (arguments.scale_b != Py_None) {
+      scale_b_ = view(arguments.scale_b, "scale_b", Access::read);
+      geometry_.attach_scale_b(*scale_b_);
+    }
+  }
+
   void read_output(const ProductArguments& arguments) {
     const bool is_typed = arguments.out_dtype != Py_None;
-    const DType dtype = is_typed ? to_dtype(arguments.out_dtype, "out_dtype") : a_.dtype;
-    if (dtype != a_.dtype && dtype != f32) {
+    const DType dtype =
+        is_typed ? to_dtype(arguments.out_dtype, "out_dtype") : default_output_of(a_.dtype);
+    if (!is_output_for(a_.dtype, dtype)) {
+      if (a_.dtype == e4m3) reject("out_dtype is e4m3, but must be f16, bf16 or f32");
       reject("out_dtype is ", name_of(dtype), ", but must be f32 or the type of ", a_.name, ", ",
              name_of(a_.dtype));
     }
@@ -116,6 +135,8 @@ class Product {
   Options options_;
   std::optional<Operand> bias_;
   std::optional<Operand> c_;
+  std::optional<Operand> scale_a_;
+  std::optional<Operand> scale_b_;
   Operand d_;
   bool writes_out_;
 };

@@ -15,6 +15,8 @@ struct ProductArguments {
   PyObject* alpha;
   PyObject* beta;
   PyObject* c;
+  PyObject* scale_a;
+  PyObject* scale_b;
   PyObject* out;
   PyObject* out_dtype;
   PyObject* constant;  ///< `matmul`'s "a" or "b", or `linear`'s flag.

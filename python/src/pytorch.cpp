@@ -27,6 +27,7 @@ std::optional<DType> dtype_of(DLDataType type) {
   if (type.code == kDLFloat && type.bits == 16) return f16;
   if (type.code == kDLBfloat && type.bits == 16) return bf16;
   if (type.code == kDLFloat && type.bits == 32) return f32;
+  if (type.code == kDLFloat8_e4m3fn) return e4m3;
   return std::nullopt;
 }
 
@@ -44,8 +45,9 @@ std::optional<Device> device_of(DLDevice device) {
     reject(name, " has layout ", layout, "; it must be dense");
   }
   const std::string dtype = attribute_text(tensor, "dtype");
-  if (dtype != "torch.float16" && dtype != "torch.bfloat16" && dtype != "torch.float32") {
-    reject(name, " has type ", dtype, "; it must be float16, bfloat16 or float32");
+  if (dtype != "torch.float16" && dtype != "torch.bfloat16" && dtype != "torch.float32" &&
+      dtype != "torch.float8_e4m3fn") {
+    reject(name, " has type ", dtype, "; it must be float16, bfloat16, float32 or float8_e4m3fn");
   }
   reject(name, " (on device ", attribute_text(tensor, "device"),
          ") has no memory of its own on the CPU or an NVIDIA GPU");

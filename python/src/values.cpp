@@ -2,12 +2,23 @@
 
 #include <cmath>
 #include <limits>
+#include <optional>
 #include <string>
 
 #include "core/message.hpp"
+#include "core/spelling.hpp"
 
 namespace tilewright::python {
 namespace {
+
+std::optional<DType> dtype_meant_by(PyObject* value) {
+  // `numpy.float16` is a class; `numpy.dtype` and `torch.dtype` objects print their names.
+  std::string word = PyType_Check(value) != 0 ? attribute_text(value, "__name__") : text(value);
+  if (constexpr std::string_view prefix = "torch."; word.starts_with(prefix)) {
+    word.erase(0, prefix.size());
+  }
+  return dtype_spelt(word);
+}
 
 void apply_hints(PyObject* dictionary, Hints& hints) {
   PyObject* key = nullptr;
@@ -15,8 +26,10 @@ void apply_hints(PyObject* dictionary, Hints& hints) {
   for (Py_ssize_t position = 0; PyDict_Next(dictionary, &position, &key, &value) != 0;) {
     const std::string_view name = characters(key);
     if (name == "accumulate") {
-      hints.accumulate = to_dtype(value, name);
-      if (hints.accumulate == bf16) reject("accumulate must be 'f32' or 'f16', not ", repr(value));
+      const std::optional<DType> dtype = dtype_meant_by(value);
+      if (dtype != f32 && dtype != f16)
+        reject("accumulate must be 'f32' or 'f16', not ", repr(value));
+      hints.accumulate = dtype.value_or(f32);
     } else if (name == "tf32") {
       hints.tf32 = to_flag(value, name);
     } else if (name == "batch_invariant") {
@@ -68,15 +81,14 @@ std::string_view to_name(PyObject* value, std::string_view name) {
 }
 
 DType to_dtype(PyObject* value, std::string_view name) {
-  // `numpy.float16` is a class; `numpy.dtype` and `torch.dtype` objects print their names.
-  std::string word = PyType_Check(value) != 0 ? attribute_text(value, "__name__") : text(value);
-  if (constexpr std::string_view prefix = "torch."; word.starts_with(prefix)) {
-    word.erase(0, prefix.size());
-  }
-  if (word == "f16" || word == "float16") return f16;
-  if (word == "bf16" || word == "bfloat16") return bf16;
-  if (word == "f32" || word == "float32") return f32;
-  reject(name, " must be 'f16', 'bf16', 'f32' or a framework's name for one, not ", repr(value));
+  if (const std::optional<DType> dtype = dtype_meant_by(value)) return *dtype;
+  reject(name, " must be 'f16', 'bf16', 'f32', 'e4m3' or a framework's name for one, not ",
+         repr(value));
+}
+
+std::string to_device_name(PyObject* value) {
+  // A `torch.device` prints as "cpu", "cuda" or "cuda:1".
+  return type_name(value) == "device" ? text(value) : std::string(to_name(value, "device"));
 }
 
 Activation to_activation(PyObject* value) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "object.hpp"
@@ -16,8 +17,11 @@ namespace tilewright::python {
 /// `None` is the empty string.
 [[nodiscard]] std::string_view to_name(PyObject* value, std::string_view name);
 
-/// Takes a name such as "f16" or "float16", or a framework's type.
+/// Takes a name such as "f16", "fp16" or "float16", or a framework's type.
 [[nodiscard]] DType to_dtype(PyObject* value, std::string_view name);
+
+/// Takes a name, a `torch.device` or `None`.
+[[nodiscard]] std::string to_device_name(PyObject* value);
 
 [[nodiscard]] Activation to_activation(PyObject* value);
 

@@ -45,7 +45,7 @@ def explain(
     dtype: object,
     *,
     layout: str = "rc",
-    device: str | None = None,
+    device: object = None,
     **hints: object,
 ) -> Explanation:
     """Say which kernel would run D[m, n] = A[m, k] B[k, n] on dense, aligned operands.
@@ -56,7 +56,8 @@ def explain(
         k: The inner size.
         dtype: The type of A and B, as the framework's or as a name such as "f16".
         layout: For A, then B: "r" is row-major and "c" column-major. "rc" is a linear layer.
-        device: "h100", which needs no GPU, or "cpu". By default the current GPU, or else the CPU.
+        device: "h100", which needs no GPU; "cpu"; "cuda", "cuda:N" or a `torch.device`. By default
+            the current GPU, or else the CPU.
         **hints: As `hints` takes them.
     """
     chosen, name, candidates = _native.explain(m, n, k, dtype, layout, device, scope.get(), hints)

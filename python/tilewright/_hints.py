@@ -21,7 +21,7 @@ def hints(**defaults: object) -> Iterator[None]:
     Args:
         **defaults: Any of these.
             `accumulate`, "f32" or "f16": the type of partial sums. Here it touches only calls on
-            float16 inputs.
+            float16 inputs. With "f16", a partial sum past 65,504 becomes infinite.
             `tf32`: float32 inputs may be rounded to tf32.
             `batch_invariant`: a row's bits depend on neither M nor the row's position.
     """

@@ -18,27 +18,34 @@ def matmul(
     alpha: float = 1,
     beta: float = 0,
     c: Array | None = None,
+    scale_a: Array | None = None,
+    scale_b: Array | None = None,
     out: Array | None = None,
     out_dtype: object = None,
     constant: Literal["a", "b"] | None = None,
     kernel: str | None = None,
     **hints: object,
 ) -> Array:
-    """Return `activation(alpha * a @ b + beta * c + bias)`, computed in float32 and rounded once.
+    """Return `activation(alpha * scale_a * scale_b * (a @ b) + beta * c + bias)`.
 
-    Shapes follow `torch.matmul`. The arrays are all PyTorch tensors on one device, or all NumPy
-    arrays. On a GPU the call is asynchronous on PyTorch's current stream.
+    It is computed in float32, unless a hint says otherwise, and rounded once. Shapes follow
+    `torch.matmul`. The arrays are all PyTorch tensors on one device, or all NumPy arrays. On a GPU
+    the call is asynchronous on PyTorch's current stream.
 
     Args:
-        a: Shape [..., M, K] or [K], in float16, bfloat16 or float32.
+        a: Shape [..., M, K] or [K], in float16, bfloat16, float32 or float8_e4m3fn.
         b: Shape [..., K, N] or [K], in the type of `a`.
-        bias: N values. Like `c` and the result, it has the type of `a` or float32.
+        bias: N values. Like `c` and the result, it has the type of `a` or float32; with fp8
+            inputs, float16, bfloat16 or float32.
         activation: Applied last.
         alpha: Scales the product.
         beta: Scales `c`, which is never read when this is 0.
         c: Broadcasts to the result. It may be `out`.
+        scale_a: In float32: one value, or one for each row, as [M] or [..., M, 1].
+        scale_b: In float32: one value, or one for each column, as [N] or [..., 1, N].
         out: Receives the result, and is returned. It must have the result's shape.
-        out_dtype: The result's type, as the framework's or as a name such as "f32".
+        out_dtype: The result's type, as the framework's or as a name such as "f32". By default
+            that of `a`, or bfloat16 for fp8.
         constant: Promises that no work still running writes this operand, so that the kernel may
             start reading it before the previous one ends.
         kernel: Forces one of the candidates that `explain` lists.
@@ -48,7 +55,21 @@ def matmul(
         Error: An argument breaks a rule. Nothing has been written.
     """
     return _native.matmul(
-        a, b, bias, activation, alpha, beta, c, out, out_dtype, constant, kernel, scope.get(), hints
+        a,
+        b,
+        bias,
+        activation,
+        alpha,
+        beta,
+        c,
+        scale_a,
+        scale_b,
+        out,
+        out_dtype,
+        constant,
+        kernel,
+        scope.get(),
+        hints,
     )
 
 
@@ -61,17 +82,19 @@ def linear(
     alpha: float = 1,
     beta: float = 0,
     c: Array | None = None,
+    scale_a: Array | None = None,
+    scale_b: Array | None = None,
     out: Array | None = None,
     out_dtype: object = None,
     constant_weight: bool = False,
     kernel: str | None = None,
     **hints: object,
 ) -> Array:
-    """Return `activation(alpha * x @ weight.T + beta * c + bias)`.
+    """Return `activation(alpha * scale_a * scale_b * (x @ weight.T) + beta * c + bias)`.
 
     Shapes follow `torch.nn.functional.linear`: `x` is [..., K], and `weight` is [N, K] or [K].
-    `constant_weight` promises that no work still running writes the weight. The other arguments
-    are those of `matmul`.
+    `constant_weight` promises that no work still running writes the weight. `scale_b` has one value,
+    or one for each output feature. The other arguments are those of `matmul`.
     """
     return _native.linear(
         x,
@@ -81,6 +104,8 @@ def linear(
         alpha,
         beta,
         c,
+        scale_a,
+        scale_b,
         out,
         out_dtype,
         constant_weight,

@@ -1,12 +1,15 @@
 #include "tilewright/explain.hpp"
 
 #include <array>
+#include <charconv>
 #include <optional>
+#include <string>
 
 #include "api/prepare.hpp"
 #include "core/canonical.hpp"
 #include "core/dtype.hpp"
 #include "core/message.hpp"
+#include "core/spelling.hpp"
 #include "core/validate.hpp"
 #include "gpu/device.hpp"
 
@@ -30,10 +33,24 @@ Explanation describe(const Plan& chosen, const Problem& problem, const Profile& 
   return explanation;
 }
 
+/// The number in "cuda:1".
+std::optional<int> gpu_numbered(std::string_view name) {
+  constexpr std::string_view prefix = "cuda:";
+  if (!name.starts_with(prefix)) return std::nullopt;
+  int index = -1;
+  const char* end = name.data() + name.size();
+  const bool is_whole = std::from_chars(name.data() + prefix.size(), end, index).ptr == end;
+  return is_whole && index >= 0 ? std::optional(index) : std::nullopt;
+}
+
 const Profile& profile_for(const Query& query) {
-  if (!query.device.empty()) return profile_named(query.device);
-  const std::optional<int> device = runtime::current_device();
-  return device ? runtime::profile_of(*device) : cpu_profile();
+  const std::string name = lowercase(query.device);
+  if (name.empty() || name == "cuda") {
+    const std::optional<int> current = runtime::current_device();
+    return current || name == "cuda" ? runtime::profile_of(current.value_or(0)) : cpu_profile();
+  }
+  const std::optional<int> index = gpu_numbered(name);
+  return index ? runtime::profile_of(*index) : profile_named(name);
 }
 
 /// A view with no memory. Its null pointer counts as aligned.

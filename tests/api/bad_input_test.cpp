@@ -194,7 +194,9 @@ TEST_P(BadInput, OptionsThatCannotBeObeyed) {
 
 TEST_P(BadInput, F16AccumulationOfAnotherType) {
   for (const DType dtype : {bf16, f32, e4m3}) {
-    const Product product{.m = 8, .n = 24, .k = 64, .dtype = dtype, .hints = {.accumulate = f16}};
+    Product product = valid;
+    product.dtype = dtype;
+    product.hints.accumulate = f16;
     const Trial trial(product, device());
     EXPECT_TRUE(is_refused("only f16 inputs can accumulate in f16", trial, trial, product));
   }

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/integer.hpp"
 #include "support/fixtures.hpp"
 #include "support/sweep.hpp"
 
@@ -46,12 +47,13 @@ TEST_P(Catalog, NoConfigurationBreaksAtAnEdgeOfItsTilesRingOrSchedule) {
 TEST(CatalogEntries, NoKindEscapesTheTypicalProducts) {
   std::set<Kind> reached;
   for (const Product& product : typical_products()) {
-    const Explanation explanation = explain({.m = product.m,
-                                             .n = product.n,
-                                             .k = product.k,
-                                             .dtype = product.dtype,
-                                             .hints = product.hints,
-                                             .device = "h100"});
+    const Explanation explanation =
+        explain({.m = product.m,
+                 .n = product.n,
+                 .k = round_up(product.k, 16),  // A query's rows have no padding.
+                 .dtype = product.dtype,
+                 .hints = product.hints,
+                 .device = "h100"});
     for (const Kernel& kernel : best_of_each_kind(explanation)) reached.emplace(kernel);
   }
   for (const Kernel& kernel : catalog()) {

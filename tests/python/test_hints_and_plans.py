@@ -16,16 +16,16 @@ def plan(dtype="f16", **hints):
     return tw.explain(16, 2752, 4096, dtype, device="h100", **hints)
 
 
-def outcome(function, *arguments, **hints):
-    """A hint is obeyed or refused, and either shows that it arrived."""
-    try:
-        return function(*arguments, **hints)
-    except tw.Error as error:
-        return str(error)
-
-
 def accumulation(dtype="f16", **hints):
-    return outcome(lambda: plan(dtype, **hints).accumulate)
+    return plan(dtype, **hints).accumulate
+
+
+def total(array, **hints):
+    return exact(tw.matmul(array, array, out_dtype="f32", **hints)).item()
+
+
+def relative_error(result, expected):
+    return ((exact(result) - expected).norm() / expected.norm()).item()
 
 
 def test_an_explanation_lists_its_field_best_first():
@@ -39,11 +39,32 @@ def test_an_explanation_lists_its_field_best_first():
     assert times[0] > 0
 
 
-@pytest.mark.parametrize("dtype", ["float16", torch.float16, np.float16, np.dtype("f2")])
+@pytest.mark.parametrize(
+    "dtype", ["float16", "fp16", "FP16", "half", torch.float16, np.float16, np.dtype("f2")]
+)
 def test_a_type_has_many_names(dtype):
     assert plan(dtype) == plan("f16")
     with tw.hints(accumulate=dtype):
-        assert accumulation(dtype) != "f32"
+        assert accumulation(dtype) == "f16"
+
+
+@pytest.mark.parametrize("dtype", ["fp8", "float8_e4m3fn", torch.float8_e4m3fn])
+def test_fp8_is_e4m3(dtype):
+    assert plan(dtype) == plan("e4m3")
+
+
+def test_a_device_has_many_names():
+    def on(device):
+        return tw.explain(16, 2752, 4096, "f16", device=device)
+
+    assert on("H100") == on("h100")
+    assert on("CPU") == on(torch.device("cpu")) == on("cpu")
+    for gpu in ["cuda", "CUDA:0", torch.device("cuda"), torch.device("cuda", 0)]:
+        if torch.cuda.is_available():
+            assert on(gpu) == on(None)
+        else:
+            with pytest.raises(tw.Error, match="GPU"):
+                on(gpu)
 
 
 def test_the_default_device_is_this_machines():
@@ -60,7 +81,11 @@ def test_the_default_device_is_this_machines():
         ({"m": 2**62}, "too large"),
         ({"dtype": torch.int8}, "dtype must be .*torch.int8"),
         ({"layout": "nt"}, "layout"),
+        ({"dtype": torch.float8_e5m2}, "dtype must be .*e5m2"),
         ({"device": "abacus"}, "abacus"),
+        ({"device": "cuda:-1"}, "unknown device"),
+        ({"device": "cuda:99"}, "GPU"),
+        ({"device": 0}, "device must be a string"),
     ],
 )
 def test_bad_queries(change, message):
@@ -77,16 +102,15 @@ def test_candidates_can_be_forced(backend):
 
 
 def test_scopes_nest_and_a_keyword_wins():
-    half = accumulation(accumulate="f16")
-    assert half != "f32"
+    assert accumulation(accumulate="f16") == "f16"
     with tw.hints(accumulate="f16"):
-        assert accumulation() == half
+        assert accumulation() == "f16"
         assert accumulation(accumulate="f32") == "f32"
         with tw.hints(tf32=True):
-            assert accumulation() == half
+            assert accumulation() == "f16"
         with tw.hints(accumulate="f32"):
             assert accumulation() == "f32"
-        assert accumulation() == half
+        assert accumulation() == "f16"
     assert accumulation() == "f32"
 
 
@@ -97,32 +121,63 @@ def test_an_exception_ends_a_scope():
 
 
 def test_scoped_f16_accumulation_touches_f16_calls_only(backend):
-    def total(array, **hints):
-        return exact(tw.matmul(array, array, out_dtype="f32", **hints)).item()
-
     half, single = backend.full((4097,), 1.0), backend.full((4097,), 1.0, dtype="f32")
-    by_keyword = outcome(total, half, accumulate="f16")
-    assert by_keyword != 4097  # float16 cannot hold it.
+    assert total(half, accumulate="f16") == 4096  # The nearest that float16 holds.
     with tw.hints(accumulate="f16"):
-        assert outcome(total, half) == by_keyword
+        assert total(half) == 4096
         assert total(half, accumulate="f32") == total(single) == 4097
-        assert plan("bf16").accumulate == "f32"
-    with pytest.raises(tw.Error, match="accumulate"):
-        total(single, accumulate="f16")
+        assert accumulation("bf16") == accumulation("e4m3") == "f32"
 
 
-def test_a_scope_stays_in_its_thread():
+@pytest.mark.parametrize("dtype", ["bf16", "f32", "e4m3"])
+def test_f16_accumulation_of_another_type_is_refused(tensors, dtype):
+    with pytest.raises(tw.Error, match=f"inputs are {dtype}: only f16 inputs"):
+        total(tensors.random(8, dtype=dtype), accumulate="f16")
+    with pytest.raises(tw.Error, match=f"inputs are {dtype}: only f16 inputs"):
+        plan(dtype, accumulate="f16")
+
+
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape"),
+    [
+        ((200, 2048), (2048, 136)),
+        ((4, 2048), (2048, 136)),
+        ((3, 70, 2048), (3, 2048, 72)),
+        ((2, 1, 9, 2047), (3, 2047, 33)),
+    ],
+    ids=["single", "skinny", "batched", "looped"],
+)
+def test_the_error_shows_the_type_of_the_sums(backend, a_shape, b_shape):
+    a, b = backend.random(*a_shape), backend.random(*b_shape)
+    expected = exact(a) @ exact(b)
+    rounding_once = relative_error(expected.half(), expected)
+    assert relative_error(tw.matmul(a, b), expected) < 1.05 * rounding_once
+    assert 1.5 * rounding_once < relative_error(tw.matmul(a, b, accumulate="f16"), expected) < 0.01
+
+
+def test_a_scope_stays_in_its_thread(backend):
     both_inside = threading.Barrier(2, timeout=60)
+    ones = backend.full((4097,), 1.0)
 
     def scoped(accumulate):
         with tw.hints(accumulate=accumulate):
             both_inside.wait()
-            seen = accumulation()
+            seen = {(accumulation(), total(ones)) for _ in range(20)}
             both_inside.wait()
         return seen
 
     with ThreadPoolExecutor(2) as pool:
-        assert list(pool.map(scoped, ["f16", "f32"])) == [accumulation(accumulate="f16"), "f32"]
+        assert list(pool.map(scoped, ["f16", "f32"])) == [{("f16", 4096)}, {("f32", 4097)}]
+
+
+def test_tf32_is_used_only_when_asked_for(backend):
+    a = backend.put(torch.randint(2**13, 2**14, (256, 64)), "f32")  # These need 14 bits.
+    b = backend.put(torch.randint(-3, 4, (64, 256)), "f32")
+    expected = exact(a) @ exact(b)
+    assert torch.equal(exact(tw.matmul(a, b)), expected)
+    with tw.hints(tf32=True):
+        assert relative_error(tw.matmul(a, b), expected) < 2**-10
+        assert torch.equal(exact(tw.matmul(a, b, tf32=False)), expected)
 
 
 def test_a_scope_stays_in_its_task():
@@ -134,7 +189,7 @@ def test_a_scope_stays_in_its_task():
     async def both():
         return await asyncio.gather(scoped("f16"), scoped("f32"))
 
-    assert asyncio.run(both()) == [accumulation(accumulate="f16"), "f32"]
+    assert asyncio.run(both()) == ["f16", "f32"]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The real-input example and the host benchmark, run in this process to save importing PyTorch."""
+"""The examples and the host benchmark, run in this process to save importing PyTorch."""
 
 import json
 import runpy
@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 
 from tilewright import _host_bench
 
-RUN_LAYERS = Path(__file__).parents[2] / "examples/run_layers.py"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def run(monkeypatch, capsys):
 
 @pytest.fixture(scope="module")
 def run_layers():
-    return runpy.run_path(str(RUN_LAYERS))["main"]
+    return runpy.run_path(str(EXAMPLES / "run_layers.py"))["main"]
 
 
 def save(path, shapes, layouts=None):
@@ -66,6 +66,15 @@ def test_the_example_explains_an_unreadable_file(run, run_layers, tmp_path):
     for name in ["damaged", "missing"]:
         with pytest.raises(SystemExit, match=f"{name}: "):
             run(run_layers, tmp_path / name, "--cpu")
+
+
+def test_the_error_of_f16_sums_grows_with_k_and_that_of_f32_sums_does_not(run):
+    main = runpy.run_path(str(EXAMPLES / "accumulation_error.py"))["main"]
+    lines = run(main, "--m", 64, "--n", 64, "--k", 32, 16384).splitlines()
+    short, long = ([float(word) for word in line.split()[:3]] for line in lines[-2:])
+    assert (short[0], long[0]) == (32, 16384)
+    assert long[1] == pytest.approx(short[1], rel=0.2)
+    assert long[2] > 2 * short[2]
 
 
 def test_the_host_benchmark_reports_both_cases(run, monkeypatch):

@@ -88,6 +88,43 @@ def test_unsupported_types(backend, dtype):
     assert_refused(tw.matmul, f"b has type .*{dtype}", a, b, out=out)
 
 
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        *(("scale_a", shape) for shape in [(5,), (0,), (1, 3), (3, 4), (3, 3, 1), (2, 2, 3, 1)]),
+        *(("scale_b", shape) for shape in [(3,), (10,), (5, 1), (4, 5), (3, 1, 5)]),
+    ],
+)
+def test_scales_of_the_wrong_shape(backend, name, shape):
+    a, b, out = backend.random(2, 3, 4), backend.random(4, 5), backend.random(2, 3, 5)
+    scale = {name: backend.random(*shape, dtype="f32")}
+    message = f"{name} has shape .* one value, or one for each of the (3 rows|5 columns)"
+    assert_refused(tw.matmul, message, a, b, out=out, **scale)
+
+
+@pytest.mark.parametrize("name", ["scale_a", "scale_b"])
+def test_scales_are_float32_arrays(backend, name):
+    a, b, out = backend.random(3, 4), backend.random(4, 5), backend.random(3, 5)
+    message = f"{name} is f16, but scales must be f32"
+    assert_refused(tw.matmul, message, a, b, out=out, **{name: backend.random(1)})
+    assert_refused(tw.matmul, f"{name} must be a PyTorch tensor", a, b, out=out, **{name: 2.0})
+
+
+def test_fp8_is_for_both_inputs_and_nothing_else(tensors):
+    a, b, narrow = (tensors.random(*shape, dtype="e4m3") for shape in [(3, 4), (4, 5), (3, 5)])
+    out = tensors.random(3, 5)
+    assert_refused(tw.matmul, "a is e4m3, but b is f16", a, b.half(), out=out)
+    assert_refused(tw.matmul, "output is e4m3, .* f16, bf16 or f32", a, b, out=narrow)
+    assert_refused(tw.matmul, "out_dtype is e4m3", a, b, out=out, out_dtype="fp8")
+    assert_refused(tw.matmul, "bias is e4m3", a, b, out=out, bias=narrow[0])
+    assert_refused(tw.matmul, "b has type .*e5m2", a, b.float().to(torch.float8_e5m2), out=out)
+
+
+def test_out_overlaps_a_later_calls_scale(backend):
+    a, b, out = (backend.random(*shape, dtype="f32") for shape in [(2, 4, 4), (2, 4, 4), (3, 4, 4)])
+    assert_refused(tw.matmul, "overlaps scale_b", a, b, out=out[1:], scale_b=out[:2, :1])
+
+
 def test_unknown_keywords(backend):
     with pytest.raises(TypeError, match="unexpected keyword argument 'activaton'"):
         tw.matmul(backend.random(3), backend.random(3), activaton="relu")

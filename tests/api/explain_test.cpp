@@ -102,6 +102,19 @@ TEST(Queries, SkinnyProductsDoNotFallToTheGeneralKernel) {
   }
 }
 
+TEST(Queries, NoTypeOrOddSizeFallsToTheGeneralKernel) {
+  for (const auto& [dtype, hints] : all_precisions()) {
+    for (const int size : {4095, 4096}) {
+      const Explanation plan = explain(
+          {.m = size, .n = size, .k = size, .dtype = dtype, .hints = hints, .device = "h100"});
+      const auto kernel = std::ranges::find(catalog(), plan.kernel, &Kernel::name);
+      ASSERT_NE(kernel, catalog().end()) << plan.kernel;
+      EXPECT_NE(kernel->family, "general") << size << ' ' << name_of(dtype);
+      EXPECT_EQ(kernel->rounds_to_tf32, hints.tf32) << plan.kernel;
+    }
+  }
+}
+
 BACK_END_SUITE(Explain);
 
 TEST_P(Explain, NoListedCandidateFailsToRunOrMisstatesItsWorkspace) {

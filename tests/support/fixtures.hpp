@@ -52,7 +52,7 @@ class OnEachFamily : public testing::TestWithParam<std::string> {
           {.m = 139, .n = 21, .k = 1061, .dtype = bf16},
           {.m = 70, .n = 67, .k = 301, .dtype = f32, .hints = {.tf32 = true}},
           {.m = 19, .n = 90, .k = 1100, .dtype = e4m3},
-          {.m = 99, .n = 141, .k = 601, .a = unaligned_rows, .b = unaligned_columns}};
+          {.m = 69, .n = 133, .k = 523, .a = unaligned_rows, .b = unaligned_columns}};
 }
 
 /// Calls `test(product, kernel)` for each of those products and each of its contenders on the GPU.

@@ -17,6 +17,7 @@ add_library(tilewright_objects OBJECT
   cpu/matmul.cpp
   gemm/ffma/family.cpp
   gemm/general/family.cpp
+  gemm/mma/family.cpp
   gemm/skinny/cost.cpp
   gemm/skinny/mma_family.cpp
   gemm/skinny/tma_family.cpp
@@ -35,6 +36,7 @@ add_library(tilewright_objects OBJECT
 tilewright_add_kernels(tilewright_objects portable gemm/general/kernel.cu gemm/repack/kernel.cu)
 tilewright_add_kernels(tilewright_objects ampere
   gemm/ffma/kernel.cu
+  gemm/mma/kernel.cu
   gemm/partials.cu
   gemm/skinny/mma_kernel.cu)
 tilewright_add_kernels(tilewright_objects hopper

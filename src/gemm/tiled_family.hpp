@@ -1,6 +1,8 @@
 // What the families have in common whose blocks each do one job of a `TileSchedule`.
 #pragma once
 
+#include <cstddef>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -42,5 +44,16 @@ class TiledFamily : public Family {
 
   std::vector<Tile> tiles_;
 };
+
+/// Returns `use(index)` for the one of `layouts` that has the configuration's tile, as a constant.
+template <const auto& layouts, int index = 0>
+auto with_layout(const Config& config, auto use) {
+  if constexpr (index + 1 < layouts.size()) {
+    if (config.tile_m != layouts[index].tile_m || config.tile_n != layouts[index].tile_n) {
+      return with_layout<layouts, index + 1>(config, use);
+    }
+  }
+  return use(std::integral_constant<int, index>{});
+}
 
 }  // namespace tilewright

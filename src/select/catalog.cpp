@@ -16,9 +16,11 @@ namespace tilewright {
 const Family& cpu_family();
 const Family& ffma_family();
 const Family& general_family();
+const Family& mma_family();
 const Family& skinny_mma_family();
 const Family& skinny_tma_family();
 const Family& skinny_tma_fp8_family();
+const Family& skinny_unaligned_family();
 const Family& wgmma_family();
 const Family& wgmma_fp8_family();
 const Family& wgmma_tf32_family();
@@ -27,9 +29,9 @@ std::span<const Config> catalog() {
   static const std::vector<Config> configs = [] {
     std::vector<Config> all;
     for (const Family* family :
-         {&skinny_tma_family(), &skinny_tma_fp8_family(), &skinny_mma_family(), &wgmma_family(),
-          &wgmma_fp8_family(), &wgmma_tf32_family(), &ffma_family(), &general_family(),
-          &cpu_family()}) {
+         {&skinny_tma_family(), &skinny_tma_fp8_family(), &skinny_mma_family(),
+          &skinny_unaligned_family(), &wgmma_family(), &wgmma_fp8_family(), &wgmma_tf32_family(),
+          &mma_family(), &ffma_family(), &general_family(), &cpu_family()}) {
       std::ranges::copy(family->configs(), std::back_inserter(all));
     }
     return all;

@@ -8,6 +8,7 @@
 #include "gemm/ffma/layout.hpp"
 #include "gemm/partials.hpp"
 #include "gemm/patch_writer.cuh"
+#include "gemm/tiled_family.hpp"
 #include "gpu/launch.hpp"
 #include "gpu/ptx/async_copy.cuh"
 #include "gpu/ptx/overlap.cuh"
@@ -18,8 +19,8 @@ namespace {
 static_assert(patch_m == PatchWriter::rows && patch_n == PatchWriter::cols);
 
 /// An operand whose columns run along K.
-struct Input {
-  Input(const Operand& matrix, std::int64_t rows)
+struct StridedInput {
+  StridedInput(const Operand& matrix, std::int64_t rows)
       : operand(matrix),
         step_bytes(matrix.col_stride * tile_k * size_of(f32)),
         length(static_cast<int>(rows)),
@@ -33,7 +34,7 @@ struct Input {
 
 struct Params {
   TileSchedule schedule;
-  Input a, b;
+  StridedInput a, b;
   int k;
   Partials partials;
   Epilogue epilogue;
@@ -43,11 +44,11 @@ struct Params {
 template <int length, int threads>
 class Loader {
  public:
-  __device__ Loader(const Input& input, int first_row, const Piece& piece, int k)
+  __device__ Loader(const StridedInput& input, int first_row, const Piece& piece, int k)
       : step_bytes_(input.step_bytes) {
     const CopyPlace place(static_cast<int>(threadIdx.x), threads, input.along_k);
     const int first_k = piece.first_step * tile_k;
-    destination_ = byte_of(length, place.k, place.first);
+    destination_ = ptx::opaque(byte_of(length, place.k, place.first));
     k_left_ = min(k - first_k, piece.steps * tile_k) - place.k;
 #pragma unroll
     for (int i = 0; i < copies; ++i) {
@@ -178,9 +179,10 @@ __device__ void multiply(const Params& params, const Piece& piece, std::uint32_t
 
   const int warp_row = ptx::warp_index() / (layout.tile_n / warp_n) * layout.warp_m;
   const int warp_col = ptx::warp_index() % (layout.tile_n / warp_n) * warp_n;
-  const std::uint32_t a_offset = (warp_row + row_in_patch(ptx::lane_index())) * sizeof(float);
+  const std::uint32_t a_offset =
+      ptx::opaque((warp_row + row_in_patch(ptx::lane_index())) * size_of(f32));
   const std::uint32_t b_offset =
-      layout.a_bytes() + (warp_col + col_in_patch(ptx::lane_index())) * sizeof(float);
+      ptx::opaque(layout.a_bytes() + (warp_col + col_in_patch(ptx::lane_index())) * size_of(f32));
   using A = Factors<layout.warp_m / patch_m, patch_m>;
   using B = Factors<warp_n / patch_n, patch_n>;
   A a[2];  // One is read while the other is multiplied.
@@ -236,14 +238,10 @@ __global__ void __launch_bounds__(layouts[index].threads(), layouts[index].block
       [&](const Piece& piece) { multiply<layout>(params, piece, ptx::shared_address(ring)); });
 }
 
-template <int index = 0>
 runtime::Kernel<Params> kernel_for(const Config& config) {
-  if constexpr (index + 1 < layouts.size()) {
-    if (config.tile_m != layouts[index].tile_m || config.tile_n != layouts[index].tile_n) {
-      return kernel_for<index + 1>(config);
-    }
-  }
-  return ffma_kernel<index>;
+  return with_layout<layouts>(config, []<class Index>(Index) {
+    return runtime::Kernel<Params>(ffma_kernel<Index::value>);
+  });
 }
 
 }  // namespace
@@ -257,8 +255,8 @@ void launch(const Config& config, const TileSchedule& schedule, const Product& p
   const auto& [problem, operands] = product;
   runtime::launch(kernel_for(config), {.blocks = schedule.jobs(), .threads = config.threads},
                   Params{.schedule = schedule,
-                         .a = Input(operands.a, problem.m),
-                         .b = Input(operands.b.transposed(), problem.n),
+                         .a = StridedInput(operands.a, problem.m),
+                         .b = StridedInput(operands.b.transposed(), problem.n),
                          .k = static_cast<int>(problem.k),
                          .partials = Partials(context.workspace, schedule),
                          .epilogue = Epilogue(product)},

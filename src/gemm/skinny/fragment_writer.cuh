@@ -12,10 +12,6 @@
 
 namespace tilewright::skinny {
 
-__device__ inline void operator+=(float4& sum, const float4& term) {
-  sum = {sum.x + term.x, sum.y + term.y, sum.z + term.z, sum.w + term.w};
-}
-
 /// A warp's epilogue for the fragments of one strip of D, 16 columns wide. In each fragment a lane
 /// holds two neighbouring rows (x and y, z and w) of two columns that are eight apart.
 ///

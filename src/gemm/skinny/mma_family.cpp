@@ -11,16 +11,17 @@ namespace mma = skinny::mma;
 
 class SkinnyMmaFamily final : public Family {
  public:
-  SkinnyMmaFamily()
-      : Family({.name = "skinny_mma",
+  SkinnyMmaFamily(std::string_view name, Reach weight_reach)
+      : Family({.name = name,
                 .dtypes = {f16, bf16},
                 .min_architecture = 80,
-                .max_architecture = any_later_architecture}) {}
+                .max_architecture = any_later_architecture}),
+        weight_reach_(weight_reach) {}
 
   [[nodiscard]] std::vector<Config> configs() const override {
     std::vector<Config> all;
     for (const int tile_m : {16, 32, 64}) {
-      const mma::Layout layout(tile_m);
+      const mma::Layout layout(tile_m, weight_reach_);
       for (const int split : {1, 2, 3, 4, 6, 8, 16, 32}) {
         all.push_back({.family = this,
                        .min_m = tile_m == 16 ? 1 : tile_m / 2 + 1,
@@ -28,10 +29,13 @@ class SkinnyMmaFamily final : public Family {
                        .tile_m = tile_m,
                        .tile_n = layout.tile_n,
                        .tile_k = layout.tile_k,
-                       .stages = mma::stages,
+                       .stages = layout.stages,
                        .split = split,
                        .threads = mma::threads,
-                       .shared_bytes = layout.shared_bytes()});
+                       .shared_bytes = layout.shared_bytes(),
+                       // Few tokens cost little to repack, which halves these kernels.
+                       .a_reach = weight_reach_ == Reach::any ? Reach::along_k : Reach::aligned,
+                       .b_reach = weight_reach_});
       }
     }
     return all;
@@ -49,14 +53,16 @@ class SkinnyMmaFamily final : public Family {
   [[nodiscard]] Estimate estimate(const Config& config, const Problem& problem,
                                   const Profile& profile) const override {
     const int partials = config.split * skinny::fragments_of(config, problem);
+    // An unaligned weight takes more sectors from L2, and more reads from shared memory.
+    const double effort = weight_reach_ == Reach::any ? 1.25 : 1;
     return skinny::estimate(config, problem, profile,
                             {.launch = 0.82,
-                             .step = 0.2,
-                             .kilobyte = 0.0085,
+                             .step = 0.2 * effort,
+                             .kilobyte = 0.0085 * effort,
                              .fragment = 0.015,
                              .wave = 0.29,
                              .reduce = config.split == 1 ? 0 : 1.63 + 0.0245 * partials,
-                             .memory_share = 0.95,
+                             .memory_share = weight_reach_ == Reach::any ? 0.88 : 0.95,
                              .shared_bytes = config.shared_bytes});
   }
 
@@ -77,12 +83,19 @@ class SkinnyMmaFamily final : public Family {
 
  private:
   static constexpr std::size_t max_workspace_bytes = 64'000'000;
+
+  Reach weight_reach_;
 };
 
 }  // namespace
 
 const Family& skinny_mma_family() {
-  static const SkinnyMmaFamily family;
+  static const SkinnyMmaFamily family("skinny_mma", Reach::aligned);
+  return family;
+}
+
+const Family& skinny_unaligned_family() {
+  static const SkinnyMmaFamily family("skinny_unaligned", Reach::any);
   return family;
 }
 

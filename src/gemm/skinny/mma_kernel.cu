@@ -3,11 +3,14 @@
 // blocks that share a tile leave their sums in the workspace, for a second kernel to add.
 #include "gemm/skinny/mma_kernel.hpp"
 
+#include "gemm/arithmetic.hpp"
+#include "gemm/dispatch.hpp"
 #include "gemm/schedule.hpp"
 #include "gemm/skinny/fragment_writer.cuh"
+#include "gemm/skinny/input.hpp"
 #include "gemm/skinny/mma_layout.hpp"
-#include "gemm/skinny/swizzled_tile.cuh"
-#include "gemm/skinny/variant.hpp"
+#include "gemm/skinny/unaligned_loader.cuh"
+#include "gemm/swizzled_tile.cuh"
 #include "gpu/launch.hpp"
 #include "gpu/ptx/memory.cuh"
 #include "gpu/ptx/overlap.cuh"
@@ -24,12 +27,42 @@ struct Fragment {
 struct Params {
   SplitSchedule schedule;
   Input weight, tokens;
+  Lines unaligned_weight;
   bool weight_is_constant;
   Fragment* workspace;
   Epilogue epilogue;
 };
 
+/// Takes an aligned weight to the tensor cores, with the interface of `UnalignedLoader`.
+template <Major major, int length, int depth>
+class AlignedLoader : public TileLoader<SwizzledTile<major, length, depth>, threads> {
+  using Tile = SwizzledTile<major, length, depth>;
+
+ public:
+  __device__ AlignedLoader(const Input& input, int batch, int first, int first_k)
+      : TileLoader<Tile, threads>(input.window<major>(batch, first, first_k)) {}
+
+  [[nodiscard]] __device__ auto read(std::uint32_t address, int first, int k) const {
+    return Tile::template read<ptx::Side::left>(address, first, k);
+  }
+};
+
+template <int tile_m, Reach reach, Major major>
+__device__ auto weight_loader_for(const Params& params, const Work& work) {
+  constexpr Layout layout(tile_m, reach);
+  const int first = work.tile * layout.tile_n;
+  const int first_k = work.first_step * layout.tile_k;
+  if constexpr (reach == Reach::any) {
+    return UnalignedLoader<major, layout.tile_n, layout.tile_k, threads>(
+        params.unaligned_weight, work.batch, first, first_k);
+  } else {
+    return AlignedLoader<major, layout.tile_n, layout.tile_k>(params.weight, work.batch, first,
+                                                              first_k);
+  }
+}
+
 /// A warp's share in adding up a tile's partial sums, which lie as [part][row][strip].
+template <class Arithmetic>
 class Reducer {
  public:
   __device__ Reducer(const Layout& layout, const Params& params)
@@ -47,11 +80,11 @@ class Reducer {
   }
 
   /// Adds `count` parts and writes the tile to D.
-  template <DType dtype>
   __device__ void finish(const Fragment* parts, int count, const Params& params,
                          const Work& work) const {
     const int col = (work.tile * strips_ + strip_) * fragment_n;
-    const FragmentWriter<dtype> writer(params.epilogue, work.batch, col, params.weight.length);
+    const FragmentWriter<Arithmetic::dtype> writer(params.epilogue, work.batch, col,
+                                                   params.weight.length);
     int row = first_ - step();
     writer.store(first_, end_, step(), [&] { return sum(parts, count, row += step()); });
   }
@@ -64,7 +97,8 @@ class Reducer {
     float4 total = fragment->lanes[ptx::lane_index()];
 #pragma unroll 4
     for (int part = 1; part < count; ++part) {
-      total += fragment[part * tile_fragments_].lanes[ptx::lane_index()];
+      total = add_partials(total, fragment[part * tile_fragments_].lanes[ptx::lane_index()],
+                           Arithmetic::accumulate);
     }
     return total;
   }
@@ -73,25 +107,23 @@ class Reducer {
   int strip_, first_, end_;
 };
 
-template <class Variant>
+template <class Arithmetic, int tile_m, Reach weight_reach, Major token_major, Major weight_major>
 __global__ void __launch_bounds__(threads, 2)
     skinny_mma_kernel(const __grid_constant__ Params params) {
-  constexpr Layout layout(Variant::tile_m);
-  using WeightTile = SwizzledTile<Variant::weight_major, layout.tile_n, layout.tile_k>;
-  using TokenTile = SwizzledTile<Variant::token_major, Variant::tile_m, layout.tile_k>;
-  constexpr int stage_bytes = WeightTile::bytes + TokenTile::bytes;
+  constexpr Layout layout(tile_m, weight_reach);
+  using TokenTile = SwizzledTile<token_major, tile_m, layout.tile_k>;
+  constexpr int weight_bytes = layout.weight_bytes();
+  constexpr int stage_bytes = layout.stage_bytes();
 
   extern __shared__ __align__(128) std::byte memory[];
   const std::uint32_t ring = ptx::pinned(ptx::shared_address(memory));
   const Work work = params.schedule.work_of(static_cast<int>(blockIdx.x));
-  const int first_k = work.first_step * layout.tile_k;
-  TileLoader<WeightTile, threads> weight_loader(
-      params.weight.window<Variant::weight_major>(work.batch, work.tile * layout.tile_n, first_k));
+  auto weight_loader = weight_loader_for<tile_m, weight_reach, weight_major>(params, work);
   TileLoader<TokenTile, threads> token_loader(
-      params.tokens.window<Variant::token_major>(work.batch, 0, first_k));
+      params.tokens.window<token_major>(work.batch, 0, work.first_step * layout.tile_k));
 
   // Each step commits one group of copies, even an empty one, so that waits can count them.
-  constexpr int ahead = stages - 1;
+  constexpr int ahead = layout.stages - 1;
   const int early_steps = params.weight_is_constant ? min(ahead, work.steps) : 0;
 #pragma unroll 1
   for (int step = 0; step < early_steps; ++step) weight_loader.load(ring + step * stage_bytes);
@@ -100,16 +132,16 @@ __global__ void __launch_bounds__(threads, 2)
   for (int step = 0; step < ahead; ++step) {
     if (step < work.steps) {
       if (step >= early_steps) weight_loader.load(ring + step * stage_bytes);
-      token_loader.load(ring + step * stage_bytes + WeightTile::bytes);
+      token_loader.load(ring + step * stage_bytes + weight_bytes);
     }
     ptx::commit_copies();
   }
 
   constexpr int warp_strips = warp_n / fragment_n;
-  constexpr int rows = Variant::tile_m / fragment_m;
+  constexpr int rows = tile_m / fragment_m;
   const int part = ptx::warp_index() % layout.parts;
   const int first_strip = ptx::warp_index() / layout.parts * warp_strips;
-  float sums[rows][warp_strips][4] = {};
+  ptx::Sums<Arithmetic::accumulate, tile_m> sums[warp_strips] = {};
   std::uint32_t stage = ring;
   std::uint32_t free_stage = ring + ahead * stage_bytes;
 #pragma unroll 1
@@ -118,26 +150,28 @@ __global__ void __launch_bounds__(threads, 2)
     __syncthreads();  // This step has landed, and everyone has finished with the last one's stage.
     if (step + ahead < work.steps) {
       weight_loader.load(free_stage);
-      token_loader.load(free_stage + WeightTile::bytes);
+      token_loader.load(free_stage + weight_bytes);
     } else {
       ptx::release_next_kernel();
     }
     ptx::commit_copies();
 
-    ptx::Quarters<ptx::Side::left> weight[warp_strips];
 #pragma unroll
-    for (int i = 0; i < warp_strips; ++i) {
-      weight[i] = WeightTile::template read<ptx::Side::left>(stage, (first_strip + i) * fragment_n,
-                                                             part * warp_k);
-    }
-#pragma unroll
-    for (int row = 0; row < rows; row += 2) {
-      const auto tokens = TokenTile::template read<ptx::Side::right>(
-          stage + WeightTile::bytes, row * fragment_m, part * warp_k);
+    for (int slice = 0; slice < layout.tile_k / warp_k; slice += layout.parts) {
+      const int k = (slice + part) * warp_k;
+      ptx::Quarters<ptx::Side::left> weight[warp_strips];
 #pragma unroll
       for (int i = 0; i < warp_strips; ++i) {
-        ptx::mma<Variant::dtype>(sums[row][i], weight[i], tokens, 0);
-        ptx::mma<Variant::dtype>(sums[row + 1][i], weight[i], tokens, 1);
+        weight[i] = weight_loader.read(stage, (first_strip + i) * fragment_n, k);
+      }
+#pragma unroll
+      for (int row = 0; row < tile_m; row += 2 * fragment_m) {
+        const auto tokens =
+            TokenTile::template read<ptx::Side::right>(stage + weight_bytes, row, k);
+#pragma unroll
+        for (int i = 0; i < warp_strips; ++i) {
+          ptx::mma<Arithmetic::dtype>(sums[i], row, weight[i], tokens);
+        }
       }
     }
     free_stage = stage;
@@ -150,15 +184,14 @@ __global__ void __launch_bounds__(threads, 2)
   for (int row = 0; row < rows; ++row) {
 #pragma unroll
     for (int i = 0; i < warp_strips; ++i) {
-      const float* sum = sums[row][i];
       Fragment& fragment = parts[(part * rows + row) * layout.strips() + first_strip + i];
-      fragment.lanes[ptx::lane_index()] = {sum[0], sum[1], sum[2], sum[3]};
+      fragment.lanes[ptx::lane_index()] = sums[i].fragment(row);
     }
   }
   __syncthreads();
-  const Reducer reducer(layout, params);
+  const Reducer<Arithmetic> reducer(layout, params);
   if (params.schedule.split().value() == 1) {
-    reducer.finish<Variant::dtype>(parts, layout.parts, params, work);
+    reducer.finish(parts, layout.parts, params, work);
   } else {
     reducer.merge(parts, layout.parts,
                   params.workspace + std::int64_t{blockIdx.x} * layout.tile_fragments());
@@ -171,47 +204,63 @@ struct ReduceParams {
 };
 
 /// One block for each tile.
-template <DType dtype>
-__global__ void __launch_bounds__(threads)
+template <class Arithmetic>
+__global__ void __launch_bounds__(threads, 2)
     skinny_reduce_kernel(const __grid_constant__ ReduceParams params) {
   const auto& [layout, product] = params;
   const int split = product.schedule.split().value();
   const int first_block = static_cast<int>(blockIdx.x) * split;
-  const Reducer reducer(layout, product);
+  const Reducer<Arithmetic> reducer(layout, product);
   ptx::release_next_kernel();
   ptx::wait_for_previous_kernel();
-  reducer.finish<dtype>(product.workspace + std::int64_t{first_block} * layout.tile_fragments(),
-                        split, product, product.schedule.work_of(first_block));
+  reducer.finish(product.workspace + std::int64_t{first_block} * layout.tile_fragments(), split,
+                 product, product.schedule.work_of(first_block));
 }
 
-runtime::Kernel<Params> kernel_for(const Config& config, const Problem& problem) {
-  return with_variant<16, 32, 64>(config.tile_m, problem, []<class Variant>(Variant) {
-    return runtime::Kernel<Params>(skinny_mma_kernel<Variant>);
+runtime::Kernel<Params> kernel_for(const Config& config, const Problem& problem,
+                                   Major weight_major) {
+  using Kernel = runtime::Kernel<Params>;
+  return with_arithmetic(problem, [&]<class Arithmetic>(Arithmetic) {
+    return with_constant<16, 32, 64>(config.tile_m, [&]<class M>(M) {
+      return with_constant<Major::k, Major::mn>(weight_major, [&]<class B>(B) -> Kernel {
+        if (config.b_reach == Reach::any) {
+          return skinny_mma_kernel<Arithmetic, M::value, Reach::any, Major::k, B::value>;
+        }
+        return with_constant<Major::k, Major::mn>(problem.a_major, []<class A>(A) -> Kernel {
+          return skinny_mma_kernel<Arithmetic, M::value, Reach::aligned, A::value, B::value>;
+        });
+      });
+    });
   });
 }
 
 }  // namespace
 
 const void* entry_point(const Config& config) {
-  return reinterpret_cast<const void*>(kernel_for(config, typical_problem));
+  return reinterpret_cast<const void*>(
+      kernel_for(config, {.dtype = f16, .a_major = Major::k}, Major::k));
 }
 
 void launch(const Config& config, const Product& product, const LaunchContext& context) {
-  const Params params{.schedule = SplitSchedule(config, product.problem),
+  const Problem& problem = product.problem;
+  const Lines lines(product.operands.b.transposed(), problem.n, problem.k);
+  const Params params{.schedule = SplitSchedule(config, problem),
                       .weight = weight_of(product),
                       .tokens = tokens_of(product),
+                      .unaligned_weight = lines,
                       .weight_is_constant = product.operands.b.is_constant,
                       .workspace = reinterpret_cast<Fragment*>(context.workspace),
                       .epilogue = Epilogue(product)};
   const int blocks = params.schedule.blocks();
-  runtime::launch(kernel_for(config, product.problem),
-                  {.blocks = blocks, .threads = threads, .shared_bytes = config.shared_bytes},
-                  params, context);
-  if (config.split == 1) return;
   runtime::launch(
-      product.problem.dtype == f16 ? skinny_reduce_kernel<f16> : skinny_reduce_kernel<bf16>,
-      {.blocks = blocks / config.split, .threads = threads},
-      ReduceParams{Layout(config.tile_m), params}, context);
+      kernel_for(config, problem, config.b_reach == Reach::any ? lines.major : problem.b_major),
+      {.blocks = blocks, .threads = threads, .shared_bytes = config.shared_bytes}, params, context);
+  if (config.split == 1) return;
+  const auto reduce = with_arithmetic(problem, []<class Arithmetic>(Arithmetic) {
+    return runtime::Kernel<ReduceParams>(skinny_reduce_kernel<Arithmetic>);
+  });
+  runtime::launch(reduce, {.blocks = blocks / config.split, .threads = threads},
+                  ReduceParams{Layout(config.tile_m, config.b_reach), params}, context);
 }
 
 }  // namespace tilewright::skinny::mma

@@ -14,7 +14,14 @@ __device__ inline void copy_async(std::uint32_t destination, const void* source,
       : "memory");
 }
 
-/// Likewise for 4 bytes, which can only go through L1.
+/// Copies the first `bytes` of 16, and makes the rest zero.
+__device__ inline void copy_start_async(std::uint32_t destination, const void* source, int bytes) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(destination),
+               "l"(source), "r"(bytes)
+               : "memory");
+}
+
+/// Copies 4 bytes, which can only go through L1. A source that is not valid gives zeros.
 __device__ inline void copy_word_async(std::uint32_t destination, const void* source,
                                        bool is_valid) {
   asm volatile(

@@ -52,10 +52,6 @@ __device__ inline void store_shared(std::uint32_t address, float4 value) {
                : "memory");
 }
 
-__device__ inline void store_shared(std::uint32_t address, std::uint16_t value) {
-  asm volatile("st.shared.b16 [%0], %1;" ::"r"(address), "h"(value) : "memory");
-}
-
 __device__ inline void store_shared(std::uint32_t address, float2 value) {
   asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(address), "f"(value.x), "f"(value.y)
                : "memory");
@@ -72,6 +68,13 @@ __device__ inline void store_quarters(std::uint32_t line, uint4 quarters) {
 __device__ inline float load_shared_float(std::uint32_t address) {
   float value = 0;
   asm volatile("ld.shared.f32 %0, [%1];" : "=f"(value) : "r"(address) : "memory");
+  return value;
+}
+
+/// 16 bits, into the low half of a word.
+__device__ inline std::uint32_t load_shared_half(std::uint32_t address) {
+  std::uint32_t value = 0;
+  asm volatile("ld.shared.u16 %0, [%1];" : "=r"(value) : "r"(address) : "memory");
   return value;
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "gpu/ptx/sums.cuh"
 #include "tilewright/view.hpp"
 
 namespace tilewright::ptx {
@@ -43,23 +44,34 @@ __device__ inline Quarters<side> load_quarters(std::uint32_t line) {
   return q;
 }
 
-/// sums[16, 8] += a[16, 16] b[8, 16]^T, where `half` picks the top or bottom of `b`.
-template <DType dtype>
-__device__ inline void mma(float (&sums)[4], const Quarters<Side::left>& a,
-                           const Quarters<Side::right>& b, int half) {
-  static_assert(dtype == f16 || dtype == bf16);
-#define TILEWRIGHT_MMA(types)                                                   \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." types                            \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"    \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])              \
-      : "r"(a.r[0]), "r"(a.r[1]), "r"(a.r[2]), "r"(a.r[3]), "r"(b.r[2 * half]), \
-        "r"(b.r[2 * half + 1]))
-  if constexpr (dtype == f16) {
-    TILEWRIGHT_MMA("f16.f16");
-  } else {
-    TILEWRIGHT_MMA("bf16.bf16");
+/// Adds a[16, 16] b[16, 16]^T to the 16 columns of `sums` from `first_col` on.
+template <DType dtype, DType accumulate, int n>
+__device__ inline void mma(Sums<accumulate, n>& sums, int first_col, const Quarters<Side::left>& a,
+                           const Quarters<Side::right>& b) {
+  static_assert(dtype == f16 || (dtype == bf16 && accumulate == f32));
+#define TILEWRIGHT_FACTORS \
+  "r"(a.r[0]), "r"(a.r[1]), "r"(a.r[2]), "r"(a.r[3]), "r"(b.r[2 * half]), "r"(b.r[2 * half + 1])
+#define TILEWRIGHT_MMA_INTO_F32(types)                                       \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." types                         \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])       \
+      : TILEWRIGHT_FACTORS)
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    std::uint32_t* words = sums.words + (first_col / 8 + half) * (sums.size / sums.fragments);
+    if constexpr (accumulate == f16) {
+      asm("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16"
+          " {%0, %1}, {%2, %3, %4, %5}, {%6, %7}, {%0, %1};"
+          : "+r"(words[0]), "+r"(words[1])
+          : TILEWRIGHT_FACTORS);
+    } else if constexpr (dtype == f16) {
+      TILEWRIGHT_MMA_INTO_F32("f16.f16");
+    } else {
+      TILEWRIGHT_MMA_INTO_F32("bf16.bf16");
+    }
   }
-#undef TILEWRIGHT_MMA
+#undef TILEWRIGHT_MMA_INTO_F32
+#undef TILEWRIGHT_FACTORS
 }
 
 }  // namespace tilewright::ptx

@@ -28,6 +28,12 @@ __device__ inline T pinned(T value) {
 
 __device__ inline int lane_index() { return static_cast<int>(threadIdx.x % warp_size); }
 
+/// `pinned`, for a value that the assembler too would rather work out again. It costs a shuffle.
+template <class T>
+__device__ inline T opaque(T value) {
+  return __shfl_sync(~0U, value, lane_index());
+}
+
 __device__ inline int warp_index() { return uniform(static_cast<int>(threadIdx.x / warp_size)); }
 
 /// True in one lane of a converged warp (sm_90). Unlike a test of the lane index, it lets the

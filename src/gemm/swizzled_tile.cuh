@@ -4,13 +4,13 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "gemm/skinny/input.hpp"
+#include "gemm/input.hpp"
 #include "gpu/ptx/async_copy.cuh"
 #include "gpu/ptx/memory.cuh"
 #include "gpu/ptx/mma.cuh"
 #include "gpu/ptx/warp.cuh"
 
-namespace tilewright::skinny::mma {
+namespace tilewright {
 
 /// `length` x `depth` elements in shared memory, in lines that run the way the input's do.
 template <Major major, int length, int depth>
@@ -18,15 +18,14 @@ struct SwizzledTile {
   static constexpr bool along_k = major == Major::k;
   static constexpr int lines = along_k ? length : depth;
   static constexpr int width = along_k ? depth : length;
-  static constexpr int vector = 16 / sizeof(Bits);
   static constexpr int bytes = length * depth * sizeof(Bits);
 
   /// Vectors trade places within 128 bytes, so that a column of eight lies in eight groups of
   /// banks. Padding would do that too, but splits each copied cache line in two.
   [[nodiscard]] static __device__ std::uint32_t byte_of(unsigned line, unsigned offset) {
-    constexpr unsigned places = std::min(width / vector, 8);
+    constexpr unsigned places = std::min(width / vector_size, 8);
     const unsigned twist = line / (8 / places) % places;
-    return (line * width + (offset ^ (twist * vector))) * sizeof(Bits);
+    return (line * width + (offset ^ (twist * vector_size))) * sizeof(Bits);
   }
 
   /// The warp reads the 16 x 16 block at (`first`, `k`) of the tile at `address`.
@@ -42,6 +41,26 @@ struct SwizzledTile {
   }
 };
 
+/// Starts copying elements `first` to `end` of a vector, and makes those after them zero. An
+/// asynchronous copy of part of a vector still counts as a read of all of it, so unless that is
+/// allowed, the elements go through registers.
+__device__ inline void copy_part_of_vector(std::uint32_t destination, const Bits* source,
+                                           std::int64_t stride, int first, int end,
+                                           bool may_read_whole) {
+  if (may_read_whole && end > 0) {
+    ptx::copy_start_async(destination, source, end * int{sizeof(Bits)});
+    return;
+  }
+  std::uint32_t pairs[vector_size / 2] = {};
+#pragma unroll
+  for (int i = 0; i < vector_size; ++i) {
+    const std::uint32_t element = i >= first && i < end ? source[i * stride] : 0;
+    pairs[i / 2] |= element << (i % 2 * 16);
+  }
+  ptx::store_shared(destination, float4{__uint_as_float(pairs[0]), __uint_as_float(pairs[1]),
+                                        __uint_as_float(pairs[2]), __uint_as_float(pairs[3])});
+}
+
 /// One thread's share in copying tile after tile along K. It keeps running addresses, since
 /// working them out afresh takes more instructions than the rest of a step.
 template <class Tile, int threads>
@@ -50,7 +69,7 @@ class TileLoader {
   /// The first tile is at the window's corner.
   explicit __device__ TileLoader(const Window& window) {
     const int line = static_cast<int>(threadIdx.x / vectors_a_line);
-    const int offset = static_cast<int>(threadIdx.x % vectors_a_line) * Tile::vector;
+    const int offset = static_cast<int>(threadIdx.x % vectors_a_line) * vector_size;
     source_ = window.at(line, offset);
     pitch_ = window.pitch;
     destination_ = Tile::byte_of(line, offset);
@@ -61,7 +80,7 @@ class TileLoader {
   /// Starts copying the next tile. What lies outside the window is not read, and becomes zero.
   __device__ void load(std::uint32_t address) {
     address += destination_;
-    if (width_left_ > 0 && width_left_ < Tile::vector) [[unlikely]] {
+    if (width_left_ > 0 && width_left_ < vector_size) [[unlikely]] {
       load_ragged(address);
     } else {
 #pragma unroll
@@ -80,21 +99,17 @@ class TileLoader {
   }
 
  private:
-  /// An asynchronous copy of part of a vector still counts as a read of all of it.
+  /// Pitches are whole vectors, so only the last line's last vector reaches out of the matrix.
   __device__ void load_ragged(std::uint32_t address) const {
 #pragma unroll 1
     for (int line = 0; line < Tile::lines; line += lines_a_pass) {
-#pragma unroll 1
-      for (int i = 0; i < Tile::vector; ++i) {
-        const bool is_inside = line < lines_left_ && i < width_left_;
-        ptx::store_shared(address + line * line_bytes + i * sizeof(Bits),
-                          is_inside ? source_[line * pitch_ + i] : Bits{0});
-      }
+      copy_part_of_vector(address + line * line_bytes, source_ + line * pitch_, 1, 0,
+                          line < lines_left_ ? width_left_ : 0, line + 1 < lines_left_);
     }
   }
 
   static constexpr int line_bytes = Tile::width * sizeof(Bits);
-  static constexpr int vectors_a_line = Tile::width / Tile::vector;
+  static constexpr int vectors_a_line = Tile::width / vector_size;
   static constexpr int lines_a_pass = threads / vectors_a_line;
   static_assert(Tile::lines % lines_a_pass == 0 && lines_a_pass % 8 == 0,
                 "every pass has the same swizzle");
@@ -105,4 +120,4 @@ class TileLoader {
   int lines_left_, width_left_;
 };
 
-}  // namespace tilewright::skinny::mma
+}  // namespace tilewright

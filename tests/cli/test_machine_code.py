@@ -1,0 +1,72 @@
+"""The sm_80 code in the library that the command line loads.
+
+Accumulating in f16 gains speed only on GeForce cards, and only through an instruction of its own.
+Rounding f32 sums would give much the same results, so only the disassembly can tell.
+"""
+
+import os
+import re
+import subprocess
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+
+from cli_driver import PROGRAM
+
+# A kernel's symbol names its arithmetic (src/gemm/arithmetic.hpp).
+INSTRUCTIONS = {
+    "F16IntoF16": "HMMA.16816.F16",
+    "F16IntoF32": "HMMA.16816.F32",
+    "Bf16IntoF32": "HMMA.16816.F32.BF16",
+}
+
+
+def find_tool(name: str) -> Path:
+    package = f"nvidia-cuda-{name}"
+    try:
+        files = metadata.files(package) or []
+    except metadata.PackageNotFoundError:
+        pytest.skip(f"needs {package}, from scripts/requirements/test.txt")
+    return next(Path(file.locate()) for file in files if file.name == name)
+
+
+@pytest.fixture(scope="module")
+def multiplies() -> dict[str, set[str]]:
+    """The tensor-core instructions of each sm_80 kernel, by its symbol."""
+    listing = subprocess.run(
+        [find_tool("cuobjdump"), "--dump-sass", "--gpu-architecture", "sm_80", library()],
+        env=os.environ | {"NVDISASM_PATH": str(find_tool("nvdisasm").parent)},
+        capture_output=True,
+        text=True,
+        check=True,
+    ).stdout
+    kernels = (text.partition("\n") for text in listing.split("Function : ")[1:])
+    return {symbol: set(re.findall(r"HMMA[.\w]*", code)) for symbol, _, code in kernels}
+
+
+def library() -> Path:
+    return next(PROGRAM.parents[1].glob("lib*/libtilewright.so"))
+
+
+@pytest.mark.parametrize("kernel", ["mma_kernel", "skinny_mma_kernel"])
+@pytest.mark.parametrize("arithmetic", INSTRUCTIONS)
+def test_a_kernel_accumulates_with_the_instruction_of_its_type(
+    multiplies: dict[str, set[str]], kernel: str, arithmetic: str
+) -> None:
+    name = f"{len(kernel)}{kernel}I"  # As a template's name is mangled.
+    found = [used for symbol, used in multiplies.items() if name in symbol and arithmetic in symbol]
+    assert found
+    assert all(used == {INSTRUCTIONS[arithmetic]} for used in found)
+
+
+def test_no_other_kernel_accumulates_in_f16(multiplies: dict[str, set[str]]) -> None:
+    others = [used for symbol, used in multiplies.items() if "F16IntoF16" not in symbol]
+    assert others
+    assert INSTRUCTIONS["F16IntoF16"] not in set().union(*others)
+
+
+def test_true_f32_kernels_stay_off_the_tensor_cores(multiplies: dict[str, set[str]]) -> None:
+    found = [used for symbol, used in multiplies.items() if "ffma_kernel" in symbol]
+    assert found
+    assert not any(found)

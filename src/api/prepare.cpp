@@ -81,7 +81,7 @@ std::uint64_t hash_of(const Problem& p) {
     return hash;
   };
   return mixed(p.m, p.n, p.k, p.batch, p.dtype, p.out_dtype, p.accumulate, p.tf32, p.a_major,
-               p.b_major, p.batch_invariant, p.batch_shares_a, p.batch_shares_b);
+               p.b_major, p.batch_invariant, p.batch_shares_a, p.batch_shares_b, p.d_runs_along_m);
 }
 
 /// `select` behind a small two-way cache. Each thread has its own, so there is no lock.

@@ -51,7 +51,11 @@ void fold_batch_into_rows(Product& product) {
 /// Whether kernels are better served by D^T = B^T A^T.
 bool prefers_transposed(const Product& product) {
   const auto& [problem, operands] = product;
-  if (std::min(problem.m, problem.n) <= max_skinny_m) return problem.n < problem.m;
+  // The tallest skinny tiles pay only by splitting K, which a long other side has no need of.
+  constexpr int long_side = 8192;
+  const auto [shorter, longer] = std::minmax(problem.m, problem.n);
+  if (shorter <= (longer <= long_side ? max_skinny_m : max_skinny_m / 2))
+    return problem.n < problem.m;
   // A batch-invariant row must not change sides when M grows past the skinny limit.
   return operands.d.row_stride == 1 && !problem.batch_invariant;
 }
@@ -113,6 +117,7 @@ Product canonicalise(const Call& call) {
   }
   if (prefers_transposed(product)) transpose(product);
 
+  problem.d_runs_along_m = operands.d.row_stride == 1 && problem.n > 1;
   problem.batch_shares_a = problem.batch > 1 && operands.a.batch_stride == 0;
   problem.batch_shares_b = problem.batch > 1 && operands.b.batch_stride == 0;
   if (problem.k > 0) {

@@ -33,6 +33,7 @@ struct Problem {
   bool batch_invariant = false;
   bool batch_shares_a = false;  ///< There are several products, and all read the same A.
   bool batch_shares_b = false;
+  bool d_runs_along_m = false;
 
   [[nodiscard]] constexpr bool is_empty() const { return batch == 0 || m == 0 || n == 0; }
 

@@ -33,7 +33,7 @@ cudaMemPool_t pool_of(int device) {
     properties.location.type = cudaMemLocationTypeDevice;
     properties.location.id = device;
     check(cudaMemPoolCreate(&pool, &properties), "create a memory pool");
-    std::uint64_t bytes_kept = 64 << 20;
+    std::uint64_t bytes_kept = 512 << 20;  // Enough to repack a vocabulary's weight.
     check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &bytes_kept),
           "configure a memory pool");
   }

@@ -33,8 +33,8 @@ class Block {
   /// Run by one thread of each of the first warps: barriers can only be set up one at a time.
   __device__ void set_up(int warp) const {
     if (warp == 2) {
-      ptx::prefetch_tensor_map(params_.feeds[0].map);
-      ptx::prefetch_tensor_map(params_.feeds[1].map);
+      ptx::prefetch_tensor_map(params_.feeds[0].maps[0]);
+      ptx::prefetch_tensor_map(params_.feeds[1].maps[0]);
       if (params_.stores_by_tma) ptx::prefetch_tensor_map(params_.d_map);
       return;
     }
@@ -64,18 +64,21 @@ class Block {
       const int first = is_b ? piece.place.col : piece.place.row;
       const int k = piece.first_step * tile_k;
       const int batch = feed.is_batched ? piece.place.batch : 0;
-      const ptx::Corner corner = feed.major == Major::k ? ptx::Corner{k, first + line, batch}
-                                                        : ptx::Corner{first, k + line, batch};
+      const ptx::Corner corner = feed.tiling.major == Major::k
+                                     ? ptx::Corner{k, first + line, batch}
+                                     : ptx::Corner{first, k + line, batch};
+      const Fetch fetch = feed.tiling.fetch(first, line);
       if (!has_waited) {
-        ptx::prefetch_box(feed.map, corner);  // More would only get in the way of the loads.
+        // More would only get in the way of the loads.
+        if (fetch.boxes > 0) ptx::prefetch_box(feed.maps[fetch.is_short ? 1 : 0], corner);
         ptx::wait_for_previous_kernel();
         ptx::release_next_kernel();
         has_waited = true;
       }
       // A narrow tile leaves only some 200 cycles a step, so the loop makes no choices.
-      with_constant<Major::k, Major::mn>(feed.major, [&]<class Along>(Along) {
+      with_constant<Major::k, Major::mn>(feed.tiling.major, [&]<class Along>(Along) {
         with_constant<false, true>(feed.half_lines != 0, [&]<class ToPair>(ToPair) {
-          load_steps<Along::value, ToPair::value>(feed, corner, offset, stage, piece.steps);
+          load_steps<Along::value, ToPair::value>(feed, fetch, corner, offset, stage, piece.steps);
         });
       });
     });
@@ -144,22 +147,22 @@ class Block {
   }
 
   template <Major major, bool to_pair>
-  static __device__ void load_steps(const Feed& feed, ptx::Corner corner, std::uint32_t offset,
-                                    Stage& stage, int steps) {
-    const int bytes = ptx::pinned(feed.bytes);
+  static __device__ void load_steps(const Feed& feed, const Fetch& fetch, ptx::Corner corner,
+                                    std::uint32_t offset, Stage& stage, int steps) {
+    const CUtensorMap& map = feed.maps[fetch.is_short ? 1 : 0];
     const auto eviction = feed.is_read_once ? ptx::Eviction::first : ptx::Eviction::normal;
     const auto copy = to_pair ? ptx::copy_box_to_pair : ptx::copy_box;
 #pragma unroll 1
     do {
       stage.wait_until_free();
-      stage.landed().arrive_expecting(bytes);
+      stage.landed().arrive_expecting(fetch.bytes);
       if constexpr (major == Major::k) {
-        copy(feed.map, corner, stage.data() + offset, stage.landed(), eviction);
+        if (fetch.boxes > 0) copy(map, corner, stage.data() + offset, stage.landed(), eviction);
         corner.x += tile_k;
       } else {
 #pragma unroll 1
-        for (int i = 0; i * panel_bytes < bytes; ++i) {
-          copy(feed.map, {corner.x + i * panel, corner.y, corner.z},
+        for (int i = 0; i < fetch.boxes; ++i) {
+          copy(map, {corner.x + i * panel, corner.y, corner.z},
                stage.data() + offset + i * panel_bytes, stage.landed(), eviction);
         }
         corner.y += tile_k;
@@ -179,8 +182,8 @@ class Block {
       multiply_as<f32, Major::k, Major::k>(sums, stage, group, steps);
     } else {
       with_constant<f16, math == Math::f16_sums ? f16 : bf16>(params_.dtype, [&]<class T>(T) {
-        with_constant<Major::k, Major::mn>(params_.feeds[0].major, [&]<class A>(A) {
-          with_constant<Major::k, Major::mn>(params_.feeds[1].major, [&]<class B>(B) {
+        with_constant<Major::k, Major::mn>(params_.feeds[0].tiling.major, [&]<class A>(A) {
+          with_constant<Major::k, Major::mn>(params_.feeds[1].tiling.major, [&]<class B>(B) {
             multiply_as<T::value, A::value, B::value>(sums, stage, group, steps);
           });
         });

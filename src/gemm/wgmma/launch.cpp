@@ -15,31 +15,31 @@ runtime::Kernel<Params> kernel_of(const Config& config, DType dtype, DType accum
   return kernel_for<Math::sixteen_bit>(config);
 }
 
-/// A's side of a product, or B's: `length` x K, in tiles that `sharers` blocks of a cluster need.
+/// A, or B^T.
 struct Side {
   Operand operand;
-  Major major;
-  std::int64_t length;
-  int tile;
-  int sharers;
+  Tiling tiling;
   bool is_read_once;
 };
 
 Feed feed_of(const Side& side, const Config& config, const Problem& problem) {
   const Operand& operand = side.operand;
-  const bool along_k = side.major == Major::k;
+  const Tiling& tiling = side.tiling;
+  const bool along_k = tiling.major == Major::k;
   const bool is_batched = operand.batch_stride != 0;
-  const int lines = (along_k ? side.tile : config.tile_k) / side.sharers;
-  return {.map = runtime::make_tensor_map(
-              {.data = operand.data,
-               .dtype = problem.dtype,
-               .sizes = {along_k ? problem.k : side.length, along_k ? side.length : problem.k,
-                         is_batched ? problem.batch : 1},
-               .strides = {along_k ? operand.row_stride : operand.col_stride, operand.batch_stride},
-               .box = {along_k ? config.tile_k : panel, lines, 1}}),
-          .major = side.major,
-          .bytes = tile_bytes(side.tile, side.major),
-          .half_lines = side.sharers == 1 ? 0 : lines,
+  const auto map_of = [&](int lines) {
+    if (lines == 0) return CUtensorMap{};
+    return runtime::make_tensor_map(
+        {.data = operand.data,
+         .dtype = problem.dtype,
+         .sizes = {along_k ? problem.k : tiling.length, along_k ? tiling.length : problem.k,
+                   is_batched ? problem.batch : 1},
+         .strides = {along_k ? operand.row_stride : operand.col_stride, operand.batch_stride},
+         .box = {along_k ? config.tile_k : panel, lines, 1}});
+  };
+  return {.maps = {map_of(tiling.lines()), map_of(tiling.short_lines())},
+          .tiling = tiling,
+          .half_lines = tiling.sharers == 1 ? 0 : tiling.lines(),
           .is_batched = is_batched,
           .is_read_once = side.is_read_once && (is_batched || problem.batch == 1)};
 }
@@ -83,10 +83,12 @@ void launch(const Config& config, const Product& product, const LaunchContext& c
                                       : ceil_div(schedule.jobs(), ceil_div(schedule.jobs(), slots));
   const bool by_tma = stores_by_tma(product);
   const Layout layout(config, problem.b_major);
-  const Side a{operands.a,    problem.a_major,  problem.m,
-               config.tile_m, config.cluster_n, problem.n <= schedule.tile_n()};
-  const Side b{operands.b.transposed(), problem.b_major,  problem.n,
-               config.tile_n,           config.cluster_m, problem.m <= schedule.tile_m()};
+  const Side a{operands.a,
+               {problem.a_major, static_cast<int>(problem.m), config.tile_m, config.cluster_n},
+               problem.n <= schedule.tile_n()};
+  const Side b{operands.b.transposed(),
+               {problem.b_major, static_cast<int>(problem.n), config.tile_n, config.cluster_m},
+               problem.m <= schedule.tile_m()};
   const int cluster = config.cluster_m * config.cluster_n;
   runtime::launch(kernel_of(config, problem.dtype, problem.accumulate),
                   {.blocks = workers * cluster,

@@ -9,17 +9,15 @@
 #include "gemm/epilogue.hpp"
 #include "gemm/partials.hpp"
 #include "gemm/tile_schedule.hpp"
-#include "gemm/wgmma/layout.hpp"
+#include "gemm/wgmma/fetch.hpp"
 #include "gpu/launch.hpp"
 
 namespace tilewright::wgmma {
 
-/// How one input's tiles reach the ring. If both blocks of a cluster need the same tile, each
-/// fetches half of every box, for the two of them.
+/// How one input's tiles reach the ring.
 struct Feed {
-  CUtensorMap map;
-  Major major;
-  int bytes;       ///< Of a tile: one box along K, or else a box for each panel.
+  CUtensorMap maps[2];  ///< For whole boxes, and for a short one if there is any.
+  Tiling tiling;
   int half_lines;  ///< Of a box that is fetched by halves; otherwise 0.
   bool is_batched;
   bool is_read_once;

@@ -93,8 +93,8 @@ def linear(
     """Return `activation(alpha * scale_a * scale_b * (x @ weight.T) + beta * c + bias)`.
 
     Shapes follow `torch.nn.functional.linear`: `x` is [..., K], and `weight` is [N, K] or [K].
-    `constant_weight` promises that no work still running writes the weight. `scale_b` has one value,
-    or one for each output feature. The other arguments are those of `matmul`.
+    `constant_weight` promises that no work still running writes the weight. `scale_b` has one
+    value, or one for each output feature. The other arguments are those of `matmul`.
     """
     return _native.linear(
         x,

@@ -9,7 +9,7 @@
 
 namespace tilewright {
 
-/// A side of at most this length is skinny, and canonical form makes it M.
+/// A side of at most this length can be skinny, and canonical form then makes it M.
 inline constexpr int max_skinny_m = 128;
 
 /// The axis along which an input can be read in aligned 16-byte vectors.

@@ -67,7 +67,7 @@ class TileSchedule {
         steps_(static_cast<int>(ceil_div(problem.k, config.tile_k))) {
     const int tiles_m = static_cast<int>(ceil_div(problem.m, tile_m_));
     const int tiles_n = static_cast<int>(ceil_div(problem.n, tile_n_));
-    const int band = std::min(std::max(band_rows / tile_m_, 1), tiles_m);
+    const int band = std::min(std::max(band_rows(problem) / tile_m_, 1), tiles_m);
     matrix_tiles_ = Divisor(tiles_m * tiles_n);
     band_tiles_ = Divisor(band * tiles_n);
     band_ = Divisor(band);
@@ -152,8 +152,14 @@ class TileSchedule {
   }
 
  private:
-  static constexpr int band_rows = 2048;
   static constexpr int min_share_steps = 4;  ///< A shorter share is not worth its partial sums.
+
+  /// Neighbouring blocks' requests for the same lines are merged, which counts most for the input
+  /// that streams from memory. So a tall and narrow D goes across at once.
+  [[nodiscard]] static constexpr int band_rows(const Problem& problem) {
+    constexpr int side_of_a_wave = 2048;
+    return problem.n < problem.m && problem.n <= side_of_a_wave ? 1 : side_of_a_wave;
+  }
 
   [[nodiscard]] static constexpr std::int64_t count_tiles(const Config& config,
                                                           const Problem& problem) {

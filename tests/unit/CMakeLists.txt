@@ -6,7 +6,9 @@ add_executable(tilewright_unit_tests
   schedule_test.cpp
   select_test.cpp
   skinny_test.cpp
-  unaligned_test.cpp)
+  tile_schedule_test.cpp
+  unaligned_test.cpp
+  wgmma_test.cpp)
 # These take longer to optimise than to run.
 target_compile_options(tilewright_unit_tests PRIVATE -O0)
 target_link_libraries(tilewright_unit_tests PRIVATE tilewright_objects GTest::gtest_main)

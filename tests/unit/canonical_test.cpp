@@ -123,6 +123,16 @@ TEST(Canonical, ASkinnySideIsNeverLeftOnN) {
   }
 }
 
+TEST(Canonical, AVeryTallProductIsNotTurnedRoundForTheTallestSkinnyTile) {
+  const auto tall = [](int n) {
+    return canonical(dense(0, 9000, 8), dense(1, 8, n), dense(2, 9000, n));
+  };
+  EXPECT_EQ(sizes_of(tall(64)), Sizes(1, 64, 9000));
+  EXPECT_TRUE(tall(64).problem.d_runs_along_m);
+  EXPECT_EQ(sizes_of(tall(65)), Sizes(1, 9000, 65));
+  EXPECT_FALSE(tall(65).problem.d_runs_along_m);
+}
+
 TEST(Canonical, ALargeProductIsNotLeftWithAColumnMajorOutput) {
   constexpr int taller = max_skinny_m + 1;
   const auto with_columns = [](int m, int n, const Options& options = {}) {

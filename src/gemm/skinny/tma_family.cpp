@@ -21,7 +21,7 @@ class SkinnyTmaFamily final : public Family {
     std::vector<Config> all;
     for (const int tile_m : {8, 16, 32, 64, max_skinny_m}) {
       const int step = tile_m == max_skinny_m || dtype() == e4m3 ? skinny::fragment_n : 8;
-      const int widest = tma::max_tile_n_of(dtype(), tile_m);
+      const int widest = tma::max_tile_n_of(tile_m);
       for (int tile_n = round_up(24, step); tile_n <= widest; tile_n += step) {
         for (const int split : {1, 2, 3, 4, 6, 8}) all.push_back(config_of(tile_m, tile_n, split));
       }

@@ -321,7 +321,7 @@ class Block {
 };
 
 template <class Variant>
-constexpr int max_threads = threads_of(max_tile_n_of(Variant::dtype, Variant::tile_m));
+constexpr int max_threads = threads_of(max_tile_n_of(Variant::tile_m));
 
 template <class Variant>
 __global__ void __launch_bounds__(max_threads<Variant>, 2)

@@ -23,10 +23,9 @@ inline constexpr int line_bytes = 128;
 inline constexpr int group_n = 64;
 inline constexpr int max_tile_n = 2 * group_n;
 
-/// With e4m3 a thread holds two sets of sums. For the most tokens, half an SM's registers then
-/// suffice for only one warpgroup.
-[[nodiscard]] constexpr int max_tile_n_of(DType dtype, int tile_m) {
-  return dtype == e4m3 && tile_m == max_skinny_m ? group_n : max_tile_n;
+/// With the most tokens, a second warpgroup would leave the ring too few stages.
+[[nodiscard]] constexpr int max_tile_n_of(int tile_m) {
+  return tile_m == max_skinny_m ? group_n : max_tile_n;
 }
 
 inline constexpr int max_stages = 16;

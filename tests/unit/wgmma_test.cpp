@@ -1,0 +1,53 @@
+#include <gtest/gtest.h>
+
+#include "gemm/wgmma/fetch.hpp"
+#include "select/catalog.hpp"
+
+namespace tilewright::test {
+namespace {
+
+using wgmma::line_bytes;
+
+// A barrier that expects other bytes than land on it hangs the kernel.
+TEST(WgmmaFetch, ABlockNeverExpectsOtherBytesThanItsClusterAsksFor) {
+  for (const Major major : {Major::k, Major::mn}) {
+    for (int tile = 64; tile <= 256; tile += 16) {
+      for (const int sharers : {1, 2}) {
+        for (int length = 1; length <= 2 * tile + 1; ++length) {
+          const wgmma::Tiling tiling{major, length, tile, sharers};
+          // A cluster's second tile may lie wholly outside.
+          for (int first = 0; first < length + tile; first += tile) {
+            int asked = 0;
+            for (int rank = 0; rank < sharers; ++rank) {
+              const wgmma::Fetch fetch = tiling.fetch(first, rank * tiling.lines());
+              asked += fetch.boxes * line_bytes *
+                       (fetch.is_short ? tiling.short_lines() : tiling.lines());
+            }
+            ASSERT_EQ(tiling.fetch(first, 0).bytes, asked) << tile << " of " << length;
+            ASSERT_GE(asked, std::min(length - first, tile) * line_bytes);
+            ASSERT_LE(asked, wgmma::tile_bytes(tile, major));
+          }
+        }
+      }
+    }
+  }
+}
+
+TEST(WgmmaLayout, NoRingIsShortMisalignedOrTooLargeForItsShareOfAnSm) {
+  int checked = 0;
+  for (const Config& config : catalog()) {
+    if (!config.family->traits().name.starts_with("wgmma")) continue;
+    for (const Major major : {Major::k, Major::mn}) {
+      const wgmma::Layout layout(config, major);
+      EXPECT_GE(layout.stages, 4) << config.name();
+      EXPECT_EQ(layout.stage_bytes % 1024, 0) << config.name();
+      EXPECT_GE(profile_named("h100").blocks_with_shared_bytes(layout.total_bytes),
+                wgmma::blocks_an_sm(config.tile_m));
+      ++checked;
+    }
+  }
+  EXPECT_GT(checked, 0);
+}
+
+}  // namespace
+}  // namespace tilewright::test

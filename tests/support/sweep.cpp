@@ -262,7 +262,11 @@ std::vector<Product> edge_products(const Kernel& kernel, int sm_count) {
     products.push_back(dealer.dress(edges.deal()));
     products.push_back(dealer.dress_plainly(edges.deal()));
   }
-  products.push_back(dealer.dress_unaligned(edges.deal()));
+  // A family with few configurations needs more of these from each.
+  const auto family_size = std::ranges::count(catalog(), kernel.family, &Kernel::family);
+  for (int i = 0; i < std::clamp(200 / static_cast<int>(family_size), 1, 12); ++i) {
+    products.push_back(dealer.dress_unaligned(edges.deal()));
+  }
 
   // Two waves and a tail, so that a persistent block takes several tiles. Stream-K shares a tile
   // only if it has steps enough.

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "gemm/tile_schedule.hpp"
+#include "select/roofline.hpp"
 
 namespace tilewright {
 
@@ -40,8 +41,13 @@ void finish_shared_tiles(const TileSchedule& schedule, const Product& product,
 /// What that kernel adds to a call, with the writing of the partial sums.
 [[nodiscard]] constexpr double partials_us(const TileSchedule& schedule, const Profile& profile) {
   if (schedule.shares() == 0) return 0;
-  const double bytes = 4.0 * schedule.tile_m() * schedule.tile_n() * schedule.shares();
-  return 2.5 + bytes / (15e3 * profile.sm_count);
+  constexpr double launch_us = 1.5;
+  constexpr double gb_per_s_an_sm = 13.5;  // Out to L2, and back.
+  const int pieces =
+      schedule.shares() +
+      (schedule.shares() % schedule.shared_tiles() == 0 ? 0 : schedule.shared_tiles());
+  const double bytes = 4.0 * schedule.tile_m() * schedule.tile_n() * pieces;
+  return launch_us + transfer_us(bytes, gb_per_s_an_sm * profile.sm_count);
 }
 
 }  // namespace tilewright

@@ -142,7 +142,7 @@ class PatchWriter {
       load(scale_a, at, terms);
 #pragma unroll
       for (int i = 0; i < rows; ++i)
-        values[i] = fmaf(e.alpha * terms[i] * scale_b, sum(i), values[i]);
+        values[i] = fmaf(e.alpha * (terms[i] * scale_b), sum(i), values[i]);
     } else {
 #pragma unroll
       for (int i = 0; i < rows; ++i) values[i] = fmaf(e.alpha * scale_b, sum(i), values[i]);

@@ -99,6 +99,22 @@ class TileSchedule {
   /// A job is a whole tile or a share.
   [[nodiscard]] constexpr int jobs() const { return whole_tiles_ + shares(); }
 
+  /// How many jobs, and how many steps, follow each other in the busiest of so many places.
+  [[nodiscard]] constexpr double waves_among(int places) const {
+    return ceil_div(whole_tiles_, places) + ceil_div(shares(), places);
+  }
+  [[nodiscard]] constexpr double steps_among(int places) const {
+    const double share_steps = ceil_div(shared_tiles_ * steps(), shares_.value());
+    return 1.0 * ceil_div(whole_tiles_, places) * steps() +
+           ceil_div(shares(), places) * share_steps;
+  }
+
+  /// How many tiles in a row need the same tile of B, if they go down, or of A, if they go across.
+  [[nodiscard]] constexpr int run() const {
+    return goes_across() ? band_tiles_.value() : band_.value();
+  }
+  [[nodiscard]] constexpr bool goes_across() const { return band_.value() == 1; }
+
   [[nodiscard]] constexpr std::size_t workspace_bytes() const {
     return sizeof(float) * tile_m_ * tile_n_ * (std::size_t{0} + shares() + shared_tiles_);
   }

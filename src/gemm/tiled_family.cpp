@@ -1,7 +1,6 @@
 #include "gemm/tiled_family.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include "gemm/partials.hpp"
 #include "select/roofline.hpp"
@@ -14,9 +13,10 @@ constexpr double round_trip_us = 0.8;       // To memory and back.
 constexpr double memory_share = 0.85;       // Of the datasheet's bandwidth.
 constexpr double cache_bytes_a_clock = 32;  // That an SM takes in from L2.
 constexpr double outputs_a_clock = 4;       // That an SM finishes and writes.
-constexpr int threads_to_fill_an_sm =
-    256;                                 // Two warps for each scheduler hide each other's stalls.
-constexpr double lone_warp_share = 0.8;  // Of that rate, with only one.
+
+// Two warps for each scheduler hide each other's stalls. One alone reaches a share of their rate.
+constexpr int threads_to_fill_an_sm = 256;
+constexpr double lone_warp_share = 0.8;
 
 }  // namespace
 
@@ -44,27 +44,20 @@ Estimate TiledFamily::estimate(const Config& config, const Problem& problem,
                                const Profile& profile) const {
   const int at_once = slots(config, profile);
   const TileSchedule schedule(config, problem, at_once);
-  const double share_steps =
-      std::ceil(real(schedule.shared_tiles()) * schedule.steps() / std::max(schedule.shares(), 1));
-  // The steps that follow each other in one of so many places.
-  const auto steps_in = [&](int places) {
-    return real(ceil_div(schedule.whole_tiles(), places)) * schedule.steps() +
-           ceil_div(schedule.shares(), places) * share_steps;
-  };
-
   const int blocks_an_sm = ceil_div(schedule.jobs(), profile.sm_count);
   const int resident = std::min(blocks_an_sm, at_once / profile.sm_count);
   const double sm_tflops =
       peak_tflops(profile) / profile.sm_count * tile_of(config).share_of_peak *
       (resident * config.threads < threads_to_fill_an_sm ? lone_warp_share : 1);
   const double clocks_a_us = 1e3 * profile.clock_ghz;
-  const double sm_depth = steps_in(profile.sm_count) * config.tile_k;
+  const double sm_depth = schedule.steps_among(profile.sm_count) * config.tile_k;
   const double outputs = config.tile_m * config.tile_n;
   const double sm_bytes = sm_depth * (config.tile_m + config.tile_n) * size_of(problem.dtype);
 
-  Estimate estimate = slower(slower({compute_us(2 * outputs * sm_depth, sm_tflops), Bound::compute},
-                                    {sm_bytes / cache_bytes_a_clock / clocks_a_us, Bound::cache}),
-                             {steps_in(at_once) * round_trip_us / config.stages, Bound::latency});
+  Estimate estimate =
+      slower(slower({compute_us(2 * outputs * sm_depth, sm_tflops), Bound::compute},
+                    {sm_bytes / cache_bytes_a_clock / clocks_a_us, Bound::cache}),
+             {schedule.steps_among(at_once) * round_trip_us / config.stages, Bound::latency});
   // A block neither multiplies while its ring fills nor while it writes, but its neighbours do.
   estimate.us +=
       ceil_div(blocks_an_sm, resident) * (round_trip_us + outputs / outputs_a_clock / clocks_a_us);

@@ -1,6 +1,8 @@
 // The least work that a product needs, as the start of every family's estimate.
 #pragma once
 
+#include <cmath>
+
 #include "core/dtype.hpp"
 #include "select/family.hpp"
 
@@ -28,6 +30,12 @@ namespace tilewright {
 
 [[nodiscard]] constexpr Estimate slower(const Estimate& first, const Estimate& second) {
   return second.us > first.us ? second : first;
+}
+
+/// Limits that are close to each other delay each other.
+[[nodiscard]] inline Estimate blend(const Estimate& a, const Estimate& b, const Estimate& c) {
+  const auto cube = [](const Estimate& limit) { return limit.us * limit.us * limit.us; };
+  return {std::cbrt(cube(a) + cube(b) + cube(c)), slower(a, slower(b, c)).bound};
 }
 
 }  // namespace tilewright

@@ -1,6 +1,9 @@
 #include <gtest/gtest.h>
 
+#include <set>
+
 #include "gemm/wgmma/fetch.hpp"
+#include "gemm/wgmma/workers.hpp"
 #include "select/catalog.hpp"
 
 namespace tilewright::test {
@@ -28,6 +31,23 @@ TEST(WgmmaFetch, ABlockNeverExpectsOtherBytesThanItsClusterAsksFor) {
             ASSERT_LE(asked, wgmma::tile_bytes(tile, major));
           }
         }
+      }
+    }
+  }
+}
+
+TEST(WgmmaWorkers, NoJobIsDealtTwiceOrLeftOut) {
+  for (const Config& config : {Config{.tile_m = 128, .tile_n = 96, .tile_k = 64, .cluster_m = 2},
+                               Config{.tile_m = 128, .tile_n = 96, .tile_k = 64, .cluster_n = 2}}) {
+    for (int m = 1; m < 6000; m += 311) {
+      for (int n = 1; n < 6000; n += 293) {
+        const TileSchedule schedule(config, {.m = m, .n = n, .k = 64}, 66);
+        const wgmma::Workers workers(config, schedule, 66);
+        std::set<int> jobs;
+        for (int i = 0; i < workers.count(); ++i) jobs.insert(workers.first_job(i));
+        ASSERT_EQ(std::ssize(jobs), workers.count());
+        ASSERT_EQ(*jobs.rbegin(), workers.count() - 1);
+        ASSERT_LE(workers.count(), std::min(schedule.jobs(), 66));
       }
     }
   }

@@ -20,12 +20,6 @@ constexpr double hiding_us = 2.4;        // This much reading ahead hides half o
 
 constexpr int threads_an_sm = 1024;  // As far as these kernels' registers allow.
 
-/// Limits that are close to each other delay each other.
-Estimate blend(const Estimate& a, const Estimate& b, const Estimate& c) {
-  const auto cube = [](const Estimate& limit) { return limit.us * limit.us * limit.us; };
-  return {std::cbrt(cube(a) + cube(b) + cube(c)), slower(a, slower(b, c)).bound};
-}
-
 }  // namespace
 
 Estimate estimate(const Config& config, const Problem& problem, const Profile& profile,

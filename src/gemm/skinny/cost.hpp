@@ -14,7 +14,7 @@ struct Costs {
   double kilobyte;      ///< For an SM to take one in.
   double fragment;      ///< For an SM to hand one over at the end.
   double wave;          ///< For a block to take the place of one that has left.
-  double reduce = 0;    ///< For a second kernel that adds partial sums.
+  double reduce = 0;    ///< For adding up partial sums, where nothing hides it.
   double memory_share;  ///< Of the datasheet's bandwidth.
   double sm_share = 1;  ///< Of the SMs, that its blocks can be placed on.
   int shared_bytes;     ///< Of a block, for this problem.

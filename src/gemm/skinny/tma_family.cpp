@@ -38,19 +38,28 @@ class SkinnyTmaFamily final : public Family {
                                   const Profile& profile) const override {
     const tma::Layout layout(config, dtype(), SplitSchedule(config, problem).most_steps());
     const int groups = ceil_div(config.tile_n, tma::group_n);
-    // Up to 64 tokens, a multiply takes as long as reading its weight from shared memory.
-    const int passes = ceil_div(config.tile_m, 64);
     // A cluster lives in one GPC, whose SMs come in pairs. Larger clusters leave some of them over.
     const double sm_share = config.split <= 2 ? 1 : config.split == 4 ? 0.925 : 0.87;
-    return skinny::estimate(config, problem, profile,
-                            {.launch = 1.28,
-                             .step = 0.116 + 0.055 * layout.slabs * groups * passes,
-                             .kilobyte = 0.0041,
-                             .fragment = 0.0139,
-                             .wave = 0.163,
-                             .memory_share = 1,
-                             .sm_share = sm_share,
-                             .shared_bytes = layout.total_bytes});
+    skinny::Costs costs{.launch = 1.28,
+                        .step = 0.116 + 0.055 * layout.slabs * groups,
+                        .kilobyte = 0.0041,
+                        .fragment = 0.0139,
+                        .wave = 0.163,
+                        .memory_share = 1,
+                        .sm_share = sm_share,
+                        .shared_bytes = layout.total_bytes};
+    if (config.tile_m == max_skinny_m) {
+      // These compete with the wgmma family, and are fitted like it, to calls with no hint. Each
+      // warp finishes its fragments one by one.
+      const double finishing = 0.052 * real(ceil_div(problem.m, skinny::fragment_m)) / config.split;
+      costs.launch = 1.65;
+      costs.step = 0.19;
+      costs.kilobyte = 0.0104;
+      costs.fragment = 0.0185;
+      costs.wave = 0.98 + finishing;
+      costs.reduce = finishing;
+    }
+    return skinny::estimate(config, problem, profile, costs);
   }
 
   void launch(const Config& config, const Product& product,

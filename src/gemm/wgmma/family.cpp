@@ -35,7 +35,7 @@ class WgmmaFamily final : public Family {
         // A schedule that shares tiles balances the SMs itself, and needs few widths.
         if (tile.n % wgmma::panel != 0) continue;
         for (const int split : {2, 3, 4, 8}) all.emplace_back(config).split = split;
-        all.emplace_back(config).stream_k = true;
+        if (tile.m != wgmma::group_m) all.emplace_back(config).stream_k = true;
       }
     }
     return all;

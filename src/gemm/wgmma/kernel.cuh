@@ -139,11 +139,12 @@ class Block {
 
   __device__ void for_each_piece(auto visit) const {
     const int worker = static_cast<int>(blockIdx.x) >> (cluster_ - 1);
-    params_.schedule.for_each_piece(worker, params_.workers, [&](Piece piece) {
-      piece.place.row += first_row();
-      piece.place.col += first_col();
-      visit(piece);
-    });
+    params_.schedule.for_each_piece(params_.workers.first_job(worker), params_.workers.count(),
+                                    [&](Piece piece) {
+                                      piece.place.row += first_row();
+                                      piece.place.col += first_col();
+                                      visit(piece);
+                                    });
   }
 
   template <Major major, bool to_pair>

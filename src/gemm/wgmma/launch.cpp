@@ -78,9 +78,7 @@ void launch(const Config& config, const Product& product, const LaunchContext& c
   const auto& [problem, operands] = product;
   const int slots = slots_of(config, *context.profile);
   const TileSchedule schedule(config, problem, slots);
-  // The fewest that need no more waves: idle SMs leave the others more power.
-  const int workers = config.stream_k ? std::min(schedule.jobs(), slots)
-                                      : ceil_div(schedule.jobs(), ceil_div(schedule.jobs(), slots));
+  const Workers workers(config, schedule, slots);
   const bool by_tma = stores_by_tma(product);
   const Layout layout(config, problem.b_major);
   const Side a{operands.a,
@@ -91,7 +89,7 @@ void launch(const Config& config, const Product& product, const LaunchContext& c
                problem.m <= schedule.tile_m()};
   const int cluster = config.cluster_m * config.cluster_n;
   runtime::launch(kernel_of(config, problem.dtype, problem.accumulate),
-                  {.blocks = workers * cluster,
+                  {.blocks = workers.count() * cluster,
                    .threads = config.threads,
                    .shared_bytes = layout.total_bytes,
                    .cluster = cluster},

@@ -10,6 +10,7 @@
 #include "gemm/partials.hpp"
 #include "gemm/tile_schedule.hpp"
 #include "gemm/wgmma/fetch.hpp"
+#include "gemm/wgmma/workers.hpp"
 #include "gpu/launch.hpp"
 
 namespace tilewright::wgmma {
@@ -29,7 +30,7 @@ struct Params {
   bool stores_by_tma;  ///< Otherwise `d_map` is unset.
   DType dtype;
   int cluster_m, cluster_n;
-  int workers;
+  Workers workers;
   Layout layout;
   TileSchedule schedule;
   Partials partials;

@@ -84,10 +84,11 @@ class StripWriter {
       for (int i = 0; i < panel_fragments; ++i) {
         float4 factor{e.alpha, e.alpha, e.alpha, e.alpha};
         if constexpr (takes_scales) {
-          const float top = e.alpha * row_scales_[0];
-          const float bottom = e.alpha * row_scales_[1];
+          const float top = row_scales_[0];
+          const float bottom = row_scales_[1];
           const float2 scale = pair_of(first + i, col_scales_[(first + i) / 4]);
-          factor = {top * scale.x, top * scale.y, bottom * scale.x, bottom * scale.y};
+          factor = {e.alpha * (top * scale.x), e.alpha * (top * scale.y),
+                    e.alpha * (bottom * scale.x), e.alpha * (bottom * scale.y)};
         }
         const float4 sum = sums.fragment(first + i);
         const float2 bias = bias_of(first + i);

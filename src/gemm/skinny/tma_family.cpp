@@ -51,7 +51,8 @@ class SkinnyTmaFamily final : public Family {
     if (config.tile_m == max_skinny_m) {
       // These compete with the wgmma family, and are fitted like it, to calls with no hint. Each
       // warp finishes its fragments one by one.
-      const double finishing = 0.052 * real(ceil_div(problem.m, skinny::fragment_m)) / config.split;
+      const double finishing =
+          0.052 * ceil_div(static_cast<int>(problem.m), skinny::fragment_m) / config.split;
       costs.launch = 1.65;
       costs.step = 0.19;
       costs.kilobyte = 0.0104;

@@ -51,10 +51,11 @@ void fold_batch_into_rows(Product& product) {
 /// Whether kernels are better served by D^T = B^T A^T.
 bool prefers_transposed(const Product& product) {
   const auto& [problem, operands] = product;
-  // The tallest skinny tiles pay only by splitting K, which a long other side has no need of.
+  // The tallest skinny tiles pay only by splitting K, which a long other side or a batch has no
+  // need of.
   constexpr int long_side = 8192;
   const auto [shorter, longer] = std::minmax(problem.m, problem.n);
-  if (shorter <= (longer <= long_side ? max_skinny_m : max_skinny_m / 2))
+  if (shorter <= (longer * problem.batch <= long_side ? max_skinny_m : max_skinny_m / 2))
     return problem.n < problem.m;
   // A batch-invariant row must not change sides when M grows past the skinny limit.
   return operands.d.row_stride == 1 && !problem.batch_invariant;

@@ -12,7 +12,6 @@ constexpr double launch_us = 1.5;
 constexpr double round_trip_us = 0.8;       // To memory and back.
 constexpr double memory_share = 0.85;       // Of the datasheet's bandwidth.
 constexpr double cache_bytes_a_clock = 32;  // That an SM takes in from L2.
-constexpr double outputs_a_clock = 4;       // That an SM finishes and writes.
 
 // Two warps for each scheduler hide each other's stalls. One alone reaches a share of their rate.
 constexpr int threads_to_fill_an_sm = 256;
@@ -58,9 +57,9 @@ Estimate TiledFamily::estimate(const Config& config, const Problem& problem,
       slower(slower({compute_us(2 * outputs * sm_depth, sm_tflops), Bound::compute},
                     {sm_bytes / cache_bytes_a_clock / clocks_a_us, Bound::cache}),
              {schedule.steps_among(at_once) * round_trip_us / config.stages, Bound::latency});
-  // A block neither multiplies while its ring fills nor while it writes, but its neighbours do.
-  estimate.us +=
-      ceil_div(blocks_an_sm, resident) * (round_trip_us + outputs / outputs_a_clock / clocks_a_us);
+  // Blocks that start together fill their rings together, and write together.
+  estimate.us += ceil_div(blocks_an_sm, resident) * round_trip_us +
+                 blocks_an_sm * outputs * patch_output_us(problem, profile);
   estimate = slower(
       estimate,
       {transfer_us(bytes_of(problem), memory_share * profile.memory_gb_per_s), Bound::memory});

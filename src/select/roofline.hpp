@@ -28,6 +28,12 @@ namespace tilewright {
   return flops / tflops / 1e6;
 }
 
+/// For an SM to finish and write one element of D by patches, whose stores run along N.
+[[nodiscard]] inline double patch_output_us(const Problem& problem, const Profile& profile) {
+  const double clocks = problem.d_runs_along_m ? 4 : 0.2;
+  return clocks / (1e3 * profile.clock_ghz);
+}
+
 [[nodiscard]] constexpr Estimate slower(const Estimate& first, const Estimate& second) {
   return second.us > first.us ? second : first;
 }

@@ -192,5 +192,10 @@ TEST(Log, IsNotOnUnasked) {
   in_child_process("TILEWRIGHT_LOG", "0", [] { EXPECT_EQ(log_of(Trial({}, host)), ""); });
 }
 
+TEST(Queries, ABatchOfNarrowProductsIsNotTurnedRoundToWriteAcrossItsRows) {
+  const Explanation plan = explain({.m = 192, .n = 128, .k = 192, .batch = 149, .device = "h100"});
+  EXPECT_TRUE(plan.kernel.starts_with("wgmma")) << plan.kernel;
+}
+
 }  // namespace
 }  // namespace tilewright::test

@@ -54,7 +54,7 @@ class SkinnyMmaFamily final : public Family {
                                   const Profile& profile) const override {
     const int partials = config.split * skinny::fragments_of(config, problem);
     // An unaligned weight takes more sectors from L2, and more reads from shared memory.
-    const double effort = weight_reach_ == Reach::any ? 1.25 : 1;
+    const double effort = weight_reach_ == Reach::any ? 4 : 1;
     return skinny::estimate(config, problem, profile,
                             {.launch = 0.82,
                              .step = 0.2 * effort,

@@ -24,10 +24,12 @@ constexpr double resident_share = 0.608;  // ...or if it is of the smaller input
 constexpr double promotion_cost = 1.19;  // Of fp8's time on the tensor cores.
 constexpr double cache_bytes = 50e6;
 
-/// Writing by patches is slower than by TMA, and slower still across D's rows.
-double writing_cost(const Problem& problem) {
-  if (problem.d_runs_along_m) return 20;
-  return size_of(problem.out_dtype) == 2 && problem.n % 8 == 0 ? 1 : 3;
+/// For a block to write a tile. The problem tells only whether D's type and shape rule out TMA.
+double writing_us(const Config& config, const Problem& problem, const Profile& profile) {
+  const bool by_tma =
+      size_of(problem.out_dtype) == 2 && problem.n % 8 == 0 && !problem.d_runs_along_m;
+  return config.tile_n *
+         (column_us + (by_tma ? 0 : config.tile_m * patch_output_us(problem, profile)));
 }
 
 /// All blocks' requests to L2, in lines that cost as much.
@@ -66,7 +68,7 @@ Estimate estimate(const Config& config, const Problem& problem, const Profile& p
       slower({schedule.steps_among(std::max(slots / blocks_an_sm(config.tile_m), 1)) * step_us,
               Bound::compute},
              {schedule.steps_among(slots) * round_trip_us / config.stages, Bound::latency});
-  sm.us += schedule.waves_among(slots) * config.tile_n * column_us * writing_cost(problem);
+  sm.us += schedule.waves_among(slots) * writing_us(config, problem, profile);
 
   const double cache_us = transfer_us(cache_lines(config, problem, schedule) * line_bytes,
                                       cache_gb_per_s_an_sm * profile.sm_count);

@@ -47,8 +47,8 @@ double cache_lines(const Config& config, const Problem& problem, const TileSched
 double reread_bytes(const Config& config, const Problem& problem, const TileSchedule& schedule) {
   if (!config.stream_k) return 0;
   const double row_bytes = real(schedule.steps()) * line_bytes;
-  const double missed =
-      0.3 * std::min(real(problem.m + problem.n) * row_bytes / (2 * cache_bytes), 1.0);
+  const double input_bytes = real(problem.m + problem.n) * row_bytes;
+  const double missed = std::min(0.15 * input_bytes / cache_bytes, 1.0);
   return missed * schedule.shared_tiles() * (schedule.tile_m() + schedule.tile_n()) * row_bytes;
 }
 

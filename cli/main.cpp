@@ -54,7 +54,8 @@ int run(int argc, char** argv) {
   CLI::App* explain = app.add_subcommand("explain", "Say which kernel a product gets, and why");
   explain->add_option("shape", arguments.shapes, "MxNxK")->required()->expected(1);
   add_product_options(*explain, arguments.overrides);
-  explain->add_option("--device", arguments.device, "h100 or cpu (default: this machine)");
+  explain->add_option("--device", arguments.device,
+                      "h100, cpu, cuda or cuda:N (default: this machine)");
 
   CLI::App* kernels = app.add_subcommand("kernels", "List the GPU kernels and their resources");
 

@@ -45,6 +45,9 @@ std::optional<Device> device_of(DLDevice device) {
     reject(name, " has layout ", layout, "; it must be dense");
   }
   const std::string dtype = attribute_text(tensor, "dtype");
+  if (name.starts_with("scale_") && dtype != "torch.float32") {
+    reject(name, " has type ", dtype, "; it must be float32");
+  }
   if (dtype != "torch.float16" && dtype != "torch.bfloat16" && dtype != "torch.float32" &&
       dtype != "torch.float8_e4m3fn") {
     reject(name, " has type ", dtype, "; it must be float16, bfloat16, float32 or float8_e4m3fn");

@@ -45,7 +45,7 @@ const Profile& profile_named(std::string_view name) {
                                               .memory_gb_per_s = 3352});
   if (name == h100.name) return h100;
   if (name == cpu_profile().name) return cpu_profile();
-  reject("unknown device \"", name, "\": use h100 or cpu");
+  reject("unknown device \"", name, "\": use h100, cpu, cuda or cuda:N");
 }
 
 }  // namespace tilewright

@@ -129,3 +129,9 @@ def test_a_trace_that_would_leave_the_product_out_is_refused():
         make_fx(layer)(x)
     with FlopCounterMode(display=False):  # Other dispatch modes record nothing to replay.
         assert layer(x).tolist() == [[3] * 4] * 2
+
+
+def test_a_float64_scale_is_told_the_one_type_that_scales_take():
+    scale = torch.ones(1, dtype=torch.float64)
+    with pytest.raises(tw.Error, match=r"scale_a has type torch\.float64; it must be float32$"):
+        tw.matmul(torch.ones(2, 3), torch.ones(3, 4), scale_a=scale)

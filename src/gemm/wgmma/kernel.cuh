@@ -48,7 +48,10 @@ class Block {
   }
 
   __device__ void wait_for_set_up() const {
-    if (cluster_ == 1) return __syncthreads();
+    if (cluster_ == 1) {
+      __syncthreads();
+      return;
+    }
     ptx::cluster_arrive();
     ptx::cluster_wait();
   }

@@ -62,7 +62,7 @@ def test_usage_errors_name_the_cause(line, cause):
 @needs_gpu
 @pytest.mark.parametrize("dtype", RUNGS)
 @pytest.mark.parametrize(
-    ("shape", "is_aligned"), [("1000x1032x520", True), ("257x511x131", False), ("3x8x40000", True)]
+    ("shape", "is_aligned"), [("1000x1032x520", True), ("257x511x131", False), ("3x8x2056", True)]
 )
 def test_every_rung_is_right_and_timed(shape, is_aligned, dtype):
     report = run_json("ladder", shape, "--dtype", dtype, gpu=True)

@@ -37,7 +37,7 @@ bool run_layer(tw::Device device) {
   const tw::Matrix x = tw::row_major(x_data.get(), tw::f32, tokens, inputs).on(device);
   const tw::Matrix w = tw::row_major(w_data.get(), tw::f32, outputs, inputs).on(device);
   const tw::Matrix y = tw::row_major(y_data.get(), tw::f32, tokens, outputs).on(device);
-  const tw::Options options{.bias = tw::vector(bias_data.get(), tw::f32, outputs).on(device),
+  const tw::Options options{.bias = tw::vector_of(bias_data.get(), tw::f32, outputs).on(device),
                             .activation = tw::Activation::relu};
 
   tw::linear(x, w.constant(), y, options);

@@ -149,14 +149,14 @@ Matrix Operands::d() const {
 
 std::optional<Vector> Operands::scale(std::size_t which) const {
   if (product_.dtype != e4m3) return std::nullopt;
-  return vector(scales_.data() + (which * sizeof(Scale)), f32, 1).on(device_);
+  return vector_of(scales_.data() + (which * sizeof(Scale)), f32, 1).on(device_);
 }
 
 float Operands::total_scale() const { return scale_a() ? scales[0].value * scales[1].value : 1; }
 
 std::optional<Vector> Operands::bias() const {
   if (!product_.bias) return std::nullopt;
-  return vector(bias_.data(), product_.output_dtype(), product_.n).on(device_);
+  return vector_of(bias_.data(), product_.output_dtype(), product_.n).on(device_);
 }
 
 Expected* Operands::expected() const { return expected_.as<Expected>(); }

@@ -103,7 +103,7 @@ struct Vector {
   return strided(data, dtype, rows, cols, 1, rows);
 }
 
-[[nodiscard]] constexpr Vector vector(const void* data, DType dtype, std::int64_t size) {
+[[nodiscard]] constexpr Vector vector_of(const void* data, DType dtype, std::int64_t size) {
   return {data, dtype, size};
 }
 

@@ -30,16 +30,16 @@ TEST(Formula, NoTermIsMisplaced) {
          {.alpha = 2,
           .beta = 10,
           .c = col_major(c.data(), f32, 2, 2).on(host),
-          .bias = vector(bias.data(), f32, 2).on(host),
+          .bias = vector_of(bias.data(), f32, 2).on(host),
           .activation = Activation::relu});
   EXPECT_EQ(d, (std::array<float, 4>{0, 266, 0, 474}));
 
   const std::array<float, 2> scale_a{1, 10};
   const std::array<float, 2> scale_b{2, -3};
   matmul(left, row_major(b.data(), f32, 3, 2).on(host), out,
-         {.bias = vector(bias.data(), f32, 2).on(host),
-          .scale_a = vector(scale_a.data(), f32, 2).on(host),
-          .scale_b = vector(scale_b.data(), f32, 2).on(host)});
+         {.bias = vector_of(bias.data(), f32, 2).on(host),
+          .scale_a = vector_of(scale_a.data(), f32, 2).on(host),
+          .scale_b = vector_of(scale_b.data(), f32, 2).on(host)});
   EXPECT_EQ(d, (std::array<float, 4>{-884, -92, 1780, -4520}));
 }
 

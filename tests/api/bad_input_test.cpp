@@ -206,7 +206,7 @@ TEST_P(BadInput, Fp8AnywhereButInBothInputs) {
 TEST_P(BadOptions, ScalesThatCannotBeUsed) {
   const Operand scales(device(), f32, {.cols = 24});
   const auto values = [&](int count, DType dtype = f32) {
-    return vector(scales.view().data, dtype, count).on(device());
+    return vector_of(scales.view().data, dtype, count).on(device());
   };
   EXPECT_TRUE(
       refuses("scale_a has 24 values, but needs one, or one for each of the output's 8 rows",
@@ -222,9 +222,9 @@ TEST_P(BadOptions, ScalesThatCannotBeUsed) {
     EXPECT_TRUE(refuses_scale(scale + " has 0 values", values(0)));
     EXPECT_TRUE(refuses_scale(scale + " is f16, but scales must be f32", values(1, f16)));
     EXPECT_TRUE(refuses_scale(scale + " is on ", values(1).on(device() == host ? any_gpu : host)));
-    EXPECT_TRUE(refuses_scale("pointer is null", vector(nullptr, f32, 1).on(device())));
+    EXPECT_TRUE(refuses_scale("pointer is null", vector_of(nullptr, f32, 1).on(device())));
     EXPECT_TRUE(refuses("overlaps " + scale, [&, option = option](auto& x) {
-      x.options.*option = vector(x.d.data, f32, 1).on(device());
+      x.options.*option = vector_of(x.d.data, f32, 1).on(device());
     }));
   }
 }

@@ -19,7 +19,7 @@ tw::Matrix on_host(const float* data, int rows, int cols) {
 bool computes_a_layer() {
   std::array<float, 4> y{};
   tw::linear(on_host(x.data(), 2, 3), on_host(weight.data(), 2, 3), on_host(y.data(), 2, 2),
-             {.bias = tw::vector(bias.data(), tw::f32, 2).on(tw::host)});
+             {.bias = tw::vector_of(bias.data(), tw::f32, 2).on(tw::host)});
   return y == std::array<float, 4>{8, 24, 8, 33};
 }
 

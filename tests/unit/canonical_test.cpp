@@ -95,9 +95,9 @@ TEST(Canonical, NoFoldChangesWhichElementsMeet) {
     };
     const auto or_one = [&](std::int64_t size) { return dice.one_of<std::int64_t>({size, 1}); };
     Options options;
-    if (dice.one_of({false, true})) options.bias = vector(at(4 * apart), f32, n);
-    if (dice.one_of({false, true})) options.scale_a = vector(at(5 * apart), f32, or_one(m));
-    if (dice.one_of({false, true})) options.scale_b = vector(at(6 * apart), f32, or_one(n));
+    if (dice.one_of({false, true})) options.bias = vector_of(at(4 * apart), f32, n);
+    if (dice.one_of({false, true})) options.scale_a = vector_of(at(5 * apart), f32, or_one(m));
+    if (dice.one_of({false, true})) options.scale_b = vector_of(at(6 * apart), f32, or_one(n));
     if (dice.one_of({false, true})) {
       const std::array sizes{or_one(m), or_one(n), or_one(batch)};
       options.beta = 1;
@@ -154,7 +154,7 @@ TEST(Sides, TheConstantPromiseDoesNotPassToTheOtherOperand) {
 }
 
 TEST(Canonical, ABatchThatSharesAnOperandIsNotLeftAsManyProducts) {
-  const Options biased{.bias = vector(at(4 * apart), f16, 512)};
+  const Options biased{.bias = vector_of(at(4 * apart), f16, 512)};
   const Matrix weight = dense(1, 8, 512);
   EXPECT_EQ(sizes_of(canonical(dense(0, 1, 8, 1024), weight, dense(2, 1, 512, 1024), biased)),
             Sizes(1, 1024, 512));

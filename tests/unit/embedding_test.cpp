@@ -47,7 +47,7 @@ class Scene {
     draw_bags(samples, pooling, is_trained ? one_of({3, 150}) : one_of({1, 2, 12, 70}));
     const auto count = std::ssize(indices_);
     job = job_of({integers(indices_.data(), count), integers(offsets_.data(), std::ssize(offsets_)),
-                  vector(weights_.data(), f32, count)},
+                  vector_of(weights_.data(), f32, count)},
                  features.size(), pooling);
     job.features = features.data();
     job.faults = &faults;
@@ -204,7 +204,7 @@ TEST(EmbeddingKernels, NoWeightGetsAnothersGradient) {
     const int count = scene.job.index_count;
     std::vector<float> actual(count, NAN), expected(count);
     const auto backend = host_backend(scene.features);
-    backend->weights_gradient(scene.job, vector(expected.data(), f32, count), nullptr);
+    backend->weights_gradient(scene.job, vector_of(expected.data(), f32, count), nullptr);
     const WeightsParams params{scene.job, actual.data(), 1,
                                log_lanes_for(widest_of(scene), Warp::width)};
     run_threads(count << params.log_lanes, params, differentiate_weights<Warp>);

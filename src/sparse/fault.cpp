@@ -1,8 +1,9 @@
+#include "sparse/fault.hpp"
+
 #include <algorithm>
 #include <string>
 
 #include "core/message.hpp"
-#include "sparse/passes.hpp"
 
 namespace tilewright::sparse {
 

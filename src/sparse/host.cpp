@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "cpu/threads.hpp"
+#include "sparse/passes.hpp"
 #include "sparse/run.hpp"
 
 namespace tilewright::sparse {

@@ -9,6 +9,7 @@
 #include "gpu/mailbox.hpp"
 #include "gpu/ptx/overlap.cuh"
 #include "gpu/ptx/warp.cuh"
+#include "sparse/passes.hpp"
 #include "sparse/run.hpp"
 
 namespace tilewright::sparse {

@@ -5,82 +5,14 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <string>
 
 #include "gemm/dispatch.hpp"
-#include "sparse/format.hpp"
+#include "sparse/fault.hpp"
+#include "sparse/job.hpp"
 #include "sparse/segment.hpp"
 #include "sparse/stage.hpp"
 
 namespace tilewright::sparse {
-
-enum class Pass : std::uint8_t {
-  prune,   ///< From `source` to `target`.
-  check,   ///< That `source` is 2:4.
-  pack,    ///< From `source` to `stored`.
-  unpack,  ///< From `stored` to `target`.
-  verify,  ///< All of `stored` after its header.
-};
-
-[[nodiscard]] constexpr bool reads_source(Pass pass) {
-  return pass == Pass::prune || pass == Pass::check || pass == Pass::pack;
-}
-[[nodiscard]] constexpr bool writes_target(Pass pass) {
-  return pass == Pass::prune || pass == Pass::unpack;
-}
-[[nodiscard]] constexpr bool sums_strips(Pass pass) {
-  return pass == Pass::pack || pass == Pass::verify;
-}
-
-/// What the passes work on.
-struct Job {
-  explicit Job(const Matrix& weight)
-      : dtype(weight.dtype),
-        sections(dtype, weight.rows, weight.cols),
-        source(weight),
-        target(weight) {}
-
-  [[nodiscard]] constexpr std::byte* strip(std::int64_t index) const {
-    return stored + sections.strip_offset(index);
-  }
-
-  /// Whether a pass goes tile by tile through stages, rather than strip by strip.
-  [[nodiscard]] constexpr bool is_staged(Pass pass) const {
-    return (reads_source(pass) && !source.is_direct) || (writes_target(pass) && !target.is_direct);
-  }
-  [[nodiscard]] constexpr Tiles tiles() const { return {target, dtype}; }
-
-  DType dtype;
-  Sections sections;
-  Dense source, target;
-  std::byte* stored = nullptr;
-  Header header{};  ///< For `pack` to write.
-};
-
-/// What is wrong with a weight, and in which group.
-struct Fault {
-  enum class Kind : std::uint8_t { too_dense, nibble, padding, checksum };
-
-  /// A fault as a number. The one to report, the first in row-major order, has the largest.
-  using Rank = std::uint64_t;
-  static constexpr Rank none = 0;
-
-  /// A column that starts a group is a multiple of four, which leaves room for the kind.
-  [[nodiscard]] constexpr Rank rank(const Job& job) const {
-    return ~static_cast<Rank>(row * job.sections.padded_cols + col + static_cast<int>(kind));
-  }
-
-  [[nodiscard]] static constexpr Fault ranked(Rank rank, const Job& job) {
-    const auto index = static_cast<std::int64_t>(~rank);
-    return {static_cast<Kind>(index % group_cols), index / job.sections.padded_cols,
-            index % job.sections.padded_cols / group_cols * group_cols};
-  }
-
-  Kind kind;
-  std::int64_t row, col;
-};
-
-[[nodiscard]] std::string describe(const Fault& fault, const Job& job);
 
 /// What a thread has gathered from its segments of one strip.
 struct Tally {

@@ -4,7 +4,8 @@
 #include <initializer_list>
 
 #include "select/family.hpp"
-#include "sparse/passes.hpp"
+#include "sparse/fault.hpp"
+#include "sparse/job.hpp"
 
 namespace tilewright::sparse {
 

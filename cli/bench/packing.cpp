@@ -25,12 +25,9 @@ int copies_for(const Product& product, Device device) {
   return device == host ? 1 : copies_to_fill(300e6, static_cast<double>(dense_bytes(product)));
 }
 
-// Every copy is written once untimed, which also warms up.
-double median_us(int copies, Device device, const std::function<void(int)>& call) {
-  const auto whole_call = [&](int copy) {
-    call(copy);
-    if (device != host) synchronize();
-  };
+// `whole_call` returns once its work has ended. Every copy is written once untimed, which also
+// warms up.
+double median_us(int copies, Device device, const std::function<void(int)>& whole_call) {
   for (int copy = 0; copy < copies; ++copy) whole_call(copy);
   std::vector<double> samples(device == host ? 1 : thorough.replays);
   int calls = 0;
@@ -80,12 +77,20 @@ Packing measure_packing(const Product& product, Device device) {
   };
   Stream queue = stream_of(device);
   std::vector<sparse::Weight> packed(static_cast<std::size_t>(copies));
-  const double prune_us = median_us(
-      copies, device, [&](int i) { sparse::prune(view(original, i), view(pruned, i), queue); });
+  const auto wait = [&] {
+    if (device != host) synchronize();
+  };
+  const double prune_us = median_us(copies, device, [&](int i) {
+    sparse::prune(view(original, i), view(pruned, i), queue);
+    wait();
+  });
+  // It waits by itself.
   const double pack_us = median_us(
       copies, device, [&](int i) { packed[i] = sparse::pack(view(pruned, i), storage[i], queue); });
-  const double unpack_us = median_us(
-      copies, device, [&](int i) { sparse::unpack(packed[i], view(unpacked, i), queue); });
+  const double unpack_us = median_us(copies, device, [&](int i) {
+    sparse::unpack(packed[i], view(unpacked, i), queue);
+    wait();
+  });
   require_equal(product, pruned, unpacked);
 
   const auto dense = static_cast<double>(dense_bytes(product));

@@ -21,7 +21,7 @@ struct Arguments {
   std::string output = "tilewright.profile";
   std::string keep;
   std::string from;
-  int seconds = 120;
+  int seconds = 140;
   bool all = false;
   bool best = false;
   bool pack = false;

@@ -41,7 +41,7 @@ CLI::App* add_tune(CLI::App& app, Arguments& arguments) {
   CLI::Option* from = tune->add_option("--from", arguments.from,
                                        "Fit to the measurements in this file, which needs no GPU");
   tune->add_option("--keep", arguments.keep, "Also write the measurements to this file");
-  tune->add_option("--seconds", arguments.seconds, "End the sweep after this long (default 120)")
+  tune->add_option("--seconds", arguments.seconds, "End the sweep after this long (default 140)")
       ->check(CLI::Range(1, 3600));
   CLI::Option* shapes =
       tune->add_option("--shapes", arguments.shape_file,

@@ -101,6 +101,19 @@ std::vector<Product> seeded_shallow(std::uint32_t seed, std::size_t count) {
   return products;
 }
 
+std::vector<Product> seeded_narrow(std::uint32_t seed, std::size_t count) {
+  Dice dice(seed);
+  std::vector<Product> products(count);
+  for (Product& product : products) {
+    product = {.m = dice.log_uniform(128, 4096, 64),
+               .n = dice.log_uniform(64, 1024, 64),
+               .k = dice.log_uniform(1024, 32768, 64),
+               .dtype = dice.one_of(std::array{f16, bf16}),
+               .sparse = dice.below(6) == 0};
+  }
+  return products;
+}
+
 std::vector<Product> seeded_mix(std::uint32_t seed, std::size_t count) {
   Dice dice(seed);
   std::vector<Product> products(count);

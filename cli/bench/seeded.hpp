@@ -41,4 +41,7 @@ class Dice {
 /// Products with a short K, dense and 2:4, whose time goes to launching and to writing D.
 [[nodiscard]] std::vector<Product> seeded_shallow(std::uint32_t seed, std::size_t count);
 
+/// Products with many tokens, a short N and a long K, whose few tiles may have to share K.
+[[nodiscard]] std::vector<Product> seeded_narrow(std::uint32_t seed, std::size_t count);
+
 }  // namespace tilewright::cli

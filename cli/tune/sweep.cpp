@@ -16,6 +16,7 @@ namespace {
 constexpr std::size_t mixed_count = 700;
 constexpr std::size_t layer_count = mixed_count / 2;
 constexpr std::size_t shallow_count = mixed_count / 5;
+constexpr std::size_t narrow_count = mixed_count / 5;
 constexpr double max_choice_us = 1000;
 constexpr double max_candidate_us = 2000;
 
@@ -46,10 +47,12 @@ std::vector<Product> sweep_products() {
   const std::vector<Product> mixed = seeded_mix(1, mixed_count);
   const std::vector<Product> layers = seeded_layers(1, layer_count);
   const std::vector<Product> shallow = seeded_shallow(1, shallow_count);
+  const std::vector<Product> narrow = seeded_narrow(1, narrow_count);
   for (std::size_t i = 0; i < mixed.size(); ++i) {
     add(mixed[i]);
     if (i % 2 == 1) add(layers[i / 2]);
     if (i % 5 == 0) add(shallow[i / 5]);
+    if (i % 5 == 2) add(narrow[i / 5]);
   }
   return products;
 }

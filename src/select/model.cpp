@@ -422,9 +422,9 @@ float Model::repacking_us(const Config& config) const {
   return repacking_us(Octet({&config, 1}))[0];
 }
 
-Estimate Model::estimate(const Config& config) const {
+Estimate Model::estimate(const Config& config, std::optional<float> known_us) const {
   const Octet octet({&config, 1});
-  Estimate estimate{.us = predict_us(octet)};
+  Estimate estimate{.us = known_us ? *known_us : predict_us(octet)};
   describe(octet, estimate);
   return estimate;
 }

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <limits>
+#include <optional>
 #include <span>
 
 #include "select/family.hpp"
@@ -47,8 +48,8 @@ class Model {
   void predict_us(std::span<const Octet> octets, Bar bar, Times& times) const;
   [[nodiscard]] float predict_us(const Config& config) const;
 
-  /// The same time, and what lies behind it.
-  [[nodiscard]] Estimate estimate(const Config& config) const;
+  /// The same time, which need not be worked out again if it is known, and what lies behind it.
+  [[nodiscard]] Estimate estimate(const Config& config, std::optional<float> known_us = {}) const;
 
   /// The part of that time which a `Correction` leaves alone.
   [[nodiscard]] float repacking_us(const Config& config) const;

@@ -41,25 +41,36 @@ const std::vector<Shelf>& shelves() {
   return all;
 }
 
+struct Choice {
+  const Config* config = nullptr;
+  float us = Model::never;
+};
+
 /// The fastest configuration that `admits` lets in, if there is any. Catalog order breaks ties.
-const Config* fastest(const Problem& problem, const Profile& profile, bool admits_all,
-                      auto admits) {
-  const Config* best = nullptr;
-  float best_us = Model::never;
+Choice fastest(const Problem& problem, const Profile& profile, bool admits_all, auto admits) {
+  Choice best;
   for (const Shelf& shelf : shelves()) {
     if (family_refusal(shelf.configs[0], problem, profile)) continue;
     const Model model(shelf.configs[0], problem, profile);
-    if (model.least_us() > best_us) continue;
+    if (model.least_us() > best.us) continue;
     Model::Times times;
-    model.predict_us(shelf.octets, {best_us, admits_all}, times);
+    model.predict_us(shelf.octets, {best.us, admits_all}, times);
     for (std::size_t i = 0; i < shelf.configs.size(); ++i) {
       const float us = times[i / lane_count][i % lane_count];
-      if (us >= best_us || !admits(shelf.configs[i])) continue;
-      best = &shelf.configs[i];
-      best_us = us;
+      if (us < best.us && admits(shelf.configs[i])) best = {&shelf.configs[i], us};
     }
   }
   return best;
+}
+
+Plan plan_with(const Estimate& estimate, const Config& config, const Problem& given,
+               const Profile& profile) {
+  const Problem problem = oriented(config, given);
+  return {.config = &config,
+          .estimate = estimate,
+          .workspace_bytes =
+              Repacking(config, problem).bytes() +
+              config.family->workspace_bytes(config, repacked(config, problem), profile)};
 }
 
 }  // namespace
@@ -77,12 +88,7 @@ Estimate estimate_of(const Config& config, const Problem& problem, const Profile
 
 Plan plan_for(const Config& config, const Problem& given, const Profile& profile) {
   if (given.is_empty()) return {.config = &config, .estimate = {}};
-  const Problem problem = oriented(config, given);
-  return {.config = &config,
-          .estimate = estimate_of(config, given, profile),
-          .workspace_bytes =
-              Repacking(config, problem).bytes() +
-              config.family->workspace_bytes(config, repacked(config, problem), profile)};
+  return plan_with(estimate_of(config, given, profile), config, given, profile);
 }
 
 std::vector<Plan> rank(const Problem& problem, const Profile& profile) {
@@ -97,20 +103,23 @@ std::vector<Plan> rank(const Problem& problem, const Profile& profile) {
 
 Plan select(const Problem& problem, const Profile& profile) {
   const auto can_run = [&](const Config& config) { return !refusal(config, problem, profile); };
-  const Config* best = nullptr;
   if (problem.is_empty() || !profile.is_gpu()) {
     const auto first = std::ranges::find_if(catalog(), can_run);
-    if (first != catalog().end()) best = &*first;
-  } else {
-    // Asking whether a configuration can run costs more than predicting its time, and the fastest
-    // nearly always can.
-    best = fastest(problem, profile, !problem.batch_invariant, [&](const Config& config) {
-      return !problem.batch_invariant || !config.shares_k();
-    });
-    if (best != nullptr && !can_run(*best)) best = fastest(problem, profile, false, can_run);
+    if (first == catalog().end()) throw_unserved(problem, profile);
+    return plan_for(*first, problem, profile);
   }
-  if (best == nullptr) throw_unserved(problem, profile);
-  return plan_for(*best, problem, profile);
+  // Asking whether a configuration can run costs more than predicting its time, and the fastest
+  // nearly always can.
+  Choice best = fastest(problem, profile, !problem.batch_invariant, [&](const Config& config) {
+    return !problem.batch_invariant || !config.shares_k();
+  });
+  if (best.config != nullptr && !can_run(*best.config)) {
+    best = fastest(problem, profile, false, can_run);
+  }
+  if (best.config == nullptr) throw_unserved(problem, profile);
+  const Config& config = *best.config;
+  const Estimate estimate = Model(config, problem, profile).estimate(config, best.us);
+  return plan_with(estimate, config, problem, profile);
 }
 
 Plan force(std::string_view kernel, const Problem& problem, const Profile& profile) {

@@ -18,7 +18,7 @@ using Stream = CUstream_st*;
 
 enum class Activation : std::uint8_t { none, relu, gelu, gelu_tanh, silu };
 
-/// Numerical choices. Each is obeyed or refused, never ignored.
+/// Numerical choices. A demand is obeyed or refused, never ignored.
 struct Hints {
   DType accumulate = f32;        ///< The type of partial sums. Only f16 inputs may ask for f16.
   bool tf32 = false;             ///< Permits rounding f32 inputs to tf32.

@@ -61,7 +61,7 @@ TILEWRIGHT_API void unpack(const Weight& packed, const Matrix& weight, Stream st
 
 }  // namespace sparse
 
-// Y[M,N] = X[M,K] W[N,K]^T for a packed weight. Each is otherwise as its dense namesake.
+// Y[M,N] = X[M,K] W[N,K]^T for a packed weight. All three take the arguments of `linear`.
 
 TILEWRIGHT_API void linear(const Matrix& x, const sparse::Weight& weight, const Matrix& y,
                            const Options& options = {});

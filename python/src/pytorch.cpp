@@ -3,6 +3,7 @@
 #include <dlpack/dlpack.h>
 
 #include <algorithm>
+#include <cstdint>
 #include <optional>
 
 #include "core/message.hpp"
@@ -47,6 +48,19 @@ std::vector<Dimension> dimensions_of(const DLTensor& memory) {
   dimensions.reserve(static_cast<std::size_t>(memory.ndim));
   for (int i = 0; i < memory.ndim; ++i) dimensions.push_back({memory.shape[i], memory.strides[i]});
   return dimensions;
+}
+
+constexpr std::string_view lost_storage = "has a shape but no memory; its storage may be freed";
+
+/// FSDP and offloading free a tensor's storage and keep its shape. Its address is then its offset.
+bool has_lost_storage(PyObject* tensor, const DLTensor& memory) {
+  const auto address = reinterpret_cast<std::uintptr_t>(data_of(memory));
+  constexpr std::uintptr_t beyond_any_offset = std::uintptr_t{1} << 40;  // Spares most the call.
+  if (address >= beyond_any_offset || std::count(memory.shape, memory.shape + memory.ndim, 0) > 0) {
+    return false;
+  }
+  const std::size_t offset = PyLong_AsSize_t(call(attribute(tensor, "storage_offset")).get());
+  return address == offset * memory.dtype.bits / 8;
 }
 
 /// Finds which of the rules a tensor broke.
@@ -197,11 +211,13 @@ class PyTorch final : public Framework {
   /// Fills in `memory` and returns its device, if the tensor has any that can be used.
   [[nodiscard]] std::optional<Device> find_memory(PyObject* tensor, DLTensor& memory) const {
     if (dispatches_in_python(tensor)) return std::nullopt;
-    if (exchange_->dltensor_from_py_object_no_sync(tensor, &memory) == 0) {
-      return device_of(memory.device);
+    if (exchange_->dltensor_from_py_object_no_sync(tensor, &memory) != 0) {
+      PyErr_Clear();
+      return std::nullopt;
     }
-    PyErr_Clear();
-    return std::nullopt;
+    const std::optional<Device> device = device_of(memory.device);
+    if (device && has_lost_storage(tensor, memory)) reject("an argument ", lost_storage);
+    return device;
   }
 
   [[nodiscard]] Operand describe_memory(Object tensor, std::string_view name) const {
@@ -212,6 +228,7 @@ class PyTorch final : public Framework {
     const std::optional<DType> dtype = dtype_of(memory.dtype);
     const std::optional<Device> device = device_of(memory.device);
     if (!dtype || !device) reject_tensor(tensor.get(), name);
+    if (has_lost_storage(tensor.get(), memory)) reject(name, " ", lost_storage);
     return {{name, data_of(memory), *dtype, *device, dimensions_of(memory)}, std::move(tensor)};
   }
 

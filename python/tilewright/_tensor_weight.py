@@ -88,6 +88,9 @@ class TensorWeight(Weight, torch.Tensor):
 
     _as_operand: Any = _Untraced(property(_find_operand))
 
+    def _forget_check(self) -> None:
+        self._checked = self._operand = None
+
     clone = _keeping_the_weight(torch.Tensor.clone)
     cpu = _keeping_the_weight(torch.Tensor.cpu)
     cuda = _keeping_the_weight(torch.Tensor.cuda)
@@ -104,7 +107,7 @@ class TensorWeight(Weight, torch.Tensor):
     @data.setter
     def data(self, value: torch.Tensor) -> None:
         vars(torch._C.TensorBase)["data"].__set__(self, value)
-        self._checked = self._operand = None
+        self._forget_check()
         _vouch_for_copy(value, self)
 
     def copy_(self, source: Any, non_blocking: bool = False) -> "TensorWeight":

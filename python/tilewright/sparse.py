@@ -43,6 +43,9 @@ class Weight:
         """Pickle the bytes alone, which `load` checks on their return."""
         return load, (self._plain(),)
 
+    def _forget_check(self) -> None:
+        self._checked = None
+
     def _alias(self) -> Any:
         """An array that sees every write to this one, and that the extension reads more quickly."""
         return None
@@ -125,8 +128,12 @@ def load(stored: object) -> Any:
         Error: The bytes are truncated, corrupt or of a newer format. The message says where.
     """
     _native.check_bytes(stored)
+    if isinstance(stored, Weight):
+        stored._forget_check()  # The caller may know of a write that it could not see.
     weight = _weight_class(stored)._adopt(stored)
     _native.describe_weight(weight)
+    if isinstance(stored, Weight):
+        _native.vouch_for_copy(weight, stored)
     return weight
 
 

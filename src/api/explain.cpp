@@ -126,15 +126,15 @@ std::function<double()> inspect::decision(const Query& query) {
 }
 
 double sparse::speedup(const Query& query) {
-  // A packed weight serves a whole batch, and so must the dense one that it is compared with.
-  Query rows = query;
-  rows.sparse = true;
-  const Problem packed = product_of(rows).problem;
+  Query either = query;
+  either.sparse = true;
+  const Problem packed = product_of(either).problem;
   if (packed.is_empty() || packed.k == 0) return 1;
-  rows.sparse = false;
-  rows.m *= std::exchange(rows.batch, 1);
+  // A packed weight serves a whole batch, and so must the dense one that it is compared with.
+  either.sparse = false;
+  const Problem dense = product_of(either, /*shares_b=*/true).problem;
   const Profile& profile = profile_for(query);
-  return pinned_or_selected(product_of(rows).problem, profile).estimate.us /
+  return pinned_or_selected(dense, profile).estimate.us /
          pinned_or_selected(packed, profile).estimate.us;
 }
 

@@ -21,14 +21,15 @@ Matrix dense_view(const Query& query, DType dtype, char order, std::int64_t rows
 
 }  // namespace
 
-Product product_of(const Query& query) {
+Product product_of(const Query& query, bool shares_b) {
   const std::string_view layout = query.layout;
   if (layout.size() != 2 || layout.find_first_not_of("rc") != std::string_view::npos) {
     reject("unknown layout \"", layout, "\": use rc, rr, cc or cr");
   }
   const Options options{.hints = query.hints};
   const Matrix a = dense_view(query, query.dtype, layout[0], query.m, query.k);
-  const Matrix b = dense_view(query, query.dtype, layout[1], query.k, query.n);
+  Matrix b = dense_view(query, query.dtype, layout[1], query.k, query.n);
+  if (shares_b) b = b.batched(1, 0);
   const Matrix d = dense_view(query, default_output_of(query.dtype), 'r', query.m, query.n);
   const sparse::Weight weight{.dtype = query.dtype, .rows = query.n, .cols = query.k};
   const Call call = query.sparse ? Call(a, weight, d, options) : Call(a, b, d, options);

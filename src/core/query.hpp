@@ -6,7 +6,8 @@
 
 namespace tilewright {
 
-/// In canonical form, with null operands. Throws if a call with such operands would.
-[[nodiscard]] Product product_of(const Query& query);
+/// In canonical form, with null operands. Throws if a call with such operands would. One B
+/// serves the whole batch if it is packed, or `shares_b`.
+[[nodiscard]] Product product_of(const Query& query, bool shares_b = false);
 
 }  // namespace tilewright

@@ -172,3 +172,23 @@ def test_a_result_past_memory_gets_the_allocators_error(backend):
     a = backend.strided(backend.random(1), (2**25, 1), (0, 0))
     with pytest.raises((MemoryError, RuntimeError), match="allocate"):
         tw.linear(a, a)
+
+
+@pytest.mark.parametrize("offset", [0, 24])
+@pytest.mark.parametrize("name", ["a", "b", "bias", "scale_a", "scale_b"])
+def test_a_tensor_whose_storage_was_freed_is_refused(tensors, name, offset):
+    shapes = {"a": (3, 4), "b": (4, 5), "bias": (5,), "scale_a": (3,), "scale_b": (5,)}
+    given = {key: tensors.random(*shape, dtype="f32") for key, shape in shapes.items()}
+    given[name] = tensors.random(offset + given[name].numel(), dtype="f32")[offset:].view(
+        shapes[name]
+    )
+    given[name].untyped_storage().resize_(0)
+    a, b, out = given.pop("a"), given.pop("b"), tensors.random(3, 5, dtype="f32")
+    assert_refused(tw.matmul, f"{name} has a shape but no memory", a, b, out=out, **given)
+
+
+def test_indices_whose_storage_was_freed_are_refused(tensors):
+    indices, offsets = torch.arange(4, device=tensors.name)[3:], tensors.move(torch.tensor([0, 1]))
+    indices.untyped_storage().resize_(0)
+    with pytest.raises(tw.Error, match="has a shape but no memory"):
+        tw.EmbeddingTables([tensors.random(5, 4)])(indices, offsets)

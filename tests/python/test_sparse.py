@@ -138,6 +138,8 @@ def test_the_verdict_is_the_ratio_of_the_two_explanations():
     ratio = dense.predicted_us / sparse.predicted_us
     assert tw.sparse.speedup(*shape, device="h100") == pytest.approx(ratio)
     assert tw.sparse.speedup(4, *shape[1:], batch=4, device="h100") == pytest.approx(ratio)
+    # A batch that cannot be folded into M for one side is not folded for the other.
+    assert tw.sparse.speedup(*shape, layout="cc", batch=64, device="h100") > 1
     assert tw.explain(*shape, batch=8, device="h100").predicted_us > 4 * dense.predicted_us
     with pytest.raises(tw.Error, match="f16, bf16 or e4m3"):
         tw.sparse.speedup(16, 16, 16, "f32")

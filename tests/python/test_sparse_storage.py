@@ -213,3 +213,15 @@ def test_a_numpy_weight_cannot_change_unseen():
     with pytest.raises(tw.Error, match="checksum"):
         tw.linear(dense, writable)
     assert type(packed == writable) is np.ndarray
+
+
+def test_loading_a_weight_again_sees_a_hidden_write():
+    dense = tw.sparse.prune(torch.randn(20, 70))
+    packed, other = tw.sparse.pack(dense.half()), tw.sparse.pack(dense.bfloat16())
+    packed.numpy()[:] = other.numpy()
+    tw.sparse.load(packed)
+    assert packed.dense_dtype == torch.bfloat16
+    packed.numpy()[:4] = 0
+    for use in (tw.sparse.load, tw.sparse.Weight.unpack):
+        with pytest.raises(tw.Error):
+            use(packed)

@@ -29,6 +29,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::size_t held_out_period = 5;
+constexpr std::size_t least_sound_fit = 200;  // Products: about two for each constant.
 
 // A run on the GPU. What it has measured outlasts whatever ends it.
 class Survey {
@@ -186,6 +187,11 @@ int run_tune(const Arguments& arguments) {
   const inspect::Tuning tuning =
       arguments.from.empty() ? fit(measure(arguments, keep)) : refit(arguments.from);
   output.write(tuning.profile);
+  if (std::cmp_less(tuning.fitted.products, least_sound_fit)) {
+    fmt::print(stderr,
+               "tilewright: a fit to under {} products may choose worse than no profile at all\n",
+               least_sound_fit);
+  }
   if (arguments.json) {
     print_json({{"profile", arguments.output},
                 {"fitted", json_of(tuning.fitted)},

@@ -5,10 +5,12 @@
 #include <charconv>
 #include <cmath>
 #include <cstdint>
+#include <cstdio>
 #include <utility>
 #include <vector>
 
 #include "core/dtype.hpp"
+#include "core/environment.hpp"
 #include "core/message.hpp"
 #include "core/query.hpp"
 #include "select/catalog.hpp"
@@ -172,7 +174,8 @@ void parse_option(std::string_view word, Query& query) {
   } else if (name == "accumulate") {
     query.hints.accumulate = parse_dtype(value);
   } else {
-    reject("unknown option ", in_quotes(word), " of a pin");
+    reject("unknown option ", in_quotes(word),
+           " of a pin: use batch=N, accumulate=f16, sparse, tf32 or batch_invariant");
   }
 }
 
@@ -294,7 +297,13 @@ class Reader {
   std::string read_pin(std::string_view text) {
     const auto [query, kernel] = parse_pin(text);
     const Problem problem = product_of(query).problem;
-    if (const Config* config = find_config(kernel)) pins_.push_back({problem, config});
+    if (const Config* config = find_config(kernel)) {
+      pins_.push_back({problem, config});
+    } else if (environment::logs_plans()) {
+      const std::string line = concat("tilewright: a pin names ", in_quotes(kernel),
+                                      ", which is no kernel of this build, and is passed over\n");
+      std::fputs(line.c_str(), stderr);
+    }
     return "pin " + spell_product(query);
   }
 

@@ -69,6 +69,13 @@ def test_a_pin_is_chosen_and_reported(tmp_path):
     assert plan(path, "--device", "cpu")["kernel"] == "cpu"
 
 
+def test_the_log_names_a_pinned_kernel_that_does_not_exist(tmp_path):
+    path = write(tmp_path / "typo", f"{H100}pin {SHAPE} f16 rc -> wgmma_128x128x46\n")
+    assert not plan(path)["pinned"]
+    done = run("explain", SHAPE, env={"TILEWRIGHT_PROFILE": str(path), "TILEWRIGHT_LOG": "1"})
+    assert '"wgmma_128x128x46", which is no kernel' in done.stderr
+
+
 def test_a_profile_of_version_1_still_loads():
     # This file must never change. A constant that the model drops is to be listed as retired.
     found = plan(VERSION_1)
@@ -86,6 +93,28 @@ def test_a_neuron_of_version_1_keeps_its_meaning(tmp_path):
     factor = 1 + 0.25 * (1 - 0.5 / 2)
     assert after == pytest.approx(
         {name: us * factor if name.startswith("wgmma") else us for name, us in before.items()}
+    )
+
+
+def test_the_features_of_version_1_keep_their_order(tmp_path):
+    plain = re.sub(r"neuron.*\n|end\n", "", VERSION_1.read_text())
+
+    def predicted_us(neuron):
+        env = {"TILEWRIGHT_PROFILE": str(write(tmp_path / "profile", plain + neuron))}
+        found = run_json("explain", "100x9000x3000", env=env)["candidates"]
+        return next(c["predicted_us"] for c in found if c["kernel"] == "wgmma_128x192x64_c1x2_k3")
+
+    features = []
+    for place in range(24):
+        weights = " ".join(str(int(each == place)) for each in range(24))
+        features.append(
+            (predicted_us(f"neuron wgmma 0.1 0 {weights}\n") / predicted_us("") - 1) * 10
+        )
+    assert features[:12] == pytest.approx(
+        [0.41, 0.2, 0.17, 0.05, 0.29, 0.55, 0.05, 0.53, 0.09, 0.5, 0.0, 0.25], abs=0.006
+    )
+    assert features[12:] == pytest.approx(
+        [1.0, 0.02, 0.33, 1.0, 0.0, 0.0, 1.0, 0.78, 1.5, 0.5, 0.0, 0.5], abs=0.006
     )
 
 

@@ -102,6 +102,14 @@ def test_the_text_shows_the_accuracy_on_what_was_held_out(sound: str) -> None:
     count, *shares = held_out.values()
     assert row == [str(count), *(f"{share:.1%}" for share in shares)]
     assert "wrote mine; set TILEWRIGHT_PROFILE" in done.stdout
+    assert "a fit to under 200 products may choose worse" in done.stderr
+
+
+def test_measurements_of_version_1_still_load() -> None:
+    # This file must never change.
+    report = refit((Path(__file__).parents[1] / "data/measurements_v1.txt").read_text())
+    assert (report["fitted"]["products"], report["held_out"]["products"]) == (7, 1)
+    assert (report["pins"], report["skipped_times"]) == (1, 0)
 
 
 def test_what_is_held_out_does_not_change_the_profile(sound: str) -> None:

@@ -33,7 +33,7 @@ enum class Format : std::uint8_t {
 /// The size of a row of `dim` values, padding included.
 [[nodiscard]] TILEWRIGHT_API std::int64_t row_bytes(Format format, std::int64_t dim);
 
-/// A non-owning view of a table.
+/// A non-owning view of a table. `quantize` and `update` write through it.
 struct Table {
   const void* data = nullptr;
   Format format = Format::f32;

@@ -1,6 +1,5 @@
 """`EmbeddingTables`, and all of it that needs no PyTorch."""
 
-import math
 import numbers
 import operator
 from collections.abc import Collection, Iterable
@@ -10,13 +9,15 @@ from . import _native
 from ._arrays import is_tensor
 from .embedding import Explanation, QuantizedTable
 
+_FLOAT32_MAX = float.fromhex("0x1.fffffep127")
+
 
 def _data_of(table: object) -> Any:
     return table.data if isinstance(table, QuantizedTable) else table
 
 
 def _checked_rate(value: object, name: str) -> float:
-    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= _FLOAT32_MAX:
         raise _native.Error(f"{name} must be a finite number, 0 or more, not {value!r}")
     return float(value)
 
@@ -92,6 +93,8 @@ class EmbeddingTables:
         self._optimizer, self._seed = optimizer, operator.index(seed)
         self._lr, self._eps = _checked_rate(lr, "lr"), _checked_rate(eps, "eps")
 
+        if not isinstance(feature_table, Iterable | None):
+            raise _native.Error(f"feature_table must be a list of integers, not {feature_table!r}")
         features = None if feature_table is None else list(feature_table)
         self._settings = features, pooling, strict, out_dtype
         self._handle = _native.make_tables(self._quantizations, *self._settings)

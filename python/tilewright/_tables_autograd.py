@@ -3,7 +3,7 @@
 They are apart so that a pass which asks only for the weights' gradient leaves the tables alone.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -81,25 +81,51 @@ class _WeightsGradient(Function):
         return gradient, of_weights, None, None, None
 
 
+class _EnclosingPass:
+    """The backward pass that is recomputing a lookup. A reentrant checkpoint runs the lookup's own
+    backward in an inner pass, which ends while other checkpoints have yet to read the rows."""
+
+    def __init__(self) -> None:
+        self.has_ended = False
+        self.updates: list[Callable[[], None]] = []
+        _when_pass_ends(self._end)
+
+    def _end(self) -> None:
+        self.has_ended = True
+        while self.updates:
+            self.updates.pop(0)()
+
+
 class _Update(Function):
     @staticmethod
     def forward(ctx: Any, result: Tensor, _: Tensor, module: Any, tables: Any, bags: Any) -> Tensor:
+        ctx.enclosing = None if torch._C._current_graph_task_id() < 0 else _EnclosingPass()
         return _record(ctx, result, module, tables, bags)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[None, ...]:
         _same_tables(ctx)
-        update_after_pass(ctx.module, ctx.saved_tensors, gradient.detach())
+        update_after_pass(ctx.module, ctx.saved_tensors, gradient.detach(), ctx.enclosing)
         return None, None, None, None, None
 
 
 def update_after_pass(
-    module: "TensorTables", bags: Sequence[Tensor | None], gradient: Tensor
+    module: "TensorTables",
+    bags: Sequence[Tensor | None],
+    gradient: Tensor,
+    enclosing: _EnclosingPass | None = None,
 ) -> None:
     """Update when the pass ends, so that its other nodes read the rows that forward did."""
     stream = torch.cuda.current_stream(gradient.device) if gradient.is_cuda else None
     update = partial(_update, module, (*bags, gradient), stream)
-    torch.autograd.Variable._execution_engine.queue_callback(update)
+    if enclosing is None or enclosing.has_ended:
+        _when_pass_ends(update)
+    else:
+        enclosing.updates.append(update)
+
+
+def _when_pass_ends(action: Callable[[], None]) -> None:
+    torch.autograd.Variable._execution_engine.queue_callback(action)
 
 
 def _update(

@@ -105,7 +105,16 @@ class TensorTables(nn.Module, EmbeddingTables):
             for name, table in zip(self._moment_names, arrays, strict=True):
                 self.register_buffer(name, table.new_zeros(table.shape[:1], dtype=torch.float32))
         if not all(table.is_meta for table in arrays):
-            self._bind()
+            columns = self._bind()
+            if self._optimizer:
+                self._rehearse_update(columns)
+
+    def _rehearse_update(self, columns: int) -> None:
+        """With no bags, so that tables which cannot be updated are refused before any pass."""
+        tables, moments = self._arrays()
+        offsets = tables[0].new_zeros(1, dtype=torch.int64)
+        gradient = tables[0].new_empty(0, columns, dtype=self._output_dtype(tables))
+        _native.update(self._handle, tables, moments, offsets[:0], offsets, None, gradient, 0, 0, 0)
 
     def _arrays(self) -> tuple[list[Any], list[Any]]:
         held = self._buffers | self._parameters  # Far quicker than `getattr`.
@@ -130,6 +139,8 @@ class TensorTables(nn.Module, EmbeddingTables):
         def convert(tensor: Tensor) -> Tensor:
             converted = fn(tensor)
             holds_values = tensor.ndim == 2 and tensor.is_floating_point()
+            if tensor.is_meta and tensor.ndim == 1:
+                converted.zero_()  # After `to_empty`, the caller knows only to fill the tables.
             if holds_values or converted.dtype == tensor.dtype:
                 return converted
             return tensor.to(converted.device)

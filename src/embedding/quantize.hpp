@@ -1,4 +1,4 @@
-// Quantising a row, to the same bytes as PyTorch. The host and the GPU run the same code.
+// Quantising a row, in PyTorch's formats to its very bytes. The host and the GPU run the same code.
 #pragma once
 
 #include <cmath>
@@ -60,7 +60,11 @@ struct Quantizer {
       }
       // Codes are chosen for the scale and the bias as they are stored.
       bias = __half2float(__float2half_rn(least));
-      float scale = __half2float(__float2half_rn((greatest - bias) / top));
+      float scale = (greatest - bias) / top;
+      // A subnormal scale is coarse, and one that was rounded down would clip the row. Only
+      // FBGEMM's formats, which put it first, are free to differ from PyTorch in this.
+      if (layout.scale_at == 0 && scale < 0x1p-14F) scale = ceilf(scale * 0x1p24F) * 0x1p-24F;
+      scale = __half2float(__float2half_rn(scale));
       if (scale == 0) scale = 1;
       stored = __half_as_ushort(__float2half_rn(scale)) |
                std::uint64_t{__half_as_ushort(__float2half_rn(bias))} << 16;

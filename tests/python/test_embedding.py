@@ -139,6 +139,13 @@ def test_a_quantised_table_is_near_its_source_and_is_read_exactly(backend, forma
     assert_pooled(result, [decode(table), plain], bags)
 
 
+@pytest.mark.parametrize("bound", [1.6e-4, 1e-5, 1e-6])
+def test_a_subnormal_scale_does_not_clip_its_row(backend, bound):
+    source = backend.put(torch.empty(50, 64).uniform_(-bound, bound), "f32")
+    error = decode(tw.embedding.quantize(source, "fbgemm_int8")) - exact(source)
+    assert error.abs().max() <= (2 * bound / 255 + 2**-24) * 0.51
+
+
 @pytest.mark.parametrize(("format", "name"), [("torch_int8", "byte"), ("torch_int4", "4bit")])
 def test_pytorchs_quantised_tables_are_the_same(backend, format, name):
     source = torch.randn(40, 24)

@@ -173,6 +173,12 @@ def test_a_module_on_the_meta_device_can_be_filled(tensors):
     assert_pooled(module(*bags.on(tensors)), module.tables, bags)
 
 
+def test_moments_that_leave_the_meta_device_start_at_zero(tensors):
+    module = tw.EmbeddingTables([torch.empty(5, 4, device="meta")], optimizer="rowwise_adagrad")
+    module._apply(lambda meta: torch.full_like(meta, torch.nan, device=tensors.name))
+    assert module.moments_0.tolist() == [0] * 5
+
+
 def test_old_tables_and_dropped_modules_are_freed_at_once(tensors):
     module = trainable(tensors, "f32")
     train(module, tensors, Bags.random(module.tables))

@@ -174,3 +174,28 @@ def test_a_wrong_rate_leaves_the_old_one(table):
         with pytest.raises(tw.Error, match="lr must be a finite number"):
             module.lr = wrong
     assert module.lr == LR
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_every_checkpoint_recomputes_with_the_old_rows(tensors, table, is_reentrant):
+    module, before, bags = with_sgd(table), exact(table), Bags.random([table])
+    arguments = bags.on(tensors)
+    pooled = exact(module(*arguments))
+    x = tensors.random(*pooled.shape, dtype="f32").fill_(1).requires_grad_()
+
+    def layer():
+        return checkpoint(lambda x: module(*arguments) * x, x, use_reentrant=is_reentrant)
+
+    (layer() + layer()).sum().backward()
+    assert_near(x.grad, 2 * pooled)
+    assert_near(table, before - 2 * LR * gradient_of_sum(before, bags)[0])
+
+
+def test_what_no_update_could_take_is_refused_at_once(table):
+    with pytest.raises(tw.Error, match=r"overlaps .* share a table through feature_table"):
+        tw.EmbeddingTables([table, table], optimizer="sgd")
+    for name in ("lr", "eps"):
+        with pytest.raises(tw.Error, match=f"{name} must be a finite number"):
+            tw.EmbeddingTables([table], optimizer="sgd", **{name: 1e39})
+    with pytest.raises(tw.Error, match="feature_table must be a list"):
+        tw.EmbeddingTables([table], feature_table=0)

@@ -138,9 +138,9 @@ class TensorTables(nn.Module, EmbeddingTables):
 
         def convert(tensor: Tensor) -> Tensor:
             converted = fn(tensor)
-            holds_values = tensor.ndim == 2 and tensor.is_floating_point()
             if tensor.is_meta and tensor.ndim == 1:
                 converted.zero_()  # After `to_empty`, the caller knows only to fill the tables.
+            holds_values = tensor.ndim == 2 and tensor.is_floating_point()
             if holds_values or converted.dtype == tensor.dtype:
                 return converted
             return tensor.to(converted.device)

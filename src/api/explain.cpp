@@ -6,7 +6,6 @@
 #include <cmath>
 #include <optional>
 #include <string>
-#include <utility>
 
 #include "api/inspect.hpp"
 #include "api/prepare.hpp"

@@ -104,12 +104,10 @@ def test_the_features_of_version_1_keep_their_order(tmp_path):
         found = run_json("explain", "100x9000x3000", env=env)["candidates"]
         return next(c["predicted_us"] for c in found if c["kernel"] == "wgmma_128x192x64_c1x2_k3")
 
-    features = []
+    features, uncorrected_us = [], predicted_us("")
     for place in range(24):
         weights = " ".join(str(int(each == place)) for each in range(24))
-        features.append(
-            (predicted_us(f"neuron wgmma 0.1 0 {weights}\n") / predicted_us("") - 1) * 10
-        )
+        features.append((predicted_us(f"neuron wgmma 0.1 0 {weights}\n") / uncorrected_us - 1) * 10)
     assert features[:12] == pytest.approx(
         [0.41, 0.2, 0.17, 0.05, 0.29, 0.55, 0.05, 0.53, 0.09, 0.5, 0.0, 0.25], abs=0.006
     )

@@ -32,9 +32,9 @@ def profile(arguments: list[str], log: Path) -> list[str]:
     kernels = ["--kernel-name-base", "mangled", "--kernel-name", "regex:^_ZN6ladder"]
     metrics = ["--metrics", ",".join(COUNTERS.values()), "--csv", "--page", "raw"]
     ladder = [str(PROGRAM), "ladder", *arguments, "--check-only", "--json"]
-    done = subprocess.run(
-        ["ncu", *kernels, *metrics, "--log-file", log, *ladder], stdout=subprocess.PIPE, check=False
-    )
+    # By default ncu locks the GPU's clocks, which counts do not need and other users would feel.
+    ncu = ["ncu", "--clock-control", "none", "--log-file", str(log)]
+    done = subprocess.run([*ncu, *kernels, *metrics, *ladder], stdout=subprocess.PIPE, check=False)
     if done.returncode != 0:
         sys.exit(f"{log.read_text()}ladder_counters: the run under ncu failed")
     *rungs, _library = json.loads(done.stdout)["results"]

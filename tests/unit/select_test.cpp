@@ -16,6 +16,7 @@
 #include "gemm/skinny/tma_pacing.hpp"
 #include "select/catalog.hpp"
 #include "select/repacking.hpp"
+#include "select/roofline.hpp"
 #include "select/sides.hpp"
 #include "views.hpp"
 
@@ -231,6 +232,15 @@ testing::AssertionResult is_paced_sanely(const Config& config, const Product& pr
   }
   if (pacing.release_step < 0 || pacing.release_step > schedule.most_steps()) {
     return broken("the release must fall within the launch");
+  }
+  if (pacing.release_cycles < 0 || pacing.release_cycles > 1 << 30) {
+    return broken("the release's deadline must not overflow");
+  }
+  const double memory_us =
+      transfer_us(real(layout.weight_bytes) * schedule.most_steps() * schedule.blocks(),
+                  profile.memory_gb_per_s);
+  if (pacing.release_cycles > std::ceil(memory_us * profile.clock_ghz * 1e3)) {
+    return broken("a slow block must release before memory can have served the whole launch");
   }
   return testing::AssertionSuccess();
 }

@@ -134,9 +134,10 @@ class Block {
     prefetch_weight(step);
 
     ptx::wait_for_previous_kernel();
+    const std::uint32_t deadline = ptx::cycle_count() + pacing.release_cycles;
 #pragma unroll 1
     for (; step < work_.steps; ++step) {
-      if (step >= pacing.release_step) ptx::release_next_kernel();
+      if (step >= pacing.release_step || has_come(deadline)) ptx::release_next_kernel();
       stage.wait_until_free();
       load(step);
     }
@@ -249,6 +250,11 @@ class Block {
     }
   }
 
+  /// Holds when the count of cycles wraps, too.
+  [[nodiscard]] static __device__ bool has_come(std::uint32_t cycle) {
+    return static_cast<int>(ptx::cycle_count() - cycle) >= 0;
+  }
+
   /// Spins until `is_time()`. Gives up, and returns false, when the previous kernel ends.
   __device__ bool idle_until(auto is_time) const {
     while (!barrier(shared_, Signal::previous_kernel_ended).has_passed(0)) {
@@ -263,7 +269,7 @@ class Block {
     std::uint32_t due = ptx::cycle_count();
 #pragma unroll 1
     for (int step = first_step; step < end; ++step, due += params_.pacing.prefetch_interval) {
-      if (!idle_until([&] { return static_cast<int>(ptx::cycle_count() - due) >= 0; })) return;
+      if (!idle_until([&] { return has_come(due); })) return;
       for_each_weight_box(
           step, [&](ptx::Corner corner, int) { ptx::prefetch_box(params_.weight_map, corner); });
     }

@@ -17,6 +17,12 @@ constexpr double prefetch_us = 4.0;  // With the ring, covers the gap and the bl
 /// next one needs the slowest block's consent, and should start before the fastest has left.
 constexpr double finishing_spread = 0.18;
 
+/// If it starts later, it puts two blocks on each SM that has been left. Those are slow to consent
+/// in their turn, and soon every launch runs on half of the SMs, a third slower. So a block also
+/// consents by the clock, when this much of the time that memory needs for the launch remains.
+constexpr double deadline_margin = 0.42;
+constexpr double longest_wait_cycles = 1 << 30;
+
 int rounded(double value) { return static_cast<int>(std::lround(value)); }
 
 }  // namespace
@@ -42,15 +48,18 @@ Pacing pacing_of(const Config& config, const Product& product, const SplitSchedu
   const bool is_constant = product.operands.b.is_constant;
   // With more blocks than SMs, the next launch has to wait for free slots, which times it well.
   const bool has_free_slots = schedule.blocks() <= profile.sm_count;
-  return {.head_rows = is_constant || steps <= layout.stages ? 0 : head_rows,
-          .head_shift = head_shift,
-          .early_steps = is_constant ? layout.stages : 0,
-          .early_window = std::max(rounded(window_us / step_us), 1),
-          .prefetch_steps = rounded(prefetch_us / step_us),
-          // Slower where tokens take a large part of the previous kernel's own bandwidth.
-          .prefetch_interval = rounded(step_us / weight_share * profile.clock_ghz * 1e3),
-          .release_step =
-              has_free_slots ? steps - rounded(steps * finishing_spread * weight_share) : 0};
+  const double cycles_per_us = profile.clock_ghz * 1e3;
+  const double deadline_us = steps * step_us * (1 - deadline_margin * weight_share);
+  return {
+      .head_rows = is_constant || steps <= layout.stages ? 0 : head_rows,
+      .head_shift = head_shift,
+      .early_steps = is_constant ? layout.stages : 0,
+      .early_window = std::max(rounded(window_us / step_us), 1),
+      .prefetch_steps = rounded(prefetch_us / step_us),
+      // Slower where tokens take a large part of the previous kernel's own bandwidth.
+      .prefetch_interval = rounded(step_us / weight_share * cycles_per_us),
+      .release_step = has_free_slots ? steps - rounded(steps * finishing_spread * weight_share) : 0,
+      .release_cycles = rounded(std::min(deadline_us * cycles_per_us, longest_wait_cycles))};
 }
 
 }  // namespace tilewright::skinny::tma

@@ -24,7 +24,9 @@ struct Pacing {
   int prefetch_steps;     ///< Then brought into L2...
   int prefetch_interval;  ///< ...one every so many cycles.
 
-  int release_step;  ///< The next launch may start once every block is about to load this step.
+  // The next launch may start once every block...
+  int release_step;    ///< ...is about to load this step...
+  int release_cycles;  ///< ...or has run this long since the previous kernel ended.
 };
 
 [[nodiscard]] Pacing pacing_of(const Config& config, const Product& product,

@@ -4,7 +4,8 @@ import argparse
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ SIZES = {
     "1b": (2048, 8192, 16, 32, 8, 128256, True),  # As Llama 3.2 1B.
     "8b": (4096, 14336, 32, 32, 8, 128256, False),  # As Llama 3.1 8B.
 }
+VARIANTS = "stock", "accelerated", "2:4"
 CACHE_TOKENS = 256
 GRAPH_STEPS, EAGER_STEPS = 32, 4
 ROUNDS = 7
@@ -101,41 +103,43 @@ def check_close(logits: Tensor, expected: Tensor, whose: str) -> None:
         sys.exit(f"{whose} logits are wrong, by {error:.2f} of their size")
 
 
-def time_dense(decoder: Decoder) -> dict[tuple[str, str], float]:
-    """Stock and accelerated take turns, so that a drift in the clock touches both alike."""
-    model, on_gpu = decoder.model, decoder.tokens.is_cuda
+@contextmanager
+def running_as(variant: str, decoder: Decoder) -> Iterator[None]:
+    """Switches the model's layers for a while, and checks their logits against the stock ones."""
     expected = decoder.first_logits()
-    graphs = {"stock": decoder.capture()} if on_gpu else {}
-    tw.accelerate(model)
-    check_close(decoder.first_logits(), expected, "the accelerated")
-    graphs |= {"accelerated": decoder.capture()} if on_gpu else {}
-
-    rates: dict[tuple[str, str], list[float]] = {}
-    for _ in range(ROUNDS):
-        for name in ("accelerated", "stock"):
-            report = tw.accelerate(model)
-            if name == "stock":
-                report.undo()
-            rates.setdefault(("eager", name), []).append(decoder.rate(decoder.step, EAGER_STEPS))
-            if on_gpu:
-                rate = decoder.rate(graphs[name], GRAPH_STEPS)
-                rates.setdefault(("graph", name), []).append(rate)
-    return {case: statistics.median(each) for case, each in rates.items()}
-
-
-def time_sparse(decoder: Decoder) -> dict[tuple[str, str], float]:
-    expected = decoder.first_logits()
-    report = tw.accelerate(decoder.model, sparse=True, tokens=decoder.batch)
-    check_close(decoder.first_logits(), expected, "the 2:4")
-    cases: dict[str, tuple[Callable[[], object], int]] = {"eager": (decoder.step, EAGER_STEPS)}
-    if decoder.tokens.is_cuda:
-        cases["graph"] = decoder.capture(), GRAPH_STEPS
-    rates = {
-        (mode, "2:4"): statistics.median(decoder.rate(*case) for _ in range(ROUNDS))
-        for mode, case in cases.items()
-    }
+    if variant == "stock":
+        yield
+        return
+    report = tw.accelerate(decoder.model, sparse=variant == "2:4", tokens=decoder.batch)
+    check_close(decoder.first_logits(), expected, f"the {variant}")
+    yield
     report.undo()
-    return rates
+
+
+def in_turn(variants: Sequence[str], rate: Callable[[str], float]) -> dict[str, float]:
+    """The variants take turns, so that a drift in the host's or the GPU's speed touches all."""
+    rounds = [{variant: rate(variant) for variant in variants} for _ in range(ROUNDS)]
+    return {variant: statistics.median(each[variant] for each in rounds) for variant in variants}
+
+
+def time_graphs(decoder: Decoder, variants: Sequence[str]) -> dict[str, float]:
+    """Packing frees the dense weights, so a 2:4 graph cannot take turns with the others."""
+    if not decoder.tokens.is_cuda:
+        return {}
+    with ExitStack() as switched:
+        graphs = {}
+        for variant in variants:
+            switched.enter_context(running_as(variant, decoder))
+            graphs[variant] = decoder.capture()
+        return in_turn(variants, lambda variant: decoder.rate(graphs[variant], GRAPH_STEPS))
+
+
+def time_eager(decoder: Decoder) -> dict[str, float]:
+    def rate(variant: str) -> float:
+        with running_as(variant, decoder):
+            return decoder.rate(decoder.step, EAGER_STEPS)
+
+    return in_turn(VARIANTS, rate)
 
 
 def prune(model: Any) -> None:
@@ -157,12 +161,15 @@ def extra_bytes(model: Any) -> int:
 def measure(size: str, batches: list[int], device: str) -> None:
     model = make_model(size, device)
     decoders = [Decoder(model, batch) for batch in batches]
-    rows = [time_dense(decoder) for decoder in decoders]
+    # Zeros draw less power, so the dense graphs come before pruning. The host bounds eager mode.
+    dense_graphs = [time_graphs(decoder, ["stock", "accelerated"]) for decoder in decoders]
     prune(model)
-    for decoder, rates in zip(decoders, rows, strict=True):
-        rates.update(time_sparse(decoder))
-        for mode in sorted({mode for mode, _ in rates}, reverse=True):
-            stock, *ours = (rates[mode, name] for name in ("stock", "accelerated", "2:4"))
+    for decoder, dense in zip(decoders, dense_graphs, strict=True):
+        modes = {"graph": dense | time_graphs(decoder, ["2:4"]), "eager": time_eager(decoder)}
+        for mode, rates in modes.items():
+            if not rates:
+                continue
+            stock, *ours = (rates[variant] for variant in VARIANTS)
             cells = "".join(f"{rate:12.1f} {rate / stock:5.2f}x" for rate in ours)
             print(f"{size:5} {decoder.batch:5}  {mode:5} {stock:9.1f}{cells}", flush=True)
     if device == "cuda":

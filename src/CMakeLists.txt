@@ -55,6 +55,7 @@ if(TILEWRIGHT_HIP)
     gpu/hip/absent.cpp gpu/hip/context.cpp gpu/hip/launch.cpp)
 else()
   target_sources(tilewright_objects PRIVATE
+    api/capture.cpp
     gemm/ffma/family.cpp
     gemm/mma/family.cpp
     gemm/skinny/mma_family.cpp

@@ -1,6 +1,7 @@
 // An array of any framework, as the rest of the extension sees it.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -8,16 +9,12 @@
 #include <vector>
 
 #include "core/message.hpp"
+#include "core/overlap.hpp"
 #include "tilewright/view.hpp"
 
 namespace tilewright::python {
 
 using Shape = std::vector<std::int64_t>;
-
-struct Dimension {
-  std::int64_t size = 1;
-  std::int64_t stride = 0;  ///< In elements.
-};
 
 struct Array {
   std::string_view name;  ///< The argument that it came from.
@@ -29,6 +26,10 @@ struct Array {
   bool is_packed = false;  ///< A 2:4 weight, whose strides are 0.
 
   [[nodiscard]] std::size_t rank() const { return dimensions.size(); }
+
+  [[nodiscard]] bool is_empty() const {
+    return std::ranges::find(dimensions, 0, &Dimension::size) != dimensions.end();
+  }
 
   /// Counts from the last dimension. Those before the first broadcast.
   [[nodiscard]] Dimension from_end(std::size_t index) const {

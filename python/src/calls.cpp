@@ -6,7 +6,7 @@
 
 #include "core/dtype.hpp"
 #include "core/message.hpp"
-#include "overlap.hpp"
+#include "core/overlap.hpp"
 #include "tilewright/sparse.hpp"
 
 namespace tilewright::python {
@@ -107,28 +107,20 @@ struct Views {
 /// The library finds overlap within a call. This finds it between two calls of a loop.
 void check_across_calls(const Calls& calls) {
   const auto& [geometry, a, b, c, scale_a, scale_b, d, options] = calls;
-  if (may_overlap_itself(d)) reject("the output overlaps itself: its dimensions must nest");
-
+  const Footprint output{d.data, d.dtype, d.dimensions};
+  if (overlaps_itself(output)) {
+    reject("the output overlaps itself: its strides give two elements one address");
+  }
   const bool in_place =
       c != nullptr && c->data == d.data && c->dtype == d.dtype && geometry.c_follows_d();
-  const bool c_may_overlap = c != nullptr && options.beta != 0 && !in_place && may_overlap(*c, d);
-  const auto may_be_written = [&](const Array* input) {
-    return input != nullptr && may_overlap(*input, calls.d);
-  };
-  if (!c_may_overlap && std::ranges::none_of(std::array{&a, &b, scale_a, scale_b}, may_be_written))
-    return;
-
-  for_each_index(geometry.loops, [&](const Offsets& writer) {
-    for_each_index(geometry.loops, [&](const Offsets& reader) {
-      const Views pair(calls, {reader.a, reader.b, in_place ? writer.c : reader.c, writer.d,
-                               reader.scale_a, reader.scale_b});
-      if (c_may_overlap && reader.d != writer.d && pair.options.c &&
-          pair.options.c->data == pair.d.data) {
-        reject("the output overlaps c without being the same view");
-      }
-      static_cast<void>(pair.check());
-    });
-  });
+  const Array* other_c = in_place || options.beta == 0 ? nullptr : c;
+  for (const Array* input : {&a, &b, other_c, scale_a, scale_b}) {
+    // Every call reads all of a packed weight, so the library has seen to that.
+    if (input == nullptr || input->is_packed || input->is_empty()) continue;
+    if (overlaps({input->data, input->dtype, input->dimensions}, output)) {
+      reject("the output overlaps ", input->name, input == c ? " without being the same view" : "");
+    }
+  }
 }
 
 }  // namespace

@@ -43,9 +43,10 @@ class CuPy final : public Framework {
       reject_integers(object, name, "uint8 with one");
     }
     const auto [size, stride] = array->dimensions[0];
-    // Writes cannot be seen, but checking at every use would wait for the stream every time.
-    return {array->data, static_cast<std::size_t>(size), stride == 1 || size <= 1, array->device,
-            0};
+    Bytes bytes{array->data, static_cast<std::size_t>(size), stride == 1 || size <= 1,
+                array->device};
+    if (is_true(call(is_unchanged_, object))) bytes.version = 0;
+    return bytes;
   }
 
   [[nodiscard]] std::optional<IntegerOperand> view_integers(PyObject* object) const override {
@@ -108,6 +109,7 @@ class CuPy final : public Framework {
   Object contiguous_ = attribute(helpers_.get(), "contiguous");
   Object current_stream_ = attribute(helpers_.get(), "current_stream");
   Object dtype_named_ = attribute(helpers_.get(), "dtype_named");
+  Object is_unchanged_ = attribute(helpers_.get(), "is_unchanged");
   Object empty_ = attribute(helpers_.get(), "empty");
 };
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -16,9 +17,20 @@ namespace tilewright::python {
 
 enum class Access : std::uint8_t {
   read,      ///< May give a copy, if the memory does not hold the values as they are.
+  operand,   ///< Likewise, for a product, whose derivatives have been seen to.
   write,     ///< The caller's `out`.
   held,      ///< Kept by an object between calls, which sees to its gradient itself.
   allocated  ///< Fresh from `Framework::empty`, so most checks are needless.
+};
+
+[[nodiscard]] constexpr bool may_copy(Access access) {
+  return access == Access::read || access == Access::operand;
+}
+
+/// Refuses a tensor that wraps others, or is a shape alone. PyTorch's dispatcher may know better.
+class NoMemory : public Error {
+ public:
+  explicit NoMemory(const std::string& message) : Error(Kind::invalid_argument, message) {}
 };
 
 /// An array, and the object that keeps its memory alive.
@@ -80,8 +92,11 @@ class Framework {
 
   [[nodiscard]] virtual Stream current_stream(Device device) const = 0;
 
+  /// Whether memory that is allocated and freed during a capture stays the graph's.
+  [[nodiscard]] virtual bool allocates_for_graphs() const { return false; }
+
   /// Whether a call on these arrays, or `None`s, must be a registered operator to mean what the
-  /// framework expects: it needs a gradient, or a tracer, a mode or a subclass wants to see it.
+  /// framework expects: it needs a derivative, or a tracer, a mode or a subclass wants to see it.
   [[nodiscard]] virtual bool needs_operator(std::span<PyObject* const> /*objects*/) const {
     return false;
   }

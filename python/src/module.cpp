@@ -5,6 +5,8 @@
 
 #include "core/dtype.hpp"
 #include "embedding.hpp"
+#include "framework.hpp"
+#include "graphs.hpp"
 #include "object.hpp"
 #include "product.hpp"
 #include "tilewright/explain.hpp"
@@ -53,7 +55,12 @@ Object fields_of(const Candidate& candidate) {
 /// Gives `NotImplemented` for a call that must be a registered operator.
 template <Form form>
 Object multiply_if_direct(const ProductArguments& arguments) {
-  return needs_operator(arguments, form) ? share(Py_NotImplemented) : multiply(arguments, form);
+  if (needs_operator(arguments, form)) return share(Py_NotImplemented);
+  try {
+    return multiply(arguments, form);
+  } catch (const NoMemory&) {
+    return share(Py_NotImplemented);
+  }
 }
 
 /// An operator's own work. The dispatcher has seen to its gradients, modes and tracers.
@@ -160,6 +167,7 @@ PyObject* make_module() {
       method<OneArray, check_bytes>("check_bytes"),
       method<OneArray, describe_weight>("describe_weight"),
       method<TwoArrays, vouch_for_copy>("vouch_for_copy"),
+      method<HoldArguments, hold_in_graphs>("hold_in_graphs"),
       method<SourceArguments, quantized_shape>("quantized_shape"),
       method<QuantizedArguments, check_quantized>("check_quantized"),
       method<QuantizeArguments, quantize>("quantize"),

@@ -58,7 +58,7 @@ class NumPy final : public Framework {
       reject(name, " is read-only");
     }
     if (!memory->is_usable()) {
-      if (access != Access::read) reject(name, " must be aligned, and in native byte order");
+      if (!may_copy(access)) reject(name, " must be aligned, and in native byte order");
       return view(call(array_, object, scalar_type(dtype)).get(), name, access);
     }
     return {{name, memory->data, dtype, host, memory->dimensions()}, share(object)};

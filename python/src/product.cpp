@@ -8,6 +8,7 @@
 #include "core/integer.hpp"
 #include "core/message.hpp"
 #include "framework.hpp"
+#include "graphs.hpp"
 #include "values.hpp"
 #include "weight.hpp"
 
@@ -24,7 +25,7 @@ class Product {
  public:
   Product(const ProductArguments& arguments, Form form)
       : framework_(&framework_of(arguments.a, first_name(form))),
-        a_(framework_->view(arguments.a, first_name(form), Access::read)),
+        a_(framework_->view(arguments.a, first_name(form), Access::operand)),
         b_(view_b(arguments.b, form)),
         geometry_(a_, b_, form),
         options_{.alpha = to_float(arguments.alpha, "alpha"),
@@ -43,15 +44,18 @@ class Product {
   Object run() {
     Calls calls{geometry_, a_,      b_, address_of(c_), address_of(scale_a_), address_of(scale_b_),
                 d_,        options_};
+    const std::size_t bytes = calls.check();
+    calls.options.stream = framework_->current_stream(a_.device);
+    const bool is_captured = note_capture(b_, calls.options.stream);
     // Dropping this after the launch is safe: the allocator reuses it only later in this stream.
+    // A graph runs later still, so its workspace may have to be the library's, which it owns.
     Operand workspace;
-    if (const std::size_t bytes = calls.check(); bytes > 0) {
+    if (bytes > 0 && (!is_captured || framework_->allocates_for_graphs())) {
       const auto elements =
           ceil_div(static_cast<std::int64_t>(bytes), std::int64_t{size_of(a_.dtype)});
       workspace = allocate("the workspace", {elements}, a_.dtype);
       calls.options.workspace = {workspace.data, bytes};
     }
-    calls.options.stream = framework_->current_stream(a_.device);
     // Not only for the CPU's sake: a launch blocks when the GPU's queue is full.
     without_gil([&] { calls.run(); });
     if (writes_out_) framework_->mark_written(d_.owner.get());
@@ -66,8 +70,8 @@ class Product {
   }
 
   [[nodiscard]] Operand view_b(PyObject* object, Form form) const {
-    if (form == Form::matmul) return view(object, "b", Access::read);
-    if (!is_packed(object)) return view(object, "weight", Access::read);
+    if (form == Form::matmul) return view(object, "b", Access::operand);
+    if (!is_packed(object)) return view(object, "weight", Access::operand);
     framework_->check_owns(object, "weight", a_.name);
     return view_packed(object, "weight");
   }
@@ -95,22 +99,22 @@ class Product {
 
   void read_addends(const ProductArguments& arguments) {
     if (arguments.bias != Py_None) {
-      bias_ = view(arguments.bias, "bias", Access::read);
+      bias_ = view(arguments.bias, "bias", Access::operand);
       options_.bias = geometry_.bias_view(*bias_);
     }
     if (arguments.c != Py_None) {
-      c_ = view(arguments.c, "c", Access::read);
+      c_ = view(arguments.c, "c", Access::operand);
       geometry_.attach_c(*c_);
     }
   }
 
   void read_scales(const ProductArguments& arguments) {
     if (arguments.scale_a != Py_None) {
-      scale_a_ = view(arguments.scale_a, "scale_a", Access::read);
+      scale_a_ = view(arguments.scale_a, "scale_a", Access::operand);
       geometry_.attach_scale_a(*scale_a_);
     }
     if (arguments.scale_b != Py_None) {
-      scale_b_ = view(arguments.scale_b, "scale_b", Access::read);
+      scale_b_ = view(arguments.scale_b, "scale_b", Access::operand);
       geometry_.attach_scale_b(*scale_b_);
     }
   }

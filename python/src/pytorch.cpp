@@ -50,17 +50,14 @@ std::vector<Dimension> dimensions_of(const DLTensor& memory) {
   return dimensions;
 }
 
-constexpr std::string_view lost_storage = "has a shape but no memory; its storage may be freed";
-
-/// FSDP and offloading free a tensor's storage and keep its shape. Its address is then its offset.
-bool has_lost_storage(PyObject* tensor, const DLTensor& memory) {
-  const auto address = reinterpret_cast<std::uintptr_t>(data_of(memory));
-  constexpr std::uintptr_t beyond_any_offset = std::uintptr_t{1} << 40;  // Spares most the call.
-  if (address >= beyond_any_offset || std::count(memory.shape, memory.shape + memory.ndim, 0) > 0) {
-    return false;
+/// From a tensor's first element to the end of its last, in elements. No stride is negative.
+std::int64_t extent_of(const DLTensor& memory) {
+  std::int64_t extent = 1;
+  for (int i = 0; i < memory.ndim; ++i) {
+    if (memory.shape[i] == 0) return 0;
+    extent += (memory.shape[i] - 1) * memory.strides[i];
   }
-  const std::size_t offset = PyLong_AsSize_t(call(attribute(tensor, "storage_offset")).get());
-  return address == offset * memory.dtype.bits / 8;
+  return extent;
 }
 
 /// Finds which of the rules a tensor broke.
@@ -79,8 +76,8 @@ bool has_lost_storage(PyObject* tensor, const DLTensor& memory) {
       dtype != "torch.float8_e4m3fn") {
     reject(name, " has type ", dtype, "; it must be float16, bfloat16, float32 or float8_e4m3fn");
   }
-  reject(name, " (on device ", attribute_text(tensor, "device"),
-         ") has no memory of its own on the CPU or an NVIDIA GPU");
+  throw NoMemory(concat(name, " (on device ", attribute_text(tensor, "device"),
+                        ") has no memory of its own on the CPU or an NVIDIA GPU"));
 }
 
 class PyTorch final : public Framework {
@@ -93,18 +90,31 @@ class PyTorch final : public Framework {
       reject(name, " is a ", type_name(tensor), ", which computes through __torch_dispatch__; ",
              "it must be a plain tensor");
     }
-    if (access == Access::allocated) return describe_memory(share(tensor), name);
-    if (access != Access::held && needs_gradient(tensor)) {
-      reject(name, " requires a gradient, which this call does not compute; ",
-             "detach it, or call under torch.no_grad() or torch.inference_mode()");
+    if (access != Access::operand && access != Access::allocated) {
+      refuse_derivatives(tensor, name, access);
     }
-    if (has_tangent(tensor)) {
-      reject(name, " has a forward-mode gradient, which Tilewright does not compute; detach it");
+    DLTensor memory;
+    if (exchange_->dltensor_from_py_object_no_sync(tensor, &memory) != 0) {
+      reject_tensor(tensor, name);
     }
-    if (!is_true(call_method(tensor, is_neg_))) return describe_memory(share(tensor), name);
-    if (access == Access::write) reject(name, " is lazily negated, so it cannot be written");
-    if (access == Access::held) reject(name, " is lazily negated, so it cannot be used in place");
-    return describe_memory(call(attribute(tensor, "resolve_neg")), name);
+    const std::optional<DType> dtype = dtype_of(memory.dtype);
+    const std::optional<Device> device = device_of(memory.device);
+    if (!dtype || !device) reject_tensor(tensor, name);
+
+    if (access != Access::allocated) {
+      // Autograd passes gradients whose zeros or whose sign are not in memory.
+      const bool is_lazy = memory.data == nullptr ? is_true(call_method(tensor, is_zerotensor_))
+                                                  : is_true(call_method(tensor, is_neg_));
+      if (is_lazy && may_copy(access)) {
+        return view(call(attribute(tensor, "clone")).get(), name, Access::allocated);
+      }
+      if (is_lazy) {
+        reject(name, " is lazily ", memory.data == nullptr ? "zero" : "negated",
+               ", so it cannot be ", access == Access::write ? "written" : "used in place");
+      }
+      check_storage(tensor, memory, name);
+    }
+    return {{name, data_of(memory), *dtype, *device, dimensions_of(memory)}, share(tensor)};
   }
 
   [[nodiscard]] Bytes view_bytes(PyObject* tensor, std::string_view name) const override {
@@ -159,14 +169,16 @@ class PyTorch final : public Framework {
     return static_cast<Stream>(stream);
   }
 
+  [[nodiscard]] bool allocates_for_graphs() const override { return true; }
+
   [[nodiscard]] bool needs_operator(std::span<PyObject* const> objects) const override {
     const auto is_special = [&](PyObject* object) {
       return PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(tensor_class_.get())) !=
                  0 &&
              (dispatches_in_python(object) || needs_gradient(object));
     };
-    return has_dispatch_mode() || is_true(call(is_tracing_)) ||
-           std::ranges::any_of(objects, is_special);
+    return has_dispatch_mode() || is_true(call(is_tracing_)) || may_have_tangents() ||
+           is_true(call(are_transforms_active_)) || std::ranges::any_of(objects, is_special);
   }
 
   void refuse_tracing() const override {
@@ -200,12 +212,38 @@ class PyTorch final : public Framework {
            is_true(call(is_grad_enabled_));
   }
 
-  [[nodiscard]] bool has_tangent(PyObject* tensor) const {
-    // The public test is slow, so it is skipped where a private variable shows it to be needless.
+  /// The public test is slow, so it is skipped where a private variable shows it to be needless.
+  [[nodiscard]] bool may_have_tangents() const {
     PyObject* level = PyDict_GetItem(PyModule_GetDict(forward_ad_.get()), current_level_.get());
-    if (level != nullptr && PyLong_CheckExact(level) && PyLong_AsLong(level) < 0) return false;
+    return level == nullptr || !PyLong_CheckExact(level) || PyLong_AsLong(level) >= 0;
+  }
+
+  void refuse_derivatives(PyObject* tensor, std::string_view name, Access access) const {
+    if (access != Access::held && needs_gradient(tensor)) {
+      reject(name, " requires a gradient, which this call does not compute; ",
+             "detach it, or call under torch.no_grad() or torch.inference_mode()");
+    }
+    if (!may_have_tangents()) return;
     const Object dual = call(attribute(forward_ad_.get(), "unpack_dual"), tensor);
-    return attribute(dual.get(), "tangent").get() != Py_None;
+    if (attribute(dual.get(), "tangent").get() != Py_None) {
+      reject(name, " has a forward-mode gradient, which this call does not compute; detach it");
+    }
+  }
+
+  /// FSDP and offloading resize a tensor's storage, and keep its shape.
+  void check_storage(PyObject* tensor, const DLTensor& memory, std::string_view name) const {
+    const std::int64_t extent = extent_of(memory);
+    if (extent == 0) return;
+    const std::int64_t offset = PyLong_AsLongLong(call_method(tensor, storage_offset_).get());
+    const std::int64_t needed = (offset + extent) * (memory.dtype.bits / 8);
+    const Object storage = call_method(tensor, untyped_storage_);
+    const std::int64_t held = PyLong_AsLongLong(call_method(storage.get(), nbytes_).get());
+    if (held == 0 || memory.data == nullptr) {
+      reject(name, " has a shape but no memory; its storage may be freed");
+    }
+    if (held < needed) {
+      reject(name, " needs ", needed, " bytes, but its storage has only ", held);
+    }
   }
 
   /// Fills in `memory` and returns its device, if the tensor has any that can be used.
@@ -216,20 +254,8 @@ class PyTorch final : public Framework {
       return std::nullopt;
     }
     const std::optional<Device> device = device_of(memory.device);
-    if (device && has_lost_storage(tensor, memory)) reject("an argument ", lost_storage);
+    if (device) check_storage(tensor, memory, "an argument");
     return device;
-  }
-
-  [[nodiscard]] Operand describe_memory(Object tensor, std::string_view name) const {
-    DLTensor memory;
-    if (exchange_->dltensor_from_py_object_no_sync(tensor.get(), &memory) != 0) {
-      reject_tensor(tensor.get(), name);
-    }
-    const std::optional<DType> dtype = dtype_of(memory.dtype);
-    const std::optional<Device> device = device_of(memory.device);
-    if (!dtype || !device) reject_tensor(tensor.get(), name);
-    if (has_lost_storage(tensor.get(), memory)) reject(name, " ", lost_storage);
-    return {{name, data_of(memory), *dtype, *device, dimensions_of(memory)}, std::move(tensor)};
   }
 
   Object torch_ = import_module("torch");
@@ -240,15 +266,21 @@ class PyTorch final : public Framework {
   Object is_tracing_ = attribute(attribute(torch_.get(), "_C").get(), "_is_tracing");
   Object count_dispatch_modes_ =
       attribute(attribute(torch_.get(), "_C").get(), "_len_torch_dispatch_stack");
+  Object are_transforms_active_ =
+      attribute(attribute(torch_.get(), "_C").get(), "_are_functorch_transforms_active");
   Object forward_ad_ = import_module("torch.autograd.forward_ad");
   Object increment_version_ =
       attribute(import_module("torch.autograd.graph").get(), "increment_version");
 
   Object current_level_ = intern("_current_level");
   Object is_neg_ = intern("is_neg");
+  Object is_zerotensor_ = intern("_is_zerotensor");
+  Object nbytes_ = intern("nbytes");
   Object new_empty_ = intern("new_empty");
   Object requires_grad_ = intern("requires_grad");
+  Object storage_offset_ = intern("storage_offset");
   Object torch_dispatch_ = intern("__torch_dispatch__");
+  Object untyped_storage_ = intern("untyped_storage");
   Object version_ = intern("_version");
 };
 

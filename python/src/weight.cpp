@@ -1,5 +1,7 @@
 #include "weight.hpp"
 
+#include <algorithm>
+#include <array>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,12 +14,23 @@
 namespace tilewright::python {
 namespace {
 
+/// The fields that a weight starts with. On the host they are compared at each use, since NumPy and
+/// collectives write to a tensor without advancing its version.
+using Header = std::array<std::byte, 32>;
+
+Header header_of(const Bytes& bytes) {
+  Header header{};
+  if (bytes.device == host) std::copy_n(bytes.data, header.size(), header.begin());
+  return header;
+}
+
 /// These bytes held this weight.
 struct Note {
   static constexpr const char* capsule_name = "tilewright.checked";
 
   Bytes bytes;
   sparse::Weight weight;
+  Header header;
   Object alias;  ///< `None`, or an array that is quicker to ask about the same bytes.
 };
 
@@ -34,8 +47,8 @@ Bytes bytes_of(PyObject* array) {
 void write_note(PyObject* object, const Bytes& bytes, sparse::Weight weight) {
   weight.data = bytes.data;
   weight.device = bytes.device;
-  const Object capsule =
-      to_capsule(std::make_unique<Note>(Note{bytes, weight, call(attribute(object, "_alias"))}));
+  const Object capsule = to_capsule(std::make_unique<Note>(
+      Note{bytes, weight, header_of(bytes), call(attribute(object, "_alias"))}));
   if (PyObject_SetAttr(object, note_attribute(), capsule.get()) != 0) throw PendingException();
 }
 
@@ -45,7 +58,8 @@ std::optional<sparse::Weight> noted_weight(PyObject* object) {
   if (capsule.get() == Py_None) return std::nullopt;
   const Note& note = from_capsule<Note>(capsule.get());
   const Bytes bytes = bytes_of(note.alias.get() == Py_None ? object : note.alias.get());
-  return bytes.version && bytes == note.bytes ? std::optional(note.weight) : std::nullopt;
+  const bool is_current = bytes.version && bytes == note.bytes && header_of(bytes) == note.header;
+  return is_current ? std::optional(note.weight) : std::nullopt;
 }
 
 sparse::Weight checked_weight(PyObject* object) {

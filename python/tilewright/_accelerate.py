@@ -1,9 +1,8 @@
-"""Which of a model's layers are switched and packed, and the account of that."""
+"""Which of a model's layers are switched, and which are packed."""
 
-import inspect
 import sys
+import warnings
 from collections import Counter
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -12,59 +11,10 @@ from torch import nn
 from . import _native, sparse
 from ._explain import explain
 from ._hints import Hints, hints
-from ._layers import Accelerated, AcceleratedLinear, dense_dtype, is_two_of_four
-from ._suitability import is_distributed, obstacle_in
-
-
-@dataclass(frozen=True)
-class LayerReport:
-    """What became of one layer.
-
-    Attributes:
-        name: As `named_modules` gives it.
-        kernel: What runs it for the report's count of tokens, or `None` if it was left alone.
-        sparse: Its weight is packed.
-        reason: Why it was left alone, or else why it was not packed when that was asked for.
-    """
-
-    name: str
-    kernel: str | None
-    sparse: bool
-    reason: str | None
-
-
-@dataclass(frozen=True)
-class ModelReport:
-    """What `accelerate` did.
-
-    Attributes:
-        layers: Every linear layer, in the model's order.
-        tokens: The count that kernels are named for. Each call chooses for its own.
-    """
-
-    layers: list[LayerReport]
-    tokens: int
-    _switched: list[nn.Module] = field(repr=False, compare=False)
-
-    def undo(self) -> None:
-        """Give every switched layer its own class back, and unpack its weight."""
-        for layer in self._switched:
-            if isinstance(layer, Accelerated):
-                layer.restore()
-
-    def __str__(self) -> str:
-        packed = sum(layer.sparse for layer in self.layers)
-        lines = [
-            f"{len(self._switched)} of {len(self.layers)} layers run on Tilewright, "
-            f"{packed} of them packed. Kernels are for {self.tokens} tokens."
-        ]
-        names = [layer.name or "(the model)" for layer in self.layers]
-        width = max(map(len, names), default=0)
-        for name, layer in zip(names, self.layers, strict=True):
-            outcome = f"{layer.kernel}, 2:4" if layer.sparse else layer.kernel or "left alone"
-            reason = f"{', dense' if layer.kernel else ''}: {layer.reason}" if layer.reason else ""
-            lines.append(f"  {name:{width}}  {outcome}{reason}")
-        return "\n".join(lines)
+from ._layers import Accelerated, AcceleratedLinear, dense_dtype, is_two_of_four, looks_pruned
+from ._model_report import LayerReport, ModelReport, survey
+from ._parents import habits_of, has_fused_path
+from ._suitability import demand_among, is_distributed, obstacle_in, with_switches
 
 
 def accelerated_class(layer: nn.Module) -> type[Accelerated] | None:
@@ -79,7 +29,7 @@ def accelerated_class(layer: nn.Module) -> type[Accelerated] | None:
 
 
 def obstacle_to_switching(layer: nn.Module, to: type[Accelerated]) -> str | None:
-    if type(layer) not in (to, to.stock):
+    if type(layer) is not to.stock and not isinstance(layer, to):
         return f"it is a {type(layer).__name__}, which its owner may compute with in another way"
     if "forward" in vars(layer):
         return "its forward method has been replaced"
@@ -89,16 +39,16 @@ def obstacle_to_switching(layer: nn.Module, to: type[Accelerated]) -> str | None
     return obstacle and f"its weight {obstacle}"
 
 
-def _reads_weights(kind: type[nn.Module]) -> bool:
-    """T5 and PyTorch's encoder layer do, and would find a packed weight's bytes."""
-    methods = ["forward"]
-    for method in methods:  # It grows by the methods that each one names.
-        function = inspect.getattr_static(kind, method, None)
-        if inspect.isfunction(function) and (
-            code := getattr(inspect.unwrap(function), "__code__", None)
-        ):
-            methods += [name for name in code.co_names if name not in methods]
-    return "weight" in methods
+def _is_frozen(layer: Any) -> bool:
+    if isinstance(layer, Accelerated):
+        return not layer.is_trainable
+    return not any(each.requires_grad for each in layer.parameters())
+
+
+def _next_device() -> str:
+    """A model on the CPU is usually on its way to the GPU. Asking for one would start the driver,
+    which a forked child then cannot use."""
+    return "cuda" if torch.cuda.is_initialized() else "cpu"  # type: ignore[no-untyped-call]
 
 
 class _Planner:
@@ -113,10 +63,20 @@ class _Planner:
             for module in modules
             if any(holders[id(each)] > 1 for each in module.parameters(False))
         }
-        readers = set(filter(_reads_weights, {type(each) for each in modules}))
-        self._read = {
-            child for each in modules if type(each) in readers for child in each.children()
-        }
+        habits = {kind: habits_of(kind) for kind in {type(each) for each in modules}}
+        self._read, self._bypassed = set(), {}
+        for parent in modules:
+            for name, child in parent.named_children():
+                if habits[type(parent)].reads_weights:
+                    self._read.add(child)
+                if has_fused_path(parent):
+                    self._bypassed[child] = "its parent has a fused path that would not call it"
+                elif name in habits[type(parent)].never_called:
+                    self._bypassed[child] = "its parent uses its weight without calling it"
+        self._trains_in_part = any(_is_frozen(each) for each in modules if accelerated_class(each))
+
+    def obstacle_to_switching(self, layer: nn.Module, to: type[Accelerated]) -> str | None:
+        return obstacle_to_switching(layer, to) or self._bypassed.get(layer)
 
     def _question(self, layer: Accelerated, usual_device: object) -> dict[str, Any]:
         weight = layer.weight
@@ -134,7 +94,9 @@ class _Planner:
 
     def kernel(self, layer: Accelerated) -> str:
         device = layer.weight.device
-        question = self._question(layer, device if device.type in ("cpu", "cuda") else None)
+        question = self._question(
+            layer, device if device.type in ("cpu", "cuda") else _next_device()
+        )
         return explain(**question, sparse=layer.is_packed).kernel
 
     def obstacle_to_packing(self, layer: Accelerated) -> str | None:
@@ -151,10 +113,14 @@ class _Planner:
             return "it is tied to another module"
         if layer in self._read:
             return "its parent reads weights itself"
-        # A model on the CPU is usually on its way to the GPU. With none, packing saves memory.
-        question = self._question(layer, weight.device if weight.is_cuda else None)
+        # A packed weight never learns, so one that is meant to must stay dense.
+        if weight.requires_grad and not looks_pruned(layer.turned(weight)):
+            return "it is trainable and mostly zeros, as at the start of training"
+        if weight.requires_grad and self._trains_in_part:
+            return "it is trainable where other layers are frozen"
+        question = self._question(layer, weight.device if weight.is_cuda else _next_device())
         if explain(**question).kernel == "cpu":
-            return None
+            return None  # Packing saves memory there.
         speedup = sparse.speedup(**question)
         return None if speedup > 1 else f"packed, it is predicted to run at {speedup:.2f}x"
 
@@ -173,19 +139,29 @@ def accelerate(
 
     planner = _Planner(model, tokens, device)
     reports: list[LayerReport] = []
+    layers: list[nn.Module] = []
     switched: list[nn.Module] = []
     layer: Any
     for name, layer in model.named_modules():
         if (new_class := accelerated_class(layer)) is None:
             continue
-        if reason := obstacle_to_switching(layer, new_class):
+        layers.append(layer)
+        if reason := planner.obstacle_to_switching(layer, new_class):
             reports.append(LayerReport(name, None, False, reason))
             continue
-        layer.__class__ = new_class
+        if not isinstance(layer, Accelerated):
+            layer.__class__ = new_class
         layer._hints = defaults
         switched.append(layer)
-        with hints(**defaults):
+        with hints(**with_switches(defaults)):
             if pack and not layer.is_packed and not (reason := planner.obstacle_to_packing(layer)):
                 layer.hold_packed(sparse.pack(layer.turned(layer.weight)))
             reports.append(LayerReport(name, planner.kernel(layer), layer.is_packed, reason))
-    return ModelReport(reports, tokens, switched)
+    left = [each for each in reports if each.kernel is None]
+    if left and (demand := demand_among(defaults, torch.float16)):
+        warnings.warn(
+            f"{demand} does not hold for the {len(left)} layers that were left alone, such as "
+            f"{left[0].name or 'the model'}: {left[0].reason}",
+            stacklevel=3,
+        )
+    return ModelReport(reports, *survey(model, layers, switched), tokens, switched)

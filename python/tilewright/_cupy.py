@@ -12,11 +12,17 @@ from ._native import Error
 from .sparse import Weight, load
 
 _NAMES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "e4m3": "float8_e4m3fn"}
+_memory_of = cupy.ndarray.data.__get__
+
+
+def _plain(array: Any) -> Any:
+    """For reading alone: it does not count as exposing a weight."""
+    return cupy.ndarray.view(array, type=cupy.ndarray)
 
 
 def describe(array: Any) -> tuple[object, ...]:
     """CuPy's exports would refuse fp8, and leave out the device or ask the driver for it."""
-    dtype, memory = array.dtype, array.data
+    dtype, memory = array.dtype, _memory_of(array)
     # The name of a dtype takes microseconds to make, unlike that of its scalars.
     name, kind = (dtype.type.__name__, dtype.kind) if dtype.isnative else ("", "V")
     return memory.ptr, memory.device_id, name, kind, dtype.itemsize, array.shape, array.strides
@@ -49,8 +55,35 @@ def dtype_named(name: str) -> Any:
     return np.dtype(getattr(ml_dtypes, _NAMES[name]))
 
 
+def is_unchanged(array: Any) -> bool:
+    """Whether its bytes are known to be those that were checked. A capture cannot check them."""
+    if not getattr(array, "_is_exposed", True):
+        return True
+    return bool(cupy.cuda.get_current_stream(array.device.id).is_capturing())
+
+
+# All else that an array offers either writes to it, or gives a view or a pointer that can. CuPy's
+# element-wise kernels, too, ask each argument for an attribute.
+_HARMLESS = {"device", "dtype", "get", "itemsize", "nbytes", "ndim", "shape", "size", "strides"}
+_HARMLESS |= {"__class__", "__reduce_ex__", "__deepcopy__", "_is_exposed", "to", *vars(Weight)}
+
+
 class CupyWeight(Weight, cupy.ndarray):  # type: ignore[misc]
-    """CuPy neither counts writes nor forbids them, so its bytes are checked only once."""
+    """CuPy neither counts writes nor forbids them. So once its bytes have been within reach of
+    one, it is checked at every use."""
+
+    _is_exposed = True  # As a view that CuPy makes of one is.
+
+    def __getattribute__(self, name: str) -> Any:
+        if name not in _HARMLESS:
+            self._is_exposed = True
+        return super().__getattribute__(name)
+
+    def __getitem__(self, key: object) -> Any:
+        return self.view(type=cupy.ndarray)[key]
+
+    def __setitem__(self, key: object, value: object) -> None:
+        self.view(type=cupy.ndarray)[key] = value
 
     def to(self, device: object) -> "CupyWeight":
         """Return the weight on a `cupy.cuda.Device`, or on the GPU with that number."""
@@ -62,12 +95,18 @@ class CupyWeight(Weight, cupy.ndarray):  # type: ignore[misc]
 
     @classmethod
     def _allocate(cls, like: Any, size: int) -> Any:
-        return empty(like, (size,), np.uint8).view(type=cls)
+        return cls._sealed(empty(like, (size,), np.uint8))
 
     @classmethod
     def _adopt(cls, stored: Any) -> Any:
         with stored.device:
-            return stored.view(type=cupy.ndarray).copy().view(type=cls)
+            return cls._sealed(_plain(stored).copy())
+
+    @classmethod
+    def _sealed(cls, owned: Any) -> Any:
+        weight = owned.view(type=cls)
+        weight._is_exposed = False
+        return weight
 
     _dtype_named = staticmethod(dtype_named)
 
@@ -75,4 +114,4 @@ class CupyWeight(Weight, cupy.ndarray):  # type: ignore[misc]
         return empty(self, shape, dtype)
 
     def _plain(self) -> Any:
-        return self.view(type=cupy.ndarray)
+        return _plain(self)

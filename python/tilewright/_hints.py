@@ -1,8 +1,8 @@
 """Scoped defaults for the numerical hints."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 from . import _native
@@ -10,9 +10,15 @@ from . import _native
 Hints = dict[str, object]
 
 NO_HINTS: Hints = {}
+_this_module = sys.modules[__name__]
 
 # Tasks share the dictionaries that they inherit, so none is ever changed.
 scope: ContextVar[Hints] = ContextVar("tilewright.hints", default=NO_HINTS)
+
+# Inside a `route`, it opens another such block.
+router: ContextVar[Callable[[], AbstractContextManager[object]] | None] = ContextVar(
+    "tilewright.router", default=None
+)
 
 # The scopes that code opens while `torch.compile` traces it. This is empty whenever code runs.
 traced_scopes: list[Hints] = []
@@ -29,6 +35,14 @@ def __getattr__(name: str) -> tuple[tuple[str, object], ...]:
     return tuple(scope.get().items())
 
 
+def current(defaults: Hints) -> Hints:
+    """The scope, with `defaults` as one more inside it. `torch.compile` can trace this."""
+    merged = dict(_this_module.scope_items)
+    for inner in (*traced_scopes, defaults):
+        merged.update(inner)
+    return merged
+
+
 def checked(hints: Hints) -> Hints:
     """The same hints, each in its one plain spelling, or an error."""
     values = _native.resolve_hints(NO_HINTS, hints, True)
@@ -40,7 +54,8 @@ def checked(hints: Hints) -> Hints:
 def hints(**defaults: object) -> Iterator[None]:
     """Set default hints for the calls that this thread or task makes inside the block.
 
-    Scopes nest, and a call's own keyword wins. A call's hints also govern its backward pass.
+    Scopes nest, and a call's own keyword wins. A call's hints also govern its backward pass,
+    and its repeat under activation checkpointing.
 
     Args:
         **defaults: Any of these.
@@ -57,6 +72,8 @@ def hints(**defaults: object) -> Iterator[None]:
         finally:
             traced_scopes.pop()
         return
+    if torch is not None:
+        from . import _recomputation  # noqa: F401
     token = scope.set(scope.get() | checked(defaults))
     try:
         yield

@@ -1,15 +1,22 @@
 """The classes that `accelerate` gives to layers. They keep all of their state but the method."""
 
+import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from . import _native, sparse
+from . import _graphs, _native, sparse
 from ._hints import NO_HINTS, Hints
 from ._products import multiply
-from ._suitability import obstacle_to_running
+from ._suitability import obstacle_to_running, with_switches
 from ._tensor_weight import TensorWeight
+
+# The parameter that each packed layer had before, which an optimiser may still hold.
+_dense_weights: "weakref.WeakKeyDictionary[nn.Module, weakref.ref[nn.Parameter]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
 class Accelerated(nn.Module):
@@ -22,36 +29,21 @@ class Accelerated(nn.Module):
 
     # Instances set these as they need them, and `restore` takes them away.
     _hints: Hints = NO_HINTS
-    _weight_state: tuple[int, int] | None = None
     _was_trainable = True
 
     def forward(self, input: Tensor) -> Any:
-        weight, bias = self.weight, self.bias
-        is_packed = isinstance(weight, TensorWeight)
-        if not is_packed and obstacle_to_running(input, weight, bias):
+        weight, bias, hints = self.weight, self.bias, self._hints
+        dtype = weight.dtype
+        is_packed = dtype == torch.uint8
+        if not is_packed and obstacle_to_running(hints, input, weight, bias):
             return super().forward(input)
+        if dtype == torch.float32:
+            hints = with_switches(hints)
         is_linear = is_packed or not self.is_transposed
-        is_constant = self._is_settled(weight)
-        constant = is_constant if is_linear else ("b" if is_constant else None)
+        # Nothing can prove a weight constant: `.data` and fused optimisers write to it unseen.
+        constant = False if is_linear else None
         arguments = input, weight, bias, None, None, None, None, None, None, 1, 0, constant, None
-        return multiply(is_linear, arguments, NO_HINTS, self._hints)
-
-    def _is_settled(self, weight: Tensor) -> bool:
-        """Whether no work that is still running when the product starts can write the weight.
-
-        Only a CUDA graph gives that proof, and only there are launches close enough to gain by it.
-        A graph starts after all earlier work has ended, so what counts is a write in the graph
-        itself, and there is none if the weight is as it was in the last call outside of one.
-        """
-        if torch.compiler.is_compiling() or not weight.is_cuda or torch.is_grad_enabled():
-            return False
-        if type(weight) not in (nn.Parameter, TensorWeight) or weight.is_inference():
-            return False
-        state = weight.data_ptr(), weight._version
-        if torch._C._cuda_isCurrentStreamCapturing():
-            return state == self._weight_state
-        vars(self)["_weight_state"] = state  # Far quicker than a module's `setattr`.
-        return False
+        return multiply(is_linear, arguments, NO_HINTS, hints)
 
     @property
     def is_packed(self) -> bool:
@@ -72,23 +64,33 @@ class Accelerated(nn.Module):
         """A dense weight of this layer as [out, in], or the other way round."""
         return dense.T if self.is_transposed else dense
 
+    @property
+    def is_trainable(self) -> bool:
+        """When it is dense."""
+        return self._was_trainable if self.is_packed else self.weight.requires_grad
+
     def hold_packed(self, packed: TensorWeight) -> None:
         if not self.is_packed:
             self._was_trainable = self.weight.requires_grad
-        self.weight = nn.Parameter(packed, requires_grad=False)
+            _dense_weights[self] = weakref.ref(self.weight)
+        _graphs.replace_weight(self, nn.Parameter(packed, requires_grad=False))
 
     def unpack(self) -> None:
-        if self.is_packed:
-            with torch.inference_mode(False):
-                dense = self.turned(self.weight.unpack()).contiguous()
-                self.weight = nn.Parameter(dense, self._was_trainable)
+        if not self.is_packed:
+            return
+        with torch.inference_mode(False):
+            dense = self.turned(self.weight.unpack()).contiguous()
+            former = _dense_weights.pop(self, lambda: None)()
+            if former is None or not _has_values(former, dense):
+                former = nn.Parameter(dense, self._was_trainable)
+        _graphs.replace_weight(self, former)
 
     def restore(self) -> None:
         """Become the stock layer again."""
         self.unpack()
-        for name in ("_hints", "_weight_state", "_was_trainable"):
+        for name in ("_hints", "_was_trainable"):
             vars(self).pop(name, None)
-        self.__class__ = self.stock  # type: ignore[assignment]
+        self.__class__ = _without_acceleration(type(self))
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         """Take a weight in either form. The layer ends up packed if the weight can be."""
@@ -102,6 +104,8 @@ class Accelerated(nn.Module):
 
     def _accept_packed(self, stored: Tensor, key: str) -> Any:
         packed = load_packed(stored, key, self.weight_shape, dense_dtype(self.weight))
+        if not self.is_packed and _graphs.is_captured(self.weight):
+            return self.turned(packed.unpack())  # In place, where the graph reads it.
         if not self.is_packed:
             device = packed.device if self.weight.is_meta else self.weight.device
             self.hold_packed(packed.to(device, copy=True))
@@ -116,6 +120,8 @@ class Accelerated(nn.Module):
         values = self.turned(dense).to(self.weight.device, self.weight.dense_dtype)
         if is_two_of_four(values):
             return sparse.pack(values)
+        cause = "the layer is packed and this weight is not 2:4"
+        _graphs.refuse_while(lambda: _graphs.is_captured(self.weight), key, cause)
         self.unpack()
         return dense
 
@@ -125,17 +131,39 @@ class AcceleratedLinear(Accelerated, nn.Linear):
     is_transposed = False
 
 
+def _without_acceleration(kind: Any) -> Any:
+    """Parametrizations and FSDP put a class of their own on top of ours, and that must stay."""
+    if "stock" in vars(kind):
+        return kind.stock
+    if not issubclass(kind, Accelerated):
+        return kind
+    bases = tuple(map(_without_acceleration, kind.__bases__))
+    return type(kind.__name__.replace("Accelerated", ""), bases, dict(vars(kind)))
+
+
+def _has_values(weight: Tensor, values: Tensor) -> bool:
+    return (weight.device, weight.dtype) == (values.device, values.dtype) and weight.equal(values)
+
+
 def dense_dtype(weight: Any) -> Any:
     return weight.dense_dtype if isinstance(weight, TensorWeight) else weight.dtype
 
 
-def is_two_of_four(weight: Tensor) -> bool:
-    """Takes a few rows at a time: that needs little memory, and a dense weight fails at once."""
+def _counts_of_non_zeros(weight: Tensor) -> Iterator[Tensor]:
+    """In each group of four, a few rows at a time: that needs little memory."""
     for rows in torch.split(weight.detach(), max(1, 2**22 // max(1, weight.shape[1]))):
         nonzero = nn.functional.pad(rows != 0, (0, -rows.shape[1] % 4))
-        if (torch.unflatten(nonzero, 1, (-1, 4)).sum(2, dtype=torch.uint8) > 2).any():
-            return False
-    return True
+        yield torch.unflatten(nonzero, 1, (-1, 4)).sum(2, dtype=torch.uint8)
+
+
+def is_two_of_four(weight: Tensor) -> bool:
+    return not any((counts > 2).any() for counts in _counts_of_non_zeros(weight))
+
+
+def looks_pruned(weight: Tensor) -> bool:
+    """Zeros and the identity are 2:4 too, but pruning leaves two values in most groups."""
+    full = sum(int((counts == 2).sum()) for counts in _counts_of_non_zeros(weight))
+    return 2 * full >= weight.shape[0] * (weight.shape[1] // 4) and full > 0
 
 
 def load_packed(

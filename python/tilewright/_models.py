@@ -10,7 +10,7 @@ from . import _hints
 if TYPE_CHECKING:
     from torch import nn
 
-    from ._accelerate import ModelReport
+    from ._model_report import ModelReport
     from ._route import RouteReport
 
 
@@ -25,7 +25,8 @@ def accelerate(
     """Run a model's `nn.Linear` and transformers' `Conv1D` layers on Tilewright, in place.
 
     Parameters, their names and ties, and hooks stay as they are. Print the result to see each
-    layer's kernel, or why it was left alone; its `undo()` switches the layers back.
+    layer's kernel, or why it was left alone; its `undo()` switches the layers back. Unless `tf32`
+    is given, float32 layers follow PyTorch's own switches.
 
     Args:
         model: Any module, on any device.
@@ -33,7 +34,8 @@ def accelerate(
             never prunes. A packed weight takes no gradient.
         tokens: The rows of input that the prediction and the report are for.
         device: The device that they are for, as `explain` takes it. By default each layer's own,
-            though a layer on the CPU is packed for the current GPU, and always if there is none.
+            though a layer on the CPU is packed for the current GPU, and always if CUDA is not in
+            use yet.
         **hints: As `hints` takes them. They override the scope that a layer is called in.
     """
     from . import _accelerate
@@ -45,15 +47,16 @@ def accelerate(
 def route(**hints: object) -> Iterator["RouteReport"]:
     """Run this thread's `mm`, `bmm`, `matmul`, `@`, `addmm`, `baddbmm` and `linear` on Tilewright.
 
-    What it cannot take stays with PyTorch. The report counts both, with reasons.
+    What it cannot take stays with PyTorch. The report counts both, with reasons. Unless `tf32` is
+    given, float32 products follow PyTorch's own switches.
 
     Args:
         **hints: As `hints` takes them, for the whole block.
     """
-    from ._route import Router, RouteReport
+    from ._route import RouteReport, routing
 
     report = RouteReport()
-    with _hints.hints(**hints), Router(report):
+    with _hints.hints(**hints), routing(report):
         yield report
 
 

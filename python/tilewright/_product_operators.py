@@ -8,6 +8,7 @@ from torch import Tensor
 
 from . import _native, sparse
 from ._hints import NO_HINTS
+from ._product_shapes import holds
 from ._tensor_weight import TensorWeight
 
 # DTensor keys its cache of plans on the arguments from the first integer on, so `out_dtype` leads.
@@ -79,9 +80,20 @@ def _unpack(packed: Tensor, n: int, k: int, dtype: torch.dtype) -> Any:
     return _as_weight(packed, n).unpack()
 
 
-def _empty_result(call: Call, shape: tuple[Any, ...]) -> Any:
+def output_type(call: Call) -> torch.dtype:
     usual = torch.bfloat16 if call.a.dtype == torch.float8_e4m3fn else call.a.dtype
-    return call.a.new_empty(shape, dtype=call.out_dtype or usual)
+    return call.out_dtype or usual
+
+
+def _empty_result(call: Call, first: str, second: str, shape: tuple[Any, ...]) -> Any:
+    """One meta tensor brings a call here, and must not make garbage of the others' product."""
+    for name, each in zip((second, *Call._fields[2:]), call.tensors[1:], strict=False):
+        if each is not None and each.is_meta != call.a.is_meta:
+            raise _native.Error(
+                f"{name if each.is_meta else first} (on device meta) has no memory, "
+                f"but {first if each.is_meta else name} has"
+            )
+    return call.a.new_empty(shape, dtype=output_type(call))
 
 
 def _fake_dense(is_linear: bool, *arguments: Any) -> Any:
@@ -93,29 +105,32 @@ def _fake_dense(is_linear: bool, *arguments: Any) -> Any:
     if not a or not b or (is_linear and len(b) > 2):
         raise _native.Error(f"{shapes}: one of them has too few or too many dimensions")
     depth, *cols = b[::-1] if is_linear else b[-2:]
-    if a[-1] != depth:
+    if holds(a[-1] != depth):
         raise _native.Error(f"{shapes}: their inner sizes must match")
-    return _empty_result(call, (*torch.broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *cols))  # type: ignore[no-untyped-call]
+    batch = torch.broadcast_shapes(a[:-2], b[:-2])  # type: ignore[no-untyped-call]
+    return _empty_result(call, first, second, (*batch, *a[-2:-1], *cols))
 
 
 def _fake_sparse(n: int, *arguments: Any) -> Any:
     call = Call(*arguments)
-    return _empty_result(call, (*call.a.shape[:-1], n))
+    return _empty_result(call, "x", "weight", (*call.a.shape[:-1], n))
 
 
 def _fake_unpack(packed: Tensor, n: int, k: int, dtype: torch.dtype) -> Tensor:
     return packed.new_empty((n, k), dtype=dtype)
 
 
-_library = torch.library.Library("tilewright", "FRAGMENT")  # type: ignore[no-untyped-call]
+library = torch.library.Library("tilewright", "FRAGMENT")  # type: ignore[no-untyped-call]
 
 
 def _define(name: str, parameters: str, work: Any, fake: Any) -> Any:
     # Any strides will do, but a copy that the compiler made would not be constant.
     tags = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
-    _library.define(f"{name}({parameters}) -> Tensor", tags=tags)  # type: ignore[no-untyped-call]
-    _library.impl(name, work, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
-    torch.library.register_fake(f"tilewright::{name}", fake, lib=_library)
+    library.define(f"{name}({parameters}) -> Tensor", tags=tags)  # type: ignore[no-untyped-call]
+    library.impl(name, work, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    for key in "Negative", "ZeroTensor":  # Likewise for these, which the extension copies itself.
+        library.impl(name, torch.library.fallthrough_kernel, key)  # type: ignore[no-untyped-call]
+    torch.library.register_fake(f"tilewright::{name}", fake, lib=library)
     return getattr(torch.ops.tilewright, name).default
 
 
@@ -133,17 +148,36 @@ unpack = _define(
     "unpack", "Tensor packed, SymInt n, SymInt k, ScalarType dtype", _unpack, _fake_unpack
 )
 
-
-def as_operator(is_linear: bool, call: Call) -> Any:
-    if is_linear and isinstance(packed := call.b, TensorWeight):
-        return sparse_linear(packed.dense_shape[0], call.a, packed._as_operand, *call[2:])
-    return linear(*call) if is_linear else matmul(*call)
+PRODUCTS = matmul, linear, sparse_linear
 
 
-def directly_if_possible(is_linear: bool, call: Call) -> Any:
-    """The dispatcher takes several times as long over a call as the extension does."""
-    if not torch.compiler.is_dynamo_compiling():
-        result = (_native.linear if is_linear else _native.matmul)(*call.for_extension(is_linear))
-        if result is not NotImplemented:
-            return result
-    return as_operator(is_linear, call)
+class Form(NamedTuple):
+    """Which operator takes a call. With `packed_rows`, its `b` is a packed weight's plain bytes."""
+
+    is_linear: bool
+    packed_rows: Any = None
+
+    def as_operator(self, call: Call) -> Any:
+        if self.packed_rows is not None:
+            return sparse_linear(self.packed_rows, *call)
+        if self.is_linear and isinstance(packed := call.b, TensorWeight):
+            return sparse_linear(packed.dense_shape[0], call.a, packed._as_operand, *call[2:])
+        return linear(*call) if self.is_linear else matmul(*call)
+
+    def run(self, call: Call) -> Any:
+        """Directly if possible: the dispatcher takes several times as long as the extension."""
+        if self.packed_rows is None and not torch.compiler.is_dynamo_compiling():
+            direct = _native.linear if self.is_linear else _native.matmul
+            if (result := direct(*call.for_extension(self.is_linear))) is not NotImplemented:
+                return result
+        return self.as_operator(call)
+
+
+MATMUL, LINEAR = Form(is_linear=False), Form(is_linear=True)
+
+
+def read(operator: Any, arguments: tuple[Any, ...]) -> tuple[Form, Call]:
+    """The dispatcher drops the last arguments if they have their default values."""
+    if operator is sparse_linear:
+        return Form(True, arguments[0]), Call(*arguments[1:])
+    return LINEAR if operator is linear else MATMUL, Call(*arguments)

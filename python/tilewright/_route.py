@@ -1,7 +1,8 @@
 """PyTorch's own product functions, answered by Tilewright."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,9 +10,11 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from . import _native
+from . import _hints, _native
+from ._hints import NO_HINTS
+from ._product_shapes import holds
 from ._products import linear, matmul
-from ._suitability import obstacle_to_running
+from ._suitability import TYPES, obstacle_to_running, refuse_to_drop_hints, with_switches
 
 
 @dataclass
@@ -51,6 +54,8 @@ class _Product:
             has_columns = self.b.ndim > 1 or self.b.dtype == torch.uint8
             is_bias = self.addend.ndim == 1 and self.beta == 1 and has_columns
             terms = {"bias": self.addend} if is_bias else {"c": self.addend, "beta": self.beta}
+        if self.a.dtype == torch.float32:
+            terms.update(with_switches(NO_HINTS))
         return function(self.a, self.b, alpha=self.alpha, out=self.out, **terms)
 
 
@@ -106,24 +111,43 @@ _FUNCTIONS: dict[Callable[..., Any], tuple[str, Callable[..., _Product], int | N
 }
 
 
-def _is_checkpointing() -> bool:
-    """The backward pass would repeat such a product outside the mode, and expect the same graph."""
-    if torch.compiler.is_dynamo_compiling():
-        return False
-    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
-    return hooks is not None and getattr(hooks[0], "__module__", "") == "torch.utils.checkpoint"
+# These make their products below the level that a mode sees.
+_OPAQUE: dict[Callable[..., Any], str] = {
+    getattr(owner, name): name
+    for owner in (torch, Tensor, torch.linalg, torch.nn.functional)
+    for name in (
+        *("addbmm", "addmv", "bilinear", "dot", "einsum", "inner", "multi_dot", "mv", "tensordot"),
+        *("multi_head_attention_forward", "scaled_dot_product_attention"),
+    )
+    if hasattr(owner, name)
+}
 
 
 def _obstacle(product: _Product, rank: int | None) -> str | None:
     a, b = product.a, product.b
-    if obstacle := obstacle_to_running(a, b, product.addend, product.out):
+    if not (isinstance(a, Tensor) and isinstance(b, Tensor)):
+        return "an operand is no tensor"
+    if a.dtype not in TYPES:
+        return f"an operand is {a.dtype}"
+    if obstacle := obstacle_to_running(NO_HINTS, a, b, product.addend, product.out):
         return obstacle
-    if rank and (a.ndim != rank or b.ndim != rank or a.shape[:-2] != b.shape[:-2]):
+    if rank and (a.ndim != rank or b.ndim != rank or (rank == 3 and holds(a.size(0) != b.size(0)))):
         return "the operands' shapes do not suit the function"
-    return "it is under activation checkpointing" if _is_checkpointing() else None
+    return None
 
 
-class Router(TorchFunctionMode):
+@contextmanager
+def routing(report: RouteReport) -> Iterator[None]:
+    """A checkpoint's repeat is routed too, but its products have been counted once already."""
+    token = _hints.router.set(lambda: routing(RouteReport()))
+    try:
+        with _Router(report):
+            yield
+    finally:
+        _hints.router.reset(token)
+
+
+class _Router(TorchFunctionMode):
     """PyTorch keeps a stack of such modes for each thread."""
 
     def __init__(self, report: RouteReport) -> None:
@@ -135,17 +159,25 @@ class Router(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if func not in _FUNCTIONS:
+            if func in _OPAQUE:
+                return self._leave(
+                    _OPAQUE[func], "it multiplies inside PyTorch", func, args, kwargs
+                )
             return func(*args, **kwargs)
         name, read, rank = _FUNCTIONS[func]
         try:
             product = read(*args, **kwargs)
         except TypeError:
-            return self._leave(name, "it has an argument that Tilewright lacks", func, args, kwargs)
+            reason = "it has an argument that Tilewright lacks"
+            if args and getattr(args[0], "dtype", None) in TYPES:
+                refuse_to_drop_hints(args[0], NO_HINTS, reason)
+            return self._leave(name, reason, func, args, kwargs)
         if obstacle := _obstacle(product, rank):
             return self._leave(name, obstacle, func, args, kwargs)
         try:
             result = product.run(linear if name == "linear" else matmul)
         except _native.Error as refusal:  # Nothing was written, so PyTorch may try.
+            refuse_to_drop_hints(product.a, NO_HINTS, str(refusal))
             return self._leave(name, str(refusal), func, args, kwargs)
         if not torch.compiler.is_dynamo_compiling():  # Each new count would be compiled anew.
             self._report.routed[name] += 1

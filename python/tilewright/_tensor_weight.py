@@ -79,8 +79,9 @@ class TensorWeight(Weight, torch.Tensor):
         """The bytes as a plain tensor, since compiled code refuses a subclass. It remembers that
         they were checked, so that an operator need not wait for the stream to check them again."""
         if self._operand is None or self._operand.data_ptr() != self.data_ptr():
-            self._operand = _versioned(self._plain)
-            self._operand._weight = self.detach()
+            with torch._C._DisableFuncTorch():  # It must outlast any transform that is running.
+                self._operand = _versioned(self._plain)
+                self._operand._weight = self.detach()
             # The compiler's CUDA graphs would otherwise copy the bytes for each call.
             torch._dynamo.mark_static_address(self._operand, guard=False)
         operand: torch.Tensor = self._operand

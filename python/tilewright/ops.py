@@ -5,7 +5,9 @@ A call that needs them does so itself. Only a program that loads an exported gra
 
 import torch
 
-from . import _product_gradients as _product_gradients
+from . import _product_autograd as _product_autograd
+from . import _product_batching as _product_batching
+from . import _recomputation as _recomputation
 
 __all__: list[str] = []
 

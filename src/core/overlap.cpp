@@ -13,12 +13,10 @@
 namespace tilewright {
 namespace {
 
-struct Axis {
-  std::int64_t size;
-  std::int64_t stride;
-};
+/// An array with more dimensions longer than 1 would have 2^63 elements.
+constexpr std::size_t max_rank = 62;
 
-std::array<Axis, 3> axes_of(const Matrix& view) {
+std::array<Dimension, 3> dimensions_of(const Matrix& view) {
   return {{{view.batch, view.batch_stride},
            {view.rows, view.row_stride},
            {view.cols, view.col_stride}}};
@@ -27,12 +25,13 @@ std::array<Axis, 3> axes_of(const Matrix& view) {
 /// The equation sum(step * x) = target, where each unknown x is an integer in a range of its own.
 class Equation {
  public:
+  // NOLINTNEXTLINE(*-member-init): clearing the terms would take longer than most searches.
   explicit Equation(std::int64_t target) : target_(target) {}
 
   /// Adds step * x, for x from `low` to `high`.
   void add(std::int64_t step, std::int64_t low, std::int64_t high) {
     target_ -= step * (step < 0 ? high : low);
-    if (step != 0 && high > low) terms_[count_++] = {.step = std::abs(step), .most = high - low};
+    if (step != 0 && high > low) terms_.at(count_++) = {.step = std::abs(step), .most = high - low};
   }
 
   [[nodiscard]] bool solvable() { return search({terms_.data(), count_}, target_); }
@@ -44,7 +43,7 @@ class Equation {
     std::int64_t most;
   };
 
-  // NOLINTNEXTLINE(misc-no-recursion): one level for each term, so at most seven.
+  // NOLINTNEXTLINE(misc-no-recursion): one level for each term.
   bool search(std::span<Term> terms, std::int64_t target) {
     std::int64_t reach = 0;
     for (const Term& term : terms) reach += term.step * term.most;
@@ -69,25 +68,27 @@ class Equation {
     return false;
   }
 
-  std::array<Term, 7> terms_{};
+  std::array<Term, 2 * max_rank + 1> terms_;
   std::size_t count_ = 0;
   std::int64_t target_;
   int steps_left_ = 1 << 20;
 };
 
-std::int64_t address_of(const Matrix& view) { return reinterpret_cast<std::intptr_t>(view.data); }
+std::int64_t address_of(const Footprint& view) {
+  return reinterpret_cast<std::intptr_t>(view.data);
+}
 
 }  // namespace
 
-bool overlaps(const Matrix& first, const Matrix& second) {
+bool overlaps(const Footprint& first, const Footprint& second) {
   // A byte of an element of `first` is a byte of an element of `second`.
   const std::int64_t first_size = size_of(first.dtype);
   const std::int64_t second_size = size_of(second.dtype);
   Equation equation(address_of(second) - address_of(first));
-  for (const auto [size, stride] : axes_of(first)) {
+  for (const auto [size, stride] : first.dimensions) {
     if (size > 1) equation.add(stride * first_size, 0, size - 1);
   }
-  for (const auto [size, stride] : axes_of(second)) {
+  for (const auto [size, stride] : second.dimensions) {
     if (size > 1) equation.add(-stride * second_size, 0, size - 1);
   }
   // Elements are aligned to their size, so only multiples of the smaller one can meet.
@@ -96,22 +97,30 @@ bool overlaps(const Matrix& first, const Matrix& second) {
   return equation.solvable();
 }
 
-bool overlaps_itself(const Matrix& view) {
+bool overlaps(const Matrix& first, const Matrix& second) {
+  return overlaps(Footprint{first.data, first.dtype, dimensions_of(first)},
+                  Footprint{second.data, second.dtype, dimensions_of(second)});
+}
+
+bool overlaps_itself(const Footprint& view) {
   // Two indices differ first along some axis, where we may take the difference to be positive.
   // With the longest strides first, a nested layout fails each equation at once.
-  std::array<Axis, 3> axes = axes_of(view);
-  for (Axis& axis : axes) axis.stride = axis.size > 1 ? std::abs(axis.stride) : 0;
-  std::ranges::sort(axes, std::greater{}, &Axis::stride);
-  for (std::size_t first = 0; first < axes.size(); ++first) {
-    if (axes[first].size == 1) continue;
+  for (const Dimension& first : view.dimensions) {
+    if (first.size == 1) continue;
+    const std::int64_t step = std::abs(first.stride);
     Equation equation(0);
-    equation.add(axes[first].stride, 1, axes[first].size - 1);
-    for (const auto [size, stride] : std::span(axes).subspan(first + 1)) {
-      equation.add(stride, 1 - size, size - 1);
+    equation.add(step, 1, first.size - 1);
+    for (const Dimension& other : view.dimensions) {
+      if (other.size == 1 || &other == &first || std::abs(other.stride) > step) continue;
+      equation.add(other.stride, 1 - other.size, other.size - 1);
     }
     if (equation.solvable()) return true;
   }
   return false;
+}
+
+bool overlaps_itself(const Matrix& view) {
+  return overlaps_itself(Footprint{view.data, view.dtype, dimensions_of(view)});
 }
 
 }  // namespace tilewright

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import tilewright as tw
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -47,6 +50,20 @@ class Backend:
         if self.name != "numpy":
             return array.as_strided(shape, strides)
         return np.lib.stride_tricks.as_strided(array, shape, [s * array.itemsize for s in strides])
+
+
+class Operators(TorchDispatchMode):
+    """Lists the arguments of Tilewright's operators."""
+
+    def __enter__(self):
+        super().__enter__()
+        self.calls = []
+        return self.calls
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func.namespace == "tilewright":
+            self.calls.append(tw._product_operators.read(func, args)[1])
+        return func(*args, **(kwargs or {}))
 
 
 def exact(array):

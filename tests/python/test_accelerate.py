@@ -3,6 +3,8 @@
 import copy
 import gc
 import pickle
+import subprocess
+import sys
 import weakref
 
 import pytest
@@ -10,7 +12,7 @@ import torch
 from torch import nn
 
 import tilewright as tw
-from backends import assert_product, needs_gpu
+from backends import Operators, assert_product, needs_gpu
 from models import Tiny, logits, packed, pruned
 
 
@@ -266,25 +268,194 @@ def test_a_call_straight_after_a_write_sees_it(tensors, write):
         assert_product(result, x, weight.T)
 
 
+def wide_layer(is_pruned=False):
+    layer = nn.Linear(4096, 4096, bias=False).to("cuda", torch.float16)
+    if is_pruned:
+        layer.weight.data = tw.sparse.prune(layer.weight)
+    return layer, torch.randn(16, 4096, device="cuda").half()
+
+
+def capture(function):
+    function()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = function()
+    return graph, result
+
+
 @needs_gpu
 @torch.no_grad()
-def test_a_graph_promises_a_weight_only_until_it_writes_it(monkeypatch):
-    layer = nn.Linear(4096, 4096, bias=False).to("cuda", torch.float16)
+def test_a_graph_sees_its_own_hidden_write_to_a_weight():
+    layer, x = wide_layer()
     tw.accelerate(layer)
-    x = torch.randn(16, 4096, device="cuda").half()
-    promises, native = [], tw._native.linear
-    monkeypatch.setattr(tw._native, "linear", lambda *a: promises.append(a[11]) or native(*a))
+    left, right = (torch.randn(shape, device="cuda").half() for shape in [(4096, 16), (16, 4096)])
 
-    layer(x)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        before = layer(x)
-        layer.weight.neg_()
-        after = layer(x), layer(x)
-    assert promises == [False, True, False, False]
-    for _ in range(3):
-        weight = torch.randn_like(layer.weight)
-        layer.weight.copy_(weight)
+    def step():
+        tw.matmul(left, right, out=layer.weight.data)
+        return layer(x)
+
+    graph, result = capture(step)
+    for _ in range(50):
+        right.normal_()
         graph.replay()
-        assert_product(before, x, weight.T)
-        assert all(torch.equal(each, -before) for each in after)
+        torch.cuda.synchronize()
+        assert torch.equal(result, layer(x))
+
+
+@needs_gpu
+@pytest.mark.parametrize("is_compiled", [False, True])
+@torch.no_grad()
+def test_a_captured_dense_layer_takes_a_packed_weight_in_place(is_compiled):
+    layer, x = wide_layer()
+    tw.accelerate(layer)
+    run = torch.compile(layer, backend="aot_eager") if is_compiled else layer
+    graph, result = capture(lambda: run(x))
+    weight = tw.sparse.prune(torch.randn_like(layer.weight))
+    layer.load_state_dict({"weight": tw.sparse.pack(weight)})
+    graph.replay()
+    assert_product(result, x, weight.T)
+
+
+@needs_gpu
+@torch.no_grad()
+def test_a_captured_packed_layer_refuses_only_what_its_graph_could_not_read():
+    layer, x = wide_layer(is_pruned=True)
+    assert tw.accelerate(layer, sparse=True).layers[0].sparse
+    graph, result = capture(lambda: layer(x))
+    dense = torch.randn(4096, 4096, device="cuda").half()
+    layer.load_state_dict({"weight": tw.sparse.prune(dense)})
+    with pytest.raises(tw.Error, match="weight cannot be loaded where a CUDA graph would see it"):
+        layer.load_state_dict({"weight": dense})
+    graph.replay()
+    assert_product(result, x, tw.sparse.prune(dense).T)
+
+    del graph
+    layer.load_state_dict({"weight": dense})
+    assert_product(layer(x), x, dense.T)
+
+
+@needs_gpu
+@pytest.mark.parametrize("starts_packed", [False, True])
+@torch.no_grad()
+def test_a_graph_keeps_the_weight_that_its_layer_gave_up(starts_packed):
+    layer, x = wide_layer(is_pruned=True)
+    weight, report = layer.weight.clone(), tw.accelerate(layer, sparse=starts_packed)
+    graph, result = capture(lambda: layer(x))
+    given_up = weakref.ref(layer.weight)
+    report.undo() if starts_packed else tw.accelerate(layer, sparse=True)
+    assert given_up() is not layer.weight
+    torch.cuda.empty_cache()
+    graph.replay()
+    assert_product(result, x, weight.T)
+    with pytest.raises(tw.Error, match="packed or unpacked after the capture"):
+        layer.load_state_dict({"weight": -weight})
+
+    del graph
+    layer.load_state_dict({"weight": -weight})
+    assert given_up() is None
+    assert not layer._load_state_dict_pre_hooks
+    assert_product(layer(x), x, -weight.T)
+
+
+@needs_gpu
+def test_packing_on_the_cpu_leaves_cuda_to_a_forked_child():
+    program = """
+import os, torch, tilewright as tw
+model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Linear(8, 8, device="meta")).half()
+model[0].weight.data = tw.sparse.prune(model[0].weight)
+assert tw.accelerate(model, sparse=True).layers[0].sparse
+with torch.no_grad():
+    model[0](torch.ones(2, 64).half())
+if os.fork() == 0:
+    os._exit(int(torch.ones(1, device="cuda").item() != 1))
+assert os.wait()[1] == 0
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
+
+
+@pytest.mark.parametrize("start", [nn.init.zeros_, nn.init.eye_])
+def test_an_adapter_that_starts_as_two_of_four_still_trains(start):
+    adapter = nn.Sequential(nn.Linear(8, 8, bias=False), nn.Linear(8, 8, bias=False)).half()
+    start(adapter[1].weight)
+    assert "trainable and mostly zeros" in reasons(tw.accelerate(adapter, sparse=True))["1"]
+    adapter(torch.ones(2, 8).half()).sum().backward()
+    assert adapter[1].weight.grad.all()
+
+
+def test_where_only_some_layers_train_only_the_others_are_packed():
+    model = pruned()
+    model.up.requires_grad_(False)
+    for _ in range(2):
+        report = tw.accelerate(model, sparse=True, device="cpu")
+        assert [layer.name for layer in report.layers if layer.sparse] == ["up"]
+        assert reasons(report)["down"] == "it is trainable where other layers are frozen"
+
+
+def test_an_optimiser_from_before_packing_trains_again_after_undo():
+    model = pruned()
+    optimizer, before = torch.optim.SGD(model.parameters(), 0.5), model.up.weight.clone()
+    tw.accelerate(model, sparse=True, device="cpu").undo()
+    model(torch.arange(4)).sum().backward()
+    optimizer.step()
+    assert not torch.equal(model.up.weight, before)
+
+
+def test_undo_keeps_what_was_put_on_top_of_a_layer():
+    layer, x = nn.Linear(4, 5), torch.randn(3, 4)
+    expected = layer(x)
+    tw.accelerate(layer)
+    nn.utils.parametrizations.weight_norm(layer)
+    report = tw.accelerate(layer, batch_invariant=True)
+    assert (report.layers[0].reason, report.others, report.share) == (None, [], 1)
+    report.undo()
+    assert [each.__name__ for each in type(layer).__mro__[:2]] == ["ParametrizedLinear", "Linear"]
+    torch.testing.assert_close(layer(x), expected)
+    nn.utils.parametrize.remove_parametrizations(layer, "weight")
+    assert type(layer) is nn.Linear
+    torch.testing.assert_close(layer(x), expected)
+
+
+class Bypassing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.called, self.read = nn.Linear(8, 8), nn.Linear(8, 8)
+
+    def forward(self, x):
+        x = self.called(x.to(self.called.weight.dtype))
+        return nn.functional.linear(x, self.read.weight, self.read.bias)
+
+
+@pytest.mark.parametrize(
+    ("make", "ours"),
+    [
+        (lambda: nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 0),
+        (lambda: nn.TransformerEncoderLayer(8, 2, 16), 2),
+        (lambda: nn.TransformerDecoderLayer(8, 2, 16, batch_first=True), 2),
+        (Bypassing, 1),
+    ],
+)
+@torch.no_grad()
+def test_the_layers_that_are_reported_as_ours_are_those_that_run(make, ours):
+    model, x = make().eval(), torch.randn(2, 3, 8)
+    assert sum(bool(layer.kernel) for layer in tw.accelerate(model).layers) == ours
+    with Operators() as seen:
+        model(*[x] * (2 if isinstance(model, nn.TransformerDecoderLayer) else 1))
+    assert len(seen) == ours
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_report_gives_the_share_of_weights_and_names_the_rest():
+    experts, gptq = nn.Module(), nn.Module()
+    experts.gate_up = nn.Parameter(torch.zeros(11, 8, 8))
+    gptq.register_buffer("qweight", torch.zeros(8, 8, dtype=torch.int32))
+    gptq.register_buffer("mask", torch.ones(8, 8, dtype=torch.bool))
+    parts = {"layer": nn.Linear(8, 8), "norm": nn.LayerNorm(8), "experts": experts, "gptq": gptq}
+    model = nn.ModuleDict(parts | {"tied": nn.Embedding(8, 8), "wide": nn.Linear(8, 48).double()})
+    model.tied.weight = model.layer.weight
+    report = tw.accelerate(model)
+    assert report.share == 1 / 25
+    assert "They hold 4% of the weights" in str(report)
+    assert {each.name: each.reason for each in report.others} == {
+        "experts": "Module is no linear layer",
+        "gptq": "its Module is quantised",
+    }
+    assert "  gptq     left alone: its Module is quantised" in str(report)

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tilewright as tw
-from backends import ACTIVATIONS, exact
+from backends import ACTIVATIONS, Operators, exact
 
 
 def leaf(tensors, *shape, dtype="f32"):
@@ -168,20 +168,6 @@ def test_a_forced_kernel_and_a_promise_stay_with_their_call(tensors):
     with Operators() as seen:
         tw.linear(x, weight, kernel=kernel, constant_weight=True).sum().backward()
     assert [(call.kernel, call.constant) for call in seen] == [(kernel, "b")] + [(None, None)] * 2
-
-
-class Operators(torch.utils._python_dispatch.TorchDispatchMode):
-    """Lists the arguments of Tilewright's operators."""
-
-    def __enter__(self):
-        super().__enter__()
-        self.calls = []
-        return self.calls
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if func.namespace == "tilewright":
-            self.calls.append(tw._product_operators.Call(*args))
-        return func(*args, **(kwargs or {}))
 
 
 def test_an_fp8_operand_has_no_gradient_but_a_bias_may(tensors):

@@ -93,6 +93,56 @@ def test_calls_go_to_the_current_stream():
     assert_pooled(pooled, [fetch(weight)], bags)
 
 
+def test_a_graph_owns_its_workspace():
+    a, b, out = random(1023, 1023), random(1023, 1023), cupy.zeros((1023, 1023), "f2")
+    assert tw.explain(1023, 1023, 1023, "f16", layout="rr").workspace_bytes > 0
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        expected = tw.matmul(a, b)
+        stream.begin_capture()
+        tw.matmul(a, b, out=out)
+        graph = stream.end_capture()
+        bystanders = [cupy.full(2**size, 7, "f2") for size in (21, 20, 20, 19)]
+        graph.launch()
+        assert all((each == 7).all() for each in bystanders)
+        assert (out == expected).all()
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda weight, other: weight.__setitem__(..., other),
+        lambda weight, other: weight[:].__setitem__(..., other),
+        lambda weight, other: weight.set(other.get()),
+        lambda weight, other: weight.data.copy_from_device(other.data, other.nbytes),
+        lambda weight, other: weight.__ixor__(other ^ cupy.asarray(weight.get())),
+        lambda weight, other: cupy.add(other, 0, out=weight),
+        lambda weight, other: cupy.asarray(weight).__setitem__(..., other),
+        lambda weight, other: cupy.ravel(weight).__setitem__(..., other),
+        lambda weight, other: cupy.concatenate([other[:64], other[64:]], out=weight),
+        lambda weight, other: torch.from_dlpack(weight).copy_(torch.from_dlpack(other)),
+        cupy.copyto,
+    ],
+)
+def test_other_bytes_in_a_packed_weight_are_seen(write):
+    x, other = random(5, 128), tw.sparse.prune(random(48, 128, dtype="bfloat16"))
+    weight = tw.sparse.pack(tw.sparse.prune(random(48, 128)))
+    tw.linear(x, weight)
+    write(weight, cupy.asarray(tw.sparse.pack(other).get()))
+    with pytest.raises(tw.Error, match="bf16"):
+        tw.linear(x, weight)
+    assert torch.equal(fetch(weight.unpack()), fetch(other))
+
+
+def test_a_packed_weight_that_is_only_used_is_checked_only_once():
+    x, weight = random(5, 128), tw.sparse.pack(tw.sparse.prune(random(48, 128)))
+    note = weight._checked
+    for use in tw.sparse.Weight.unpack, copy.deepcopy, pickle.dumps, lambda w: tw.linear(x, w):
+        use(weight)
+        assert (weight.dense_shape, weight.dense_dtype) == ((48, 128), np.float16)
+    assert weight._checked is note
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float8_e4m3fn"])
 def test_results_and_scratch_memory_come_from_cupy_and_go_back(dtype):
     x, weight = random(16, 8192, dtype=dtype), random(64, 8192, dtype=dtype)

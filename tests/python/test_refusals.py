@@ -140,6 +140,16 @@ def test_out_overlaps_in_one_call(backend):
     assert_refused(tw.matmul, "overlaps itself", a, b, out=backend.strided(out, (4, 4), (1, 1)))
 
 
+def test_out_may_interleave_with_an_input_over_very_many_calls():
+    """A scale for each matrix makes each a call of its own. Pair by pair, this would take hours."""
+    memory = torch.randint(-3, 4, (100_000, 2, 2, 2)).float()
+    a, out, scales = memory[:, 0], memory[:, 1], torch.ones(100_000, 1, 1)
+    tw.matmul(a, a, scale_b=scales, out=out)
+    assert torch.equal(out, a @ a)
+    shifted = memory.flatten()[5:-3].view(-1, 2, 2, 2)[:, 0]
+    assert_refused(tw.matmul, "overlaps a", a[1:], a[1:], scale_b=scales[1:], out=shifted)
+
+
 def test_out_overlaps_between_the_calls_of_a_loop(backend):
     a, b, memory = backend.random(2, 1, 4, 4), backend.random(3, 4, 4), backend.random(3, 3, 4, 4)
     out = memory[1:]

@@ -87,6 +87,7 @@ def test_the_hints_hold_in_this_thread_and_block_alone(tensors):
         (lambda a: a.long() @ a.long(), "an operand is torch.int64"),
         (lambda a: torch.mm(a.to_sparse(), a), "an operand is sparse or nested"),
         (lambda a: torch.vmap(lambda row: row @ a)(a), "it is under torch.func"),
+        (lambda a: torch.einsum("ij,jk", a, a), "it multiplies inside PyTorch"),
         (lambda a: torch.mm(a, a, out=torch.empty(0)), "out has shape (0,)"),
         (lambda a: a.clone().requires_grad_().clone().addmm_(a, a), "c requires a gradient"),
         (lambda a: torch.tensor((a.to("meta") @ a.to("meta")).shape), "an operand is on meta"),
@@ -130,12 +131,12 @@ def test_a_model_trains_under_autocast(tensors):
     assert str(report) == "2 products on Tilewright, 0 on PyTorch\n       2  linear"
 
 
-def test_activation_checkpointing_finds_the_graph_that_it_recorded(tensors):
+def test_a_checkpoints_products_are_counted_once(tensors):
     layer, x = torch.nn.Linear(4, 4).to(tensors.name), tensors.random(2, 3, 4, dtype="f32")
     with tw.route() as report:
         checkpoint(layer, x, use_reentrant=False).sum().backward()
     torch.testing.assert_close(layer.weight.grad[0], x.sum((0, 1)))
-    assert report.left == {("linear", "it is under activation checkpointing"): 1}
+    assert (report.routed, report.left) == ({"linear": 1}, {})
 
 
 def test_compiled_code_is_routed(tensors):

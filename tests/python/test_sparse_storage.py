@@ -215,11 +215,10 @@ def test_a_numpy_weight_cannot_change_unseen():
     assert type(packed == writable) is np.ndarray
 
 
-def test_loading_a_weight_again_sees_a_hidden_write():
+def test_a_write_that_pytorch_does_not_count():
     dense = tw.sparse.prune(torch.randn(20, 70))
     packed, other = tw.sparse.pack(dense.half()), tw.sparse.pack(dense.bfloat16())
     packed.numpy()[:] = other.numpy()
-    tw.sparse.load(packed)
     assert packed.dense_dtype == torch.bfloat16
     packed.numpy()[:4] = 0
     for use in (tw.sparse.load, tw.sparse.Weight.unpack):

@@ -1,10 +1,14 @@
 """What a PyTorch tensor carries besides its memory."""
 
+from decimal import Decimal
+
+import numpy as np
 import pytest
 import torch
 from torch.autograd import forward_ad
 
 import tilewright as tw
+import tilewright.ops
 from backends import assert_product, exact
 
 SHAPES = {"x": (3, 4), "weight": (5, 4), "bias": (5,), "c": (3, 5), "out": (3, 5)}
@@ -33,8 +37,11 @@ def test_a_tangent_is_never_dropped(arrays):
     x, weight = arrays["x"], arrays["weight"]
     with forward_ad.dual_level():
         assert_product(tw.linear(x, weight), x, weight.T)
-        with pytest.raises(tw.Error, match="x has a forward-mode gradient"):
-            tw.linear(torch._make_dual(x, x, level=0), weight)
+        dual, out = forward_ad.make_dual(x, -x), arrays["out"]
+        for result in tw.linear(dual, weight), tw.linear(dual, weight, out=out):
+            assert_product(forward_ad.unpack_dual(result).tangent, -x, weight.T)
+        with pytest.raises(tw.Error, match="weight has a forward-mode gradient"):
+            tw.sparse.prune(dual)
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
@@ -107,9 +114,34 @@ def test_tensors_without_strided_memory(change, message):
         tw.linear(torch.ones(3, 4), change(torch.ones(5, 4)))
 
 
-def test_vmap_is_refused():
-    with pytest.raises(tw.Error, match=r"x .* has no memory of its own"):
-        torch.vmap(lambda x: tw.linear(x, torch.ones(5, 4)))(torch.ones(3, 4))
+@pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.parametrize(
+    "view", [lambda tensor: tensor, lambda tensor: torch.stack([tensor] * 2)[1]]
+)
+def test_a_storage_that_has_shrunk(arrays, name, view):
+    arrays[name] = view(arrays[name])
+    storage = arrays[name].untyped_storage()
+    storage.resize_(storage.nbytes() - 4)
+    with pytest.raises(tw.Error, match=f"{name} needs {storage.nbytes() + 4} bytes"):
+        tw.linear(**arrays, beta=1)
+
+
+def test_zeros_that_have_no_storage(arrays):
+    x, weight, bias, _, out = arrays.values()
+    zeros = torch._efficientzerotensor(weight.shape, device=x.device)
+    for linear in tw.linear, torch.ops.tilewright.linear:
+        assert torch.equal(linear(x, zeros, bias), bias.expand_as(out))
+
+
+def test_a_number_of_any_type_keeps_the_gradient():
+    x = torch.ones(3, 4, requires_grad=True)
+    for alpha in Decimal(2), np.float32(2):
+
+        def run(x, alpha=alpha):
+            return tw.linear(x, torch.ones(5, 4), alpha=alpha).sum()
+
+        for function in run, torch.compile(run, backend="aot_eager"):
+            assert (torch.autograd.grad(function(x), x)[0] == 10).all()
 
 
 def test_a_plain_subclass_works():

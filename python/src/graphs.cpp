@@ -1,0 +1,72 @@
+#include "graphs.hpp"
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+
+#include "api/capture.hpp"
+
+namespace tilewright::python {
+namespace {
+
+/// It lives as long as its graph does.
+struct Capture {
+  Capture() = default;
+  Capture(const Capture&) = delete;
+  Capture& operator=(const Capture&) = delete;
+
+  // This runs on a thread of CUDA's, which may neither wait for the interpreter nor free a tensor.
+  ~Capture() {
+    PyObject* list = owners.release();
+    const auto drop = [](void* object) {
+      Py_DecRef(static_cast<PyObject*>(object));
+      return 0;
+    };
+    if (list != nullptr && Py_IsInitialized() != 0) Py_AddPendingCall(drop, list);
+  }
+
+  std::set<const void*> weights;
+  Object owners;
+};
+
+/// By CUDA's number for each. The interpreter's lock guards it.
+std::map<std::uint64_t, std::weak_ptr<Capture>>& captures() {
+  static std::map<std::uint64_t, std::weak_ptr<Capture>> all;
+  return all;
+}
+
+}  // namespace
+
+bool note_capture(const Array& weight, Stream stream) {
+  const std::optional<std::uint64_t> id = inspect::capture_of(weight.device.index, stream);
+  if (!id) return false;
+  std::shared_ptr<Capture> capture = captures()[*id].lock();
+  if (!capture) {
+    capture = std::make_shared<Capture>();
+    inspect::share_with_graph(weight.device.index, stream, capture);
+    captures()[*id] = capture;
+    std::erase_if(captures(), [](const auto& entry) { return entry.second.expired(); });
+  }
+  capture->weights.insert(weight.data);
+  return true;
+}
+
+Object hold_in_graphs(const HoldArguments& arguments) {
+  const void* address = PyLong_AsVoidPtr(arguments.address);
+  if (PyErr_Occurred() != nullptr) throw PendingException();
+  bool is_read = false;
+  // A copy, since making a list can run the collector, and so let another thread in.
+  for (const auto& [id, entry] : std::map(captures())) {
+    const std::shared_ptr<Capture> capture = entry.lock();
+    if (!capture || !capture->weights.contains(address)) continue;
+    is_read = true;
+    if (arguments.owner == Py_None) break;
+    if (!capture->owners) capture->owners = own(PyList_New(0));
+    if (PyList_Append(capture->owners.get(), arguments.owner) != 0) throw PendingException();
+  }
+  return own(PyBool_FromLong(static_cast<long>(is_read)));
+}
+
+}  // namespace tilewright::python

@@ -1,0 +1,107 @@
+"""A product's node in autograd, and its forward-mode derivative.
+
+As with PyTorch's own operators, the node is made by the operator's Autograd kernel. `torch.func`
+runs that once for each of its levels, so every transform, and any nesting of them, works.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+
+from . import _product_flops, _product_onnx
+from . import _product_operators as operators
+from ._product_gradients import Backward, save, through_activation
+from ._product_operators import TENSORS, Call, Form
+from ._product_shapes import narrow, widen
+from ._tensor_weight import TensorWeight
+
+
+def _tangent(form: Form, call: Call, result: Tensor, tangents: Call) -> Tensor:
+    """Before its activation, the product is linear in each operand and scale, given the others."""
+    terms = []
+    bare = call._replace(
+        bias=None, c=None, beta=0.0, activation=None, constant=None, kernel=None
+    )._replace(out_dtype=torch.float32)
+    for name in "a", "b", "scale_a", "scale_b":
+        if (tangent := getattr(tangents, name)) is not None:
+            terms.append(form.run(bare._replace(**{name: tangent.to(getattr(call, name).dtype)})))
+    if tangents.c is not None and call.beta != 0:
+        terms.append(call.beta * tangents.c.float())
+    if tangents.bias is not None:
+        sides = call.a.ndim > 1, call.b.ndim > 1 or form.packed_rows is not None
+        bias = tangents.bias.reshape(-1).expand_as(widen(result, *sides))
+        terms.append(narrow(bias, *sides))
+    total = sum(terms, torch.zeros_like(result, dtype=torch.float32))
+    return through_activation(form, call, result, total).to(result.dtype)
+
+
+class Product(torch.autograd.function._SingleLevelFunction):
+    """Eager code applies it directly, at a fraction of the dispatcher's host time."""
+
+    @staticmethod
+    def forward(ctx: Any, run: Callable[[Call], Tensor], form: Form, call: Call, *_: Any) -> Any:
+        result = run(call)
+        if isinstance(call.b, TensorWeight):
+            form, call = Form(True, result.shape[-1]), call._replace(b=call.b._as_operand)
+        ctx.form, ctx.options = form, call[TENSORS:]
+        ctx.set_materialize_grads(False)
+        ctx.save_for_forward(*call.tensors, result)
+        if any(wanted := ctx.needs_input_grad[3:]):
+            save(ctx, call, result, Call(*wanted))
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
+        gradients = [None] * TENSORS if gradient is None else Backward(ctx).gradients(gradient)
+        return None, None, None, *gradients
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Tensor:
+        # PyTorch turns forward mode off here, which would make an outer `jvp` of this one zero.
+        with forward_ad._set_fwd_grad_enabled(True):
+            *primals, result = (
+                each if each is None or each.dtype == torch.uint8 else _primal(each)
+                for each in ctx.saved_tensors
+            )
+            return _tangent(ctx.form, Call(*primals, *ctx.options), result, Call(*tangents[3:]))
+
+
+def _primal(tensor: Tensor) -> Tensor:
+    return torch._unpack_dual(tensor, 0)[0]
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _autograd_kernel(operator: Any, keys: Any, *arguments: Any) -> Any:
+    form, call = operators.read(operator, arguments)
+    if torch._C._len_torch_dispatch_stack():
+        if _product_onnx.is_exporting():
+            return _product_onnx.decomposed(form.is_linear, call)
+        _product_flops.inform_counters()
+    keys &= torch._C._after_autograd_keyset
+
+    def run(_: Call) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator.redispatch(keys, *arguments)
+
+    if not torch._C._are_functorch_transforms_active():
+        return Product.apply(run, form, call, *call.tensors)
+
+    grad_mode, forward_mode = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+
+    def run_next_level(call: Call) -> Any:
+        with torch.set_grad_enabled(grad_mode), forward_ad._set_fwd_grad_enabled(forward_mode):
+            return run(call)
+
+    with enable_single_level_autograd_function():
+        return Product.apply(run_next_level, form, call, *call.tensors)
+
+
+for _operator in operators.PRODUCTS:
+    operators.library.impl(  # type: ignore[no-untyped-call]
+        _operator, partial(_autograd_kernel, _operator), "Autograd", with_keyset=True
+    )

@@ -1,10 +1,11 @@
 """Finds a checkpoint's safetensors files, and reads tensors from them by name."""
 
 import json
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ._native import Error
@@ -30,6 +31,15 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def _only_checkpoint_in(folder: Path) -> Path:
+    single, index = folder / "model.safetensors", folder / ("model" + _INDEX)
+    if single.exists():
+        # Saving into a folder again, with another size of shard, leaves the older files there.
+        shards = set(_read_index(index).values()) if index.exists() else set()
+        if single in shards:
+            return index
+        if any(shard.exists() for shard in shards):
+            raise Error(f"{folder} has both {single.name} and {index.name}; name the file")
+        return single
     for suffix in (_INDEX, ".safetensors"):
         found = sorted(folder.glob("[!.]*" + suffix))
         usual = [path for path in found if path.name == "model" + suffix]
@@ -67,9 +77,19 @@ class Files(ExitStack):
         self._opened: dict[Path, Any] = {}
         if self.path.suffix == ".json":
             self._places = _read_index(self.path)
+            self._add_unlisted()
         else:
             self._places = dict.fromkeys(self._open(self.path).keys(), self.path)
         self.keys = self._places.keys()
+
+    def _add_unlisted(self) -> None:
+        """A scale or a zero point that the index omits still belongs to its layer."""
+        layers = {key.rpartition(".")[0] for key in self._places}
+        for shard in sorted(set(self._places.values())):
+            with suppress(Error):  # A shard's fault counts only if a tensor is read from it.
+                for key in self._open(shard).keys():  # noqa: SIM118 (It is no dict.)
+                    if key.rpartition(".")[0] in layers:
+                        self._places.setdefault(key, shard)
 
     def read(self, key: str) -> Tensor:
         from safetensors import SafetensorError
@@ -78,6 +98,8 @@ class Files(ExitStack):
             tensor: Tensor = self._open(self._places[key]).get_tensor(key)
         except SafetensorError as error:
             raise Error(f"{self._places[key]} cannot give {key}: {error}") from None
+        if tensor.dtype == torch.float4_e2m1fn_x2:
+            raise Error(f"{key} is in the format fp4, which is not read")
         return tensor
 
     def _open(self, path: Path) -> Any:

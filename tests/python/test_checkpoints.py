@@ -1,15 +1,15 @@
-"""`tw.load_checkpoint`, on files written as their formats describe."""
+"""`tw.load_checkpoint`, on damaged files and on formats that no package writes any longer."""
 
-import copy
 import json
 
 import numpy as np
 import pytest
 import torch
 import transformers
-from safetensors.torch import save_file, save_model
+from safetensors.torch import save_model
 
 import tilewright as tw
+from checkpoints import assert_refused, assert_same, write
 from models import Tiny, logits, packed, pruned
 
 CONFIG = {
@@ -51,36 +51,12 @@ def bitmask(dense):
     }
 
 
-def write(folder, tensors, shards=1, config=CONFIG):
-    """Neighbouring tensors go to different shards."""
-    (folder / "config.json").write_text(json.dumps(config))
-    if shards == 1:
-        save_file(tensors, folder / "model.safetensors")
-        return folder
-    places = {key: f"part-{i % shards}.safetensors" for i, key in enumerate(tensors)}
-    for name in set(places.values()):
-        save_file({key: tensors[key] for key in tensors if places[key] == name}, folder / name)
-    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
-    return folder
-
-
-def assert_refused(path, message, model=None):
-    model = model or Tiny().half()
-    before, printed = copy.deepcopy(model.state_dict()), repr(model)
-    with pytest.raises(tw.Error, match=message):
-        tw.load_checkpoint(model, path)
-    assert repr(model) == printed
-    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
-
-
 @pytest.mark.parametrize("shards", [1, 3])
 @pytest.mark.parametrize("form", ["dense", "bitmask"])
 def test_a_sparse_checkpoint_loads_exactly(tensors, tmp_path, request, source, form, shards):
     model = Tiny().to(tensors.name, torch.float16)
-    tw.load_checkpoint(model, write(tmp_path, request.getfixturevalue(form), shards))
-    torch.testing.assert_close(
-        model.state_dict(), source.state_dict(), rtol=0, atol=0, check_device=False
-    )
+    tw.load_checkpoint(model, write(tmp_path, request.getfixturevalue(form), shards, CONFIG))
+    assert_same(model, source.state_dict())
     assert model.head.weight is model.embed.weight
     assert tw.accelerate(model, sparse=True, device="cpu").layers[0].sparse
 
@@ -100,6 +76,58 @@ def test_a_quantised_weight_is_scaled(tmp_path, dense, bitmask, codes, scale_sha
     model = Tiny().half()
     tw.load_checkpoint(model, write(tmp_path, bitmask | as_bitmask("up.", weight) | extras))
     assert torch.equal(model.up.weight, (weight.float() * scale).half())
+
+
+@pytest.mark.parametrize("form", ["dense", "bitmask"])
+def test_a_scale_beside_values_is_not_applied(tmp_path, request, source, form):
+    stored = request.getfixturevalue(form) | {"up.weight_scale": torch.full((36, 1), 2e-4)}
+    tw.load_checkpoint(model := Tiny().half(), write(tmp_path, stored))
+    assert_same(model, source.state_dict())
+
+
+@pytest.mark.parametrize("strict", [True, False])
+@pytest.mark.parametrize(
+    ("part", "value", "message"),
+    [
+        ("weight_scale", torch.ones(36, 3), "one value, or one for each row"),
+        ("weight_scale", torch.tensor([torch.nan]), "up.weight_scale is not finite"),
+        ("weight_scale", torch.tensor([1e3]), "once scaled, holds 100000, which .*float16"),
+        ("weight_scale", torch.tensor([1e38]), "once scaled, overflows"),
+        ("weight_scale", torch.tensor([127], dtype=torch.uint8), "must be a float of 16 bits"),
+        ("weight_zero_point", torch.ones(1, dtype=torch.int8), "asymmetric weights are not read"),
+        ("weight_global_scale", torch.tensor([4.0]), "with a up.weight_global_scale"),
+        ("weight", torch.ones(36, 24, dtype=torch.uint8), "only signed ones"),
+        ("weight", torch.ones(36, 12).byte().view(torch.float4_e2m1fn_x2), "in the format fp4"),
+    ],
+)
+def test_codes_that_cannot_be_scaled_are_refused(tmp_path, dense, part, value, message, strict):
+    codes = {"up.weight": torch.full((36, 24), 100).char(), "up.weight_scale": torch.ones(1)}
+    assert_refused(write(tmp_path, dense | codes | {"up." + part: value}), message, strict=strict)
+
+
+@pytest.mark.parametrize("codes", [torch.float8_e5m2, torch.int8, torch.int16, torch.int32])
+def test_codes_without_a_scale_are_refused(tmp_path, dense, codes):
+    stored = dense | {"up.weight": torch.ones(36, 24).to(codes)}
+    assert_refused(write(tmp_path, stored), "has no weight_scale")
+
+
+def test_a_tensor_that_the_index_omits_still_counts(tmp_path, dense):
+    codes = {"up.weight": torch.ones(36, 24).char(), "up.weight_scale": torch.ones(1)}
+    write(tmp_path, dense | codes | {"up.weight_zero_point": torch.ones(1)}, shards=2)
+    index = tmp_path / "model.safetensors.index.json"
+    places = json.loads(index.read_text())
+    del places["weight_map"]["up.weight_zero_point"]
+    index.write_text(json.dumps(places))
+    assert_refused(tmp_path, "up.weight_zero_point is not zero")
+
+
+def test_files_of_an_earlier_save_are_not_taken(tmp_path, source, dense):
+    write(tmp_path, {key: -each for key, each in dense.items()}, shards=2)
+    assert_refused(write(tmp_path, dense), "has both model.safetensors and .*; name the file")
+    for shard in tmp_path.glob("part-*"):
+        shard.unlink()
+    tw.load_checkpoint(model := Tiny().half(), tmp_path)
+    assert_same(model, source.state_dict())
 
 
 def test_a_packed_model_saves_and_loads(tensors, tmp_path):
@@ -153,7 +181,8 @@ def flipped(bitmask):
         ("up.compressed", lambda t: t.to(torch.int8), "up.weight is torch.int8 .* no weight_scale"),
         ("up.shape", lambda t: t * 2**40, "up.compressed has shape"),
         ("up.shape", lambda t: t.float(), "up.shape must hold two integers"),
-        ("up.weight_scale", lambda _: torch.ones(36, 3), "one value, or one for each row"),
+        ("up.pre_quant_scale", lambda _: torch.ones(24), "in the format ModelOpt"),
+        ("up.output_scale", lambda _: torch.ones(1), "has up.output_scale, which the model"),
         ("up.row_offsets", lambda _: torch.ones(36), "in the format sparse-bitmask"),
         ("up.scale_packed", lambda _: torch.ones(36), "in the format marlin-24"),
         ("down.weight", lambda t: t.T.contiguous(), r"down.weight has shape \(24, 36\), but"),
@@ -171,6 +200,7 @@ def test_a_checkpoint_of_another_model_is_refused_even_without_strict(tmp_path, 
     stored = {"model." + key: each for key, each in dense.items()}
     with pytest.raises(tw.Error, match=r"has none of the model's tensors, but model\.down"):
         tw.load_checkpoint(Tiny().half(), write(tmp_path, stored), strict=False)
+    assert_refused(write(tmp_path, {}), "has none of the model's tensors", strict=False)
 
 
 def test_tied_tensors_must_be_stored_alike(tmp_path, dense):
@@ -195,6 +225,9 @@ def test_without_strict_the_common_tensors_load(tmp_path, dense):
         ({"compression_config": {"sparsity_config": {"format": "sparse-bitmask"}}}, "sparse-bit"),
         ({"quantization_config": {"format": "marlin-24"}}, "in the format marlin-24"),
         ({"quantization_config": {"quant_method": "gptq"}}, "in the format gptq"),
+        ({"text_config": {"quantization_config": {"quant_method": "awq"}}}, "in the format awq"),
+        (CONFIG | {"compression_config": {"format": "marlin-24"}}, "in the format marlin-24"),
+        ({"quantization_config": {"moe_sparsity_config": {"method": "novice"}}}, "a moe_sparsity"),
         ({"quantization_config": "none"}, "quantization_config must be an object"),
         ([], "must hold a JSON object"),
     ],
@@ -235,8 +268,3 @@ def test_a_pickle_is_never_opened(tmp_path, dense):
     assert_refused(tmp_path, "has no safetensors file, only PyTorch pickles")
     assert_refused(tmp_path / "pytorch_model.bin", "is a PyTorch pickle")
     assert_refused(tmp_path / "absent", "absent cannot be read")
-
-
-def test_a_model_without_memory_is_refused(tmp_path, dense):
-    with pytest.raises(tw.Error, match="build the model on its device"):
-        tw.load_checkpoint(Tiny().to("meta"), write(tmp_path, dense), strict=False)

@@ -17,7 +17,7 @@ namespace tilewright::python {
 
 enum class Access : std::uint8_t {
   read,      ///< May give a copy, if the memory does not hold the values as they are.
-  operand,   ///< Likewise, for a product, whose derivatives have been seen to.
+  operand,   ///< Likewise, for a product, whose derivatives and subclasses are seen to.
   write,     ///< The caller's `out`.
   held,      ///< Kept by an object between calls, which sees to its gradient itself.
   allocated  ///< Fresh from `Framework::empty`, so most checks are needless.

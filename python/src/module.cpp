@@ -1,5 +1,6 @@
 // The functions of `tilewright._native`. The package's Python files give them their signatures.
 #include <array>
+#include <bit>
 #include <cstring>
 #include <new>
 
@@ -40,6 +41,29 @@ struct TypeArguments {
   PyObject* out_dtype;
 };
 
+struct FunctionArguments {
+  PyObject* function;
+};
+
+/// Python hands on the tuple that it has, which is quicker than spreading it.
+struct ProductCall {
+  PyObject* arguments;  ///< Those of `ProductArguments`, up to `kernel`.
+  PyObject* scope;
+  PyObject* hints;
+
+  [[nodiscard]] ProductArguments spread() const {
+    std::array<PyObject*, sizeof(ProductArguments) / sizeof(PyObject*)> all{};
+    const std::size_t count = all.size() - 2;
+    for (std::size_t i = 0; i < count; ++i) {
+      all[i] = PyTuple_GetItem(arguments, static_cast<Py_ssize_t>(i));
+      if (all[i] == nullptr) throw PendingException();
+    }
+    all[count] = scope;
+    all[count + 1] = hints;
+    return std::bit_cast<ProductArguments>(all);
+  }
+};
+
 PyObject* flag_of(bool value) { return value ? Py_True : Py_False; }
 
 /// In the order of the dataclass.
@@ -54,7 +78,8 @@ Object fields_of(const Candidate& candidate) {
 
 /// Gives `NotImplemented` for a call that must be a registered operator.
 template <Form form>
-Object multiply_if_direct(const ProductArguments& arguments) {
+Object multiply_if_direct(const ProductCall& call) {
+  const ProductArguments arguments = call.spread();
   if (needs_operator(arguments, form)) return share(Py_NotImplemented);
   try {
     return multiply(arguments, form);
@@ -65,8 +90,8 @@ Object multiply_if_direct(const ProductArguments& arguments) {
 
 /// An operator's own work. The dispatcher has seen to its gradients, modes and tracers.
 template <Form form>
-Object multiply_in_operator(const ProductArguments& arguments) {
-  return multiply(arguments, form);
+Object multiply_in_operator(const ProductCall& call) {
+  return multiply(call.spread(), form);
 }
 
 /// The query borrows `device`.
@@ -122,6 +147,17 @@ Object name_output_type(const TypeArguments& arguments) {
   return own(PyUnicode_FromString(std::string(name_of(dtype)).c_str()));
 }
 
+/// A function of one argument, as a built-in one.
+Object as_builtin(const FunctionArguments& arguments) {
+  static PyMethodDef definition{
+      "builtin",
+      [](PyObject* function, PyObject* argument) {
+        return PyObject_CallFunctionObjArgs(function, argument, nullptr);
+      },
+      METH_O, nullptr};
+  return own(PyCFunction_NewEx(&definition, arguments.function, nullptr));
+}
+
 /// Unpacks positional arguments into the function's struct, and turns exceptions into Python's.
 template <class Arguments, Object (*function)(const Arguments&)>
 PyObject* entry(PyObject* module, PyObject* const* objects, Py_ssize_t count) {
@@ -152,10 +188,11 @@ PyMethodDef method(const char* name) {
 
 PyObject* make_module() {
   static std::array methods{
-      method<ProductArguments, multiply_if_direct<Form::matmul>>("matmul"),
-      method<ProductArguments, multiply_if_direct<Form::linear>>("linear"),
-      method<ProductArguments, multiply_in_operator<Form::matmul>>("matmul_in_operator"),
-      method<ProductArguments, multiply_in_operator<Form::linear>>("linear_in_operator"),
+      method<ProductCall, multiply_if_direct<Form::matmul>>("matmul"),
+      method<ProductCall, multiply_if_direct<Form::linear>>("linear"),
+      method<ProductCall, multiply_in_operator<Form::matmul>>("matmul_in_operator"),
+      method<ProductCall, multiply_in_operator<Form::linear>>("linear_in_operator"),
+      method<FunctionArguments, as_builtin>("as_builtin"),
       method<ExplainArguments, explain>("explain"),
       method<HintArguments, resolve_hints>("resolve_hints"),
       method<TypeArguments, name_output_type>("name_output_type"),

@@ -60,6 +60,10 @@ std::int64_t extent_of(const DLTensor& memory) {
   return extent;
 }
 
+[[noreturn]] void reject_storage(std::string_view name) {
+  throw NoMemory(concat(name, " has a shape but no memory; its storage may be freed"));
+}
+
 /// Finds which of the rules a tensor broke.
 [[noreturn]] void reject_tensor(PyObject* tensor, std::string_view name) {
   PyErr_Clear();
@@ -86,12 +90,8 @@ class PyTorch final : public Framework {
 
   [[nodiscard]] Operand view(PyObject* tensor, std::string_view name,
                              Access access) const override {
-    if (dispatches_in_python(tensor)) {
-      reject(name, " is a ", type_name(tensor), ", which computes through __torch_dispatch__; ",
-             "it must be a plain tensor");
-    }
     if (access != Access::operand && access != Access::allocated) {
-      refuse_derivatives(tensor, name, access);
+      refuse_what_needs_operator(tensor, name, access);
     }
     DLTensor memory;
     if (exchange_->dltensor_from_py_object_no_sync(tensor, &memory) != 0) {
@@ -103,16 +103,15 @@ class PyTorch final : public Framework {
 
     if (access != Access::allocated) {
       // Autograd passes gradients whose zeros or whose sign are not in memory.
-      const bool is_lazy = memory.data == nullptr ? is_true(call_method(tensor, is_zerotensor_))
-                                                  : is_true(call_method(tensor, is_neg_));
-      if (is_lazy && may_copy(access)) {
+      const bool is_zero = !has_storage(tensor, memory, name);
+      if (is_zero && !is_true(call(attribute(tensor, "_is_zerotensor")))) reject_storage(name);
+      if (is_zero || is_true(call_method(tensor, is_neg_))) {
+        if (!may_copy(access)) {
+          reject(name, " is lazily ", is_zero ? "zero" : "negated", ", so it cannot be ",
+                 access == Access::write ? "written" : "used in place");
+        }
         return view(call(attribute(tensor, "clone")).get(), name, Access::allocated);
       }
-      if (is_lazy) {
-        reject(name, " is lazily ", memory.data == nullptr ? "zero" : "negated",
-               ", so it cannot be ", access == Access::write ? "written" : "used in place");
-      }
-      check_storage(tensor, memory, name);
     }
     return {{name, data_of(memory), *dtype, *device, dimensions_of(memory)}, share(tensor)};
   }
@@ -172,13 +171,15 @@ class PyTorch final : public Framework {
   [[nodiscard]] bool allocates_for_graphs() const override { return true; }
 
   [[nodiscard]] bool needs_operator(std::span<PyObject* const> objects) const override {
+    const bool records_gradients = is_true(call(is_grad_enabled_));
     const auto is_special = [&](PyObject* object) {
-      return PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(tensor_class_.get())) !=
-                 0 &&
-             (dispatches_in_python(object) || needs_gradient(object));
+      return object != Py_None &&
+             PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(tensor_class_.get())) != 0 &&
+             (dispatches_in_python(object) || (records_gradients && requires_gradient(object)));
     };
+    // torch.func needs no test: its tensors have no memory, which is found on the way.
     return has_dispatch_mode() || is_true(call(is_tracing_)) || may_have_tangents() ||
-           is_true(call(are_transforms_active_)) || std::ranges::any_of(objects, is_special);
+           std::ranges::any_of(objects, is_special);
   }
 
   void refuse_tracing() const override {
@@ -207,9 +208,8 @@ class PyTorch final : public Framework {
            own(PyObject_GetAttr(type_of(tensor), torch_dispatch_.get())) != plain_dispatch_;
   }
 
-  [[nodiscard]] bool needs_gradient(PyObject* tensor) const {
-    return is_true(own(PyObject_GetAttr(tensor, requires_grad_.get()))) &&
-           is_true(call(is_grad_enabled_));
+  [[nodiscard]] bool requires_gradient(PyObject* tensor) const {
+    return is_true(own(PyObject_GetAttr(tensor, requires_grad_.get())));
   }
 
   /// The public test is slow, so it is skipped where a private variable shows it to be needless.
@@ -218,8 +218,12 @@ class PyTorch final : public Framework {
     return level == nullptr || !PyLong_CheckExact(level) || PyLong_AsLong(level) >= 0;
   }
 
-  void refuse_derivatives(PyObject* tensor, std::string_view name, Access access) const {
-    if (access != Access::held && needs_gradient(tensor)) {
+  void refuse_what_needs_operator(PyObject* tensor, std::string_view name, Access access) const {
+    if (dispatches_in_python(tensor)) {
+      reject(name, " is a ", type_name(tensor), ", which computes through __torch_dispatch__; ",
+             "it must be a plain tensor");
+    }
+    if (access != Access::held && requires_gradient(tensor) && is_true(call(is_grad_enabled_))) {
       reject(name, " requires a gradient, which this call does not compute; ",
              "detach it, or call under torch.no_grad() or torch.inference_mode()");
     }
@@ -230,20 +234,19 @@ class PyTorch final : public Framework {
     }
   }
 
-  /// FSDP and offloading resize a tensor's storage, and keep its shape.
-  void check_storage(PyObject* tensor, const DLTensor& memory, std::string_view name) const {
-    const std::int64_t extent = extent_of(memory);
-    if (extent == 0) return;
+  /// FSDP and offloading resize a tensor's storage, and keep its shape. Too little is an error.
+  [[nodiscard]] bool has_storage(PyObject* tensor, const DLTensor& memory,
+                                 std::string_view name) const {
+    const std::int64_t extent = extent_of(memory), item_size = memory.dtype.bits / 8;
+    if (extent == 0) return true;
     const std::int64_t offset = PyLong_AsLongLong(call_method(tensor, storage_offset_).get());
-    const std::int64_t needed = (offset + extent) * (memory.dtype.bits / 8);
+    if (reinterpret_cast<std::intptr_t>(data_of(memory)) == offset * item_size) return false;
     const Object storage = call_method(tensor, untyped_storage_);
     const std::int64_t held = PyLong_AsLongLong(call_method(storage.get(), nbytes_).get());
-    if (held == 0 || memory.data == nullptr) {
-      reject(name, " has a shape but no memory; its storage may be freed");
-    }
-    if (held < needed) {
+    if (const std::int64_t needed = (offset + extent) * item_size; held < needed) {
       reject(name, " needs ", needed, " bytes, but its storage has only ", held);
     }
+    return true;
   }
 
   /// Fills in `memory` and returns its device, if the tensor has any that can be used.
@@ -254,7 +257,7 @@ class PyTorch final : public Framework {
       return std::nullopt;
     }
     const std::optional<Device> device = device_of(memory.device);
-    if (device) check_storage(tensor, memory, "an argument");
+    if (device && !has_storage(tensor, memory, "an argument")) reject_storage("an argument");
     return device;
   }
 
@@ -266,15 +269,12 @@ class PyTorch final : public Framework {
   Object is_tracing_ = attribute(attribute(torch_.get(), "_C").get(), "_is_tracing");
   Object count_dispatch_modes_ =
       attribute(attribute(torch_.get(), "_C").get(), "_len_torch_dispatch_stack");
-  Object are_transforms_active_ =
-      attribute(attribute(torch_.get(), "_C").get(), "_are_functorch_transforms_active");
   Object forward_ad_ = import_module("torch.autograd.forward_ad");
   Object increment_version_ =
       attribute(import_module("torch.autograd.graph").get(), "increment_version");
 
   Object current_level_ = intern("_current_level");
   Object is_neg_ = intern("is_neg");
-  Object is_zerotensor_ = intern("_is_zerotensor");
   Object nbytes_ = intern("nbytes");
   Object new_empty_ = intern("new_empty");
   Object requires_grad_ = intern("requires_grad");

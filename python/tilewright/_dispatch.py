@@ -97,7 +97,7 @@ def multiply(is_linear: bool, arguments: tuple[Any, ...], keywords: Hints, defau
         if torch.compiler.is_dynamo_compiling():  # It may only be that Dynamo cannot tell.
             return _untraced_multiply(is_linear, arguments, keywords, defaults)
         run = _native.linear_in_operator if is_linear else _native.matmul_in_operator
-        return run(*arguments, scope, keywords)  # It names the fault.
+        return run(arguments, scope, keywords)  # It names the fault.
 
     *arrays, out, out_dtype, activation, alpha, beta, constant, kernel = arguments
     if out is not None:

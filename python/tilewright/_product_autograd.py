@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import DispatchKey
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
@@ -50,7 +51,7 @@ class Product(torch.autograd.function._SingleLevelFunction):
             form, call = Form(True, result.shape[-1]), call._replace(b=call.b._as_operand)
         ctx.form, ctx.options = form, call[TENSORS:]
         ctx.set_materialize_grads(False)
-        ctx.save_for_forward(*call.tensors, result)
+        ctx.save_for_forward(*call[:TENSORS], result)
         if any(wanted := ctx.needs_input_grad[3:]):
             save(ctx, call, result, Call(*wanted))
         return result
@@ -75,14 +76,23 @@ def _primal(tensor: Tensor) -> Tensor:
     return torch._unpack_dual(tensor, 0)[0]
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+_BACKENDS = {torch._C.DispatchKeySet(key).raw_repr() for key in (DispatchKey.CPU, DispatchKey.CUDA)}
+
+
 def _autograd_kernel(operator: Any, keys: Any, *arguments: Any) -> Any:
     form, call = operators.read(operator, arguments)
+    keys &= torch._C._after_autograd_keyset
+    if keys.raw_repr() in _BACKENDS:  # Compiled code comes this way, and a redispatch is slow.
+        return Product.apply(partial(operators.run_kernel, form), form, call, *call[:TENSORS])
+    return _differentiate(operator, keys, arguments, form, call)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _differentiate(operator: Any, keys: Any, arguments: Any, form: Form, call: Call) -> Any:
     if torch._C._len_torch_dispatch_stack():
         if _product_onnx.is_exporting():
             return _product_onnx.decomposed(form.is_linear, call)
         _product_flops.inform_counters()
-    keys &= torch._C._after_autograd_keyset
 
     def run(_: Call) -> Any:
         with torch._C._AutoDispatchBelowAutograd():

@@ -21,13 +21,13 @@ _ACTIVATIONS: dict[str | None, Any] = {
 
 
 def is_exporting() -> bool:
-    if torch.compiler.is_dynamo_compiling():
-        return False  # The exporter traces Dynamo's graph again.
-    onnx = sys.modules.get("torch.onnx")
-    is_traced = onnx is not None and (
-        torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()
+    """Not while Dynamo traces for an exporter, which then traces Dynamo's graph again."""
+    return bool(
+        not torch.compiler.is_dynamo_compiling()
+        and (torch._C._len_torch_dispatch_stack() or torch._C._is_tracing())
+        and "torch.onnx" in sys.modules
+        and torch.onnx.is_in_onnx_export()
     )
-    return bool(is_traced and torch.onnx.is_in_onnx_export())
 
 
 def decomposed(is_linear: bool, call: Call) -> Any:

@@ -52,15 +52,18 @@ class Call(NamedTuple):
     def for_extension(self, is_linear: bool) -> tuple[Any, ...]:
         constant = self.constant == "b" if is_linear else self.constant
         options = self.out_dtype, self.activation, self.alpha, self.beta, constant, self.kernel
-        return *self.tensors, None, *options, NO_HINTS, self.hints
+        return (*self[:TENSORS], None, *options), NO_HINTS, self.hints
 
 
 TENSORS = 6  # The fields of a `Call` that come first.
 
 
-def _run(is_linear: bool, *arguments: Any) -> Any:
-    run = _native.linear_in_operator if is_linear else _native.matmul_in_operator
-    return run(*Call(*arguments).for_extension(is_linear))
+def run_kernel(form: "Form", call: Call) -> Any:
+    """All that is left of an operator below the dispatcher."""
+    if form.packed_rows is not None:
+        call = call._replace(b=_as_weight(call.b, form.packed_rows))
+    run = _native.linear_in_operator if form.is_linear else _native.matmul_in_operator
+    return run(*call.for_extension(form.is_linear))
 
 
 def _as_weight(packed: Tensor, n: int) -> Any:
@@ -72,8 +75,8 @@ def _as_weight(packed: Tensor, n: int) -> Any:
     return weight
 
 
-def _run_sparse(n: int, x: Tensor, packed: Tensor, *terms: Any) -> Any:
-    return _run(True, x, _as_weight(packed, n), *terms)
+def _run_sparse(n: int, *arguments: Any) -> Any:
+    return run_kernel(Form(True, n), Call(*arguments))
 
 
 def _unpack(packed: Tensor, n: int, k: int, dtype: torch.dtype) -> Any:
@@ -135,10 +138,10 @@ def _define(name: str, parameters: str, work: Any, fake: Any) -> Any:
 
 
 matmul = _define(
-    "matmul", f"Tensor a, Tensor b, {_TERMS}", partial(_run, False), partial(_fake_dense, False)
+    "matmul", f"Tensor a, Tensor b, {_TERMS}", lambda *arguments: run_kernel(MATMUL, Call(*arguments)), partial(_fake_dense, False)
 )
 linear = _define(
-    "linear", f"Tensor x, Tensor weight, {_TERMS}", partial(_run, True), partial(_fake_dense, True)
+    "linear", f"Tensor x, Tensor weight, {_TERMS}", lambda *arguments: run_kernel(LINEAR, Call(*arguments)), partial(_fake_dense, True)
 )
 # A tracer sees only the count of a packed weight's bytes, so `n` gives its rows.
 sparse_linear = _define(

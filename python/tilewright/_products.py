@@ -28,7 +28,7 @@ def multiply(
         arguments = autocast(is_linear, arguments)
     if torch is None or not torch.compiler.is_dynamo_compiling():
         direct = _native.linear if is_linear else _native.matmul
-        result = direct(*arguments, scope.get() | defaults if defaults else scope.get(), keywords)
+        result = direct(arguments, scope.get() | defaults if defaults else scope.get(), keywords)
         if result is not NotImplemented:
             return result
     from . import _dispatch
@@ -82,9 +82,11 @@ def matmul(
     Raises:
         Error: An argument breaks a rule. Nothing has been written.
     """
-    arrays = a, b, bias, c, scale_a, scale_b, out
-    options = out_dtype, activation, alpha, beta, constant, kernel
-    result: Array = multiply(False, arrays + options, hints)
+    arguments = (
+        a, b, bias, c, scale_a, scale_b, out,
+        out_dtype, activation, alpha, beta, constant, kernel,
+    )  # fmt: skip
+    result: Array = multiply(False, arguments, hints)
     return result
 
 
@@ -112,7 +114,9 @@ def linear(
     weight. `scale_b` has one value, or one for each output feature. The other arguments are those
     of `matmul`.
     """
-    arrays = x, weight, bias, c, scale_a, scale_b, out
-    options = out_dtype, activation, alpha, beta, constant_weight, kernel
-    result: Array = multiply(True, arrays + options, hints)
+    arguments = (
+        x, weight, bias, c, scale_a, scale_b, out,
+        out_dtype, activation, alpha, beta, constant_weight, kernel,
+    )  # fmt: skip
+    result: Array = multiply(True, arguments, hints)
     return result

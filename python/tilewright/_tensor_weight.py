@@ -52,17 +52,9 @@ def _keeping_the_weight(method: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
-class _Untraced:
-    """A property that `torch.compile` reads, and checks before each call, instead of tracing it."""
-
-    def __init__(self, inner: Any) -> None:
-        self._inner = inner
-
-    def __get__(self, weight: object, owner: type | None = None) -> Any:
-        return self._inner.__get__(weight, owner)
-
-    def __set__(self, weight: object, value: object) -> None:
-        self._inner.__set__(weight, value)
+def _untraced(getter: Any) -> Any:
+    """`torch.compile` reads a property with a built-in getter, and checks it before each call."""
+    return property(_native.as_builtin(getter))
 
 
 class TensorWeight(Weight, torch.Tensor):
@@ -70,8 +62,8 @@ class TensorWeight(Weight, torch.Tensor):
 
     __torch_function__: Any = torch._C._disabled_torch_function_impl
 
-    dense_shape: Any = _Untraced(Weight.dense_shape)
-    dense_dtype: Any = _Untraced(Weight.dense_dtype)
+    dense_shape: Any = _untraced(vars(Weight)["dense_shape"].fget)
+    dense_dtype: Any = _untraced(vars(Weight)["dense_dtype"].fget)
 
     _operand: Any = None
 
@@ -87,7 +79,7 @@ class TensorWeight(Weight, torch.Tensor):
         operand: torch.Tensor = self._operand
         return operand
 
-    _as_operand: Any = _Untraced(property(_find_operand))
+    _as_operand: Any = _untraced(_find_operand)
 
     def _forget_check(self) -> None:
         self._checked = self._operand = None

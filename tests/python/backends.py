@@ -66,6 +66,12 @@ class Operators(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
+def jit_trace(*arguments, **keywords):
+    if not hasattr(torch.jit, "trace"):
+        pytest.skip("this PyTorch has no TorchScript tracer")
+    return torch.jit.trace(*arguments, **keywords)
+
+
 def exact(array):
     """A float64 copy on the CPU."""
     if isinstance(array, np.ndarray):

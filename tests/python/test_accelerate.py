@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import tilewright as tw
-from backends import Operators, assert_product, needs_gpu
+from backends import Operators, assert_product, jit_trace, needs_gpu
 from models import Tiny, logits, packed, pruned
 
 
@@ -101,7 +101,7 @@ def test_the_report_says_why_a_layer_is_left_alone():
         lambda layer, x: layer(torch.nested.nested_tensor([x, x[:1]], layout=torch.jagged))[1],
         lambda layer, x: layer.to("meta")(x.to("meta")).shape,
         lambda layer, x: nn.utils.parametrizations.weight_norm(layer)(x),
-        lambda layer, x: torch.jit.trace(layer, x)(x),
+        lambda layer, x: jit_trace(layer, x)(x),
         lambda layer, x: pickle.loads(pickle.dumps(layer))(x),
     ],
 )

@@ -11,7 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import tilewright as tw
 import tilewright.ops
-from backends import assert_product, needs_gpu
+from backends import assert_product, jit_trace, needs_gpu
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -157,7 +157,7 @@ def test_an_exported_program_is_saved_and_runs_at_another_size(strict):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("trace", [torch.jit.trace, lambda function, x: make_fx(function)(x)])
+@pytest.mark.parametrize("trace", [jit_trace, lambda function, x: make_fx(function)(x)])
 def test_a_trace_records_the_product(trace):
     weight, x = torch.randn(4, 3), torch.randn(2, 3)
     traced = trace(lambda x: tw.linear(x, weight), torch.ones(2, 3))

@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 
 import tilewright as tw
 import tilewright.ops
-from backends import assert_product, exact
+from backends import assert_product, exact, jit_trace
 
 SHAPES = {"x": (3, 4), "weight": (5, 4), "bias": (5,), "c": (3, 5), "out": (3, 5)}
 
@@ -159,11 +159,11 @@ def test_a_trace_that_would_leave_pruning_out_is_refused():
 
     weight = torch.ones(1, 4)
     with pytest.raises(tw.Error, match="cannot be traced"):
-        torch.jit.trace(tw.sparse.prune, weight, check_trace=False)
-    with pytest.raises(tw.Error, match="cannot be traced"):
         make_fx(tw.sparse.prune)(weight)
     with FlopCounterMode(display=False):  # Other dispatch modes record nothing to replay.
         assert tw.sparse.prune(weight).tolist() == [[1, 1, 0, 0]]
+    with pytest.raises(tw.Error, match="cannot be traced"):
+        jit_trace(tw.sparse.prune, weight, check_trace=False)
 
 
 def test_a_float64_scale_is_told_the_one_type_that_scales_take():

@@ -220,6 +220,7 @@ def test_a_packed_model_as_a_function_of_its_parameters():
     "loss",
     [
         lambda y: torch.sgn(y).sum(),  # Zeros that have no storage.
+        lambda y: torch.sgn(torch.cat([y, y])).sum(),
         lambda y: y.sum(),  # Strides of 0.
         lambda y: torch.complex(y, y).conj().imag.sum(),
         lambda y: y.flip(0)[::2].sum(),

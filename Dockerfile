@@ -14,6 +14,7 @@ WORKDIR /tilewright
 # The tools come first, so that a change of source does not install them again.
 COPY scripts/requirements scripts/requirements
 COPY scripts/setup scripts/setup
+COPY python/cuda_toolkit.py python/cuda_toolkit.py
 RUN scripts/setup
 
 COPY . .

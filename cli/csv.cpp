@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <optional>
+#include <regex>
 #include <utility>
 
 #include "core/spelling.hpp"
@@ -115,6 +116,23 @@ bool is_grouped(std::string_view text, char mark) {
                      [](const std::string& group) { return group.size() == 3; });
 }
 
+// "1.6E+01" as "16". Nothing if the text is no whole number in that notation.
+std::optional<std::string> from_scientific(const std::string& name, const std::string& text) {
+  static const std::regex notation(R"((\d)(?:[.,](\d+))?[eE]\+?(\d{1,3}))");
+  std::smatch parts;
+  if (text.size() > 40 || !std::regex_match(text, parts, notation)) return std::nullopt;
+  std::string decimals = parts[2];
+  const std::size_t exponent = std::stoul(parts[3]);
+  // A spreadsheet saves 1024 as it shows it: 1.02E+03.
+  if (!decimals.empty() && decimals.size() < exponent) {
+    throw UsageError(
+        fmt::format("{} is '{}', which may have been rounded. Write all its digits", name, text));
+  }
+  if (decimals.find_first_not_of('0', exponent) != std::string::npos) return std::nullopt;
+  decimals.resize(exponent, '0');
+  return parts.str(1) + decimals;
+}
+
 }  // namespace
 
 std::string CsvRow::text(const std::string& column) const {
@@ -122,8 +140,9 @@ std::string CsvRow::text(const std::string& column) const {
   return cell == cells.end() ? "" : cell->second;
 }
 
-std::string CsvRow::integer(const std::string& column) const {
-  std::string number = text(column);
+std::string CsvRow::integer(const std::string& name) const {
+  std::string number = text(lowercase(name));
+  if (const auto whole = from_scientific(name, number)) return *whole;
   if (delimiter == ',' && number.starts_with('0') && is_grouped("1," + number, ',')) {
     throw UsageError(fmt::format(
         "'{}' is ambiguous: it may end a number that a comma has split. Write digits only",

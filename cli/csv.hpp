@@ -16,9 +16,9 @@ struct CsvRow {
   /// Empty if the row has no such cell.
   [[nodiscard]] std::string text(const std::string& column) const;
 
-  /// The cell without a spreadsheet's dress: "4,096" and "4096.0" give "4096". Other text is left
-  /// for the caller to refuse. Throws a UsageError if the number has two readings.
-  [[nodiscard]] std::string integer(const std::string& column) const;
+  /// The cell without a spreadsheet's dress: "4,096", "4096.0" and "4.096E+03" give "4096". Other
+  /// text is left for the caller to refuse. Throws a UsageError if the number has two readings.
+  [[nodiscard]] std::string integer(const std::string& name) const;
 };
 
 /// The rows below the first line that names every `required` column. That line also settles the

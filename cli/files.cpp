@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdio>
 #include <fstream>
+#include <iostream>
 #include <random>
 #include <system_error>
 #include <utility>
@@ -65,12 +66,13 @@ class Draft {
   Draft(const Draft&) = delete;
   Draft& operator=(const Draft&) = delete;
 
-  void publish(std::string_view text) const {
+  void fill(std::string_view text) const {
     require(std::fwrite(text.data(), 1, text.size(), file_) == text.size() &&
             std::fflush(file_) == 0 && fsync(fileno(file_)) == 0);
     if (fs::exists(target_)) fs::permissions(path_, fs::status(target_).permissions());
-    fs::rename(path_, target_);
   }
+
+  void publish() const { fs::rename(path_, target_); }
 
  private:
   fs::path target_;
@@ -112,9 +114,33 @@ bool OutputFile::is(const std::string& path) const {
   return fs::weakly_canonical(fs::absolute(path, unreachable), unreachable) == path_;
 }
 
-void OutputFile::write(std::string_view text) const {
+std::string OutputFile::old_text() const {
   try {
-    Draft(path_).publish(text);
+    return read_text(path_, "replaced", "text");
+  } catch (const UsageError&) {
+    return "";
+  }
+}
+
+OutputFile OutputFile::sibling(std::string_view suffix) const {
+  const std::string stem = path_.string().append(suffix);
+  std::string name = stem;
+  for (int number = 2; fs::exists(fs::symlink_status(name)); ++number) {
+    name = fmt::format("{}{}", stem, number);
+  }
+  return OutputFile(name);
+}
+
+void OutputFile::write(std::string_view text, Old old) const {
+  try {
+    const Draft draft(path_);
+    draft.fill(text);
+    if (old == Old::kept && exists() && !fs::is_empty(path_)) {
+      const OutputFile spare = sibling(".old");
+      fs::rename(path_, spare.path_);
+      std::cerr << fmt::format("tilewright: what {} held is now in {}\n", name_, spare.name_);
+    }
+    draft.publish();
   } catch (const std::system_error& error) {
     throw std::runtime_error(failure(error));
   }

@@ -21,7 +21,19 @@ class OutputFile {
 
   [[nodiscard]] bool exists() const;
   [[nodiscard]] bool is(const std::string& path) const;
-  void write(std::string_view text) const;
+
+  /// What the file now holds, as `read_text` gives it. Empty if that is no text.
+  [[nodiscard]] std::string old_text() const;
+
+  /// A new file beside this one, whose name ends in `suffix`, and a number if that is taken.
+  [[nodiscard]] OutputFile sibling(std::string_view suffix) const;
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+
+  /// Whether the old contents are superseded. If not, they move to a sibling that ends in ".old".
+  enum class Old : bool { superseded, kept };
+
+  void write(std::string_view text, Old old = Old::superseded) const;
 
  private:
   [[nodiscard]] std::string failure(const std::system_error& error) const;

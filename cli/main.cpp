@@ -8,6 +8,7 @@
 #include "bench/suites.hpp"
 #include "build_info.hpp"
 #include "commands.hpp"
+#include "output.hpp"
 #include "product.hpp"
 #include "tilewright/error.hpp"
 #include "usage_error.hpp"
@@ -138,7 +139,9 @@ int fail(const std::exception& error, int status) {
 int main(int argc, char** argv) {
   namespace cli = tilewright::cli;
   try {
-    return cli::run(argc, argv);
+    const int status = cli::run(argc, argv);
+    cli::finish_output();
+    return status;
   } catch (const cli::UsageError& error) {
     return cli::fail(error, cli::exit_usage);
   } catch (const tilewright::Error& error) {

@@ -3,7 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstddef>
+#include <cstdio>
+#include <system_error>
 #include <utility>
 
 namespace tilewright::cli {
@@ -11,6 +14,11 @@ namespace tilewright::cli {
 void print_json(const Json& json) {
   // A path need not be UTF-8.
   fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace));
+}
+
+void finish_output() {
+  if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return;
+  throw std::system_error(errno, std::generic_category(), "cannot write to standard output");
 }
 
 Table::Table(std::vector<std::string> headings) : headings_(std::move(headings)) {}

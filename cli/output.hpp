@@ -17,6 +17,9 @@ template <class T>
 
 void print_json(const Json& json);
 
+/// Throws if any of standard output could not be written.
+void finish_output();
+
 /// Aligned columns. A column with no text in any row is left out.
 class Table {
  public:

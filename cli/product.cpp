@@ -84,8 +84,8 @@ Product parse_row(const CsvRow& row, const Product& defaults) {
   try {
     const Overrides cells{
         .dtype = row.text("dtype"), .layout = row.text("layout"), .batch = row.integer("batch")};
-    return with_sizes(overridden(defaults, cells), row.integer("m"), row.integer("n"),
-                      row.integer("k"));
+    return with_sizes(overridden(defaults, cells), row.integer("M"), row.integer("N"),
+                      row.integer("K"));
   } catch (const UsageError& error) {
     throw UsageError(fmt::format("line {}: {}", row.line, error.what()));
   }

@@ -47,6 +47,8 @@ function(tilewright_add_kernels target tier)
   # ROCm 5 loads no later version of code object. nvcc includes cuda_runtime.h unasked.
   list(APPEND options -xhip -O3 -mcode-object-version=4 -includecuda_runtime.h
        --rocm-path=${rocm_dir} --rocm-device-lib-path=${bitcode_dir})
+  # A target that has both widths of wave runs HIP's kernels with 32 lanes, whatever CXXFLAGS say.
+  list(APPEND options -mno-wavefrontsize64)
   # Inline everything, as nvcc does. A call makes a kernel copy its parameters to scratch memory.
   list(APPEND options -mllvm=-amdgpu-inline-max-bb=0 -fgpu-inline-threshold=1000000)
   target_sources(${target} PRIVATE ${ARGN})

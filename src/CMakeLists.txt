@@ -26,12 +26,14 @@ add_library(tilewright_objects OBJECT
   embedding/slice.cpp
   embedding/validate.cpp
   gemm/general/family.cpp
+  gpu/check.cpp
   gpu/device.cpp
   gpu/mailbox.cpp
   gpu/resident.cpp
   gpu/workspace.cpp
   select/catalog.cpp
   select/constants.cpp
+  select/datasheet.cpp
   select/descent.cpp
   select/fit.cpp
   select/learn.cpp

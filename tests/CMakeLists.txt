@@ -48,6 +48,7 @@ add_executable(tilewright_tests
   api/pack_load_test.cpp
   api/pack_support.cpp
   api/concurrency_test.cpp
+  api/context_test.cpp
   api/races_test.cpp
   api/repack_test.cpp
   api/sanitize_test.cpp

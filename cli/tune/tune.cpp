@@ -27,6 +27,7 @@ namespace tilewright::cli {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using Old = OutputFile::Old;
 
 constexpr std::size_t held_out_period = 5;
 constexpr std::size_t least_sound_fit = 200;  // Products: about two for each constant.
@@ -93,6 +94,14 @@ class Survey {
   bool right_ = true;
 };
 
+bool holds_measurements(const OutputFile& file) {
+  try {
+    return !parse_measurements(file.old_text()).products.empty();
+  } catch (const UsageError&) {
+    return false;
+  }
+}
+
 // Gives the measurements as text, so that a later fit from that text gives the same profile.
 std::string measure(const Arguments& arguments, const std::optional<OutputFile>& keep) {
   std::vector<Product> pins;
@@ -107,32 +116,34 @@ std::string measure(const Arguments& arguments, const std::optional<OutputFile>&
     survey.run(pins, std::chrono::seconds(arguments.seconds));
   } catch (...) {
     // Half a run is worth keeping, though not in place of a whole one.
-    if (keep && !keep->exists() && !survey.measurements().products.empty()) {
-      keep->write(spell_measurements(survey.measurements()));
+    if (keep && !survey.measurements().products.empty()) {
+      const OutputFile file = keep->exists() ? keep->sibling(".partial") : *keep;
+      file.write(spell_measurements(survey.measurements()));
+      fmt::print(stderr, "tilewright: the measurements so far are in {}\n", file.name());
     }
     throw;
   }
   if (survey.measurements().products.empty()) throw std::runtime_error("nothing could be timed");
   std::string text = spell_measurements(survey.measurements());
-  if (keep) keep->write(text);
+  if (keep) keep->write(text, holds_measurements(*keep) ? Old::superseded : Old::kept);
   if (!survey.right()) throw std::runtime_error("a kernel failed, so no profile is written");
   return text;
 }
 
-inspect::Tuning fit(std::string_view text) {
+inspect::Tuning fit(std::string_view text, const OutputFile& output) {
   const Measurements measurements = parse_measurements(text);
-  inspect::Tuning tuning =
-      inspect::tune(measurements.gpu, measurements.with_role(Role::fitted),
-                    measurements.with_role(Role::held_out), measurements.with_role(Role::pinned));
+  inspect::Tuning tuning = inspect::tune(measurements.gpu, measurements.with_role(Role::fitted),
+                                         measurements.with_role(Role::held_out),
+                                         measurements.with_role(Role::pinned), output.old_text());
   if (tuning.fitted.products == 0) {
     throw UsageError("nothing to fit: no fitted product has a time for a kernel that can run it");
   }
   return tuning;
 }
 
-inspect::Tuning refit(const std::string& path) {
+inspect::Tuning refit(const std::string& path, const OutputFile& output) {
   try {
-    return fit(read_text(path, "measurements", "UTF-8"));
+    return fit(read_text(path, "measurements", "UTF-8"), output);
   } catch (const UsageError& error) {
     throw UsageError(fmt::format("{}: {}", path, error.what()));
   } catch (const Error& error) {
@@ -168,6 +179,7 @@ void print_text(const inspect::Tuning& tuning, const std::string& path) {
                tuning.unknown_kernels);
   }
   if (tuning.pins > 0) fmt::print("products pinned: {}\n", tuning.pins);
+  if (tuning.kept_pins > 0) fmt::print("earlier pins kept: {}\n", tuning.kept_pins);
   fmt::print("wrote {}; set TILEWRIGHT_PROFILE to its path to use it\n", path);
 }
 
@@ -184,9 +196,13 @@ int run_tune(const Arguments& arguments) {
   if (!arguments.keep.empty())
     require_apart(keep.emplace(arguments.keep), "--keep", arguments.shape_file);
 
-  const inspect::Tuning tuning =
-      arguments.from.empty() ? fit(measure(arguments, keep)) : refit(arguments.from);
-  output.write(tuning.profile);
+  const inspect::Tuning tuning = arguments.from.empty() ? fit(measure(arguments, keep), output)
+                                                        : refit(arguments.from, output);
+  output.write(tuning.profile, tuning.continues_previous ? Old::superseded : Old::kept);
+  for (const std::string& line : tuning.overruling) {
+    fmt::print(stderr, "tilewright: kept '{}'; delete it to pin the measured kernel instead\n",
+               line);
+  }
   if (std::cmp_less(tuning.fitted.products, least_sound_fit)) {
     fmt::print(stderr,
                "tilewright: a fit to under {} products may choose worse than no profile at all\n",
@@ -197,6 +213,7 @@ int run_tune(const Arguments& arguments) {
                 {"fitted", json_of(tuning.fitted)},
                 {"held_out", json_of(tuning.held_out)},
                 {"pins", tuning.pins},
+                {"kept_pins", tuning.kept_pins},
                 {"skipped_times", tuning.unknown_kernels}});
   } else {
     print_text(tuning, arguments.output);

@@ -11,6 +11,7 @@
 #include "api/prepare.hpp"
 #include "core/query.hpp"
 #include "core/spelling.hpp"
+#include "gpu/context.hpp"
 #include "gpu/device.hpp"
 #include "select/catalog.hpp"
 #include "select/pins.hpp"
@@ -52,10 +53,10 @@ Candidate candidate_of(const Plan& plan, const Product& product) {
           .occupancy = plan.estimate.blocks_an_sm};
 }
 
-Explanation describe(const Product& product, const Profile& profile,
+Explanation describe(const Product& product, const Profile& profile, int max_cluster = any_cluster,
                      const std::optional<Plan>& forced = {}) {
-  std::vector<Plan> plans = rank(product.problem, profile);
-  const Config* pinned = pinned_config(product.problem, profile);
+  std::vector<Plan> plans = rank(product.problem, profile, max_cluster);
+  const Config* pinned = pinned_config(product.problem, profile, max_cluster);
   std::ranges::stable_partition(plans, [&](const Plan& plan) { return plan.config == pinned; });
 
   Explanation explanation;
@@ -63,7 +64,7 @@ Explanation describe(const Product& product, const Profile& profile,
   explanation.device = profile.name;
   for (const Plan& plan : plans) explanation.candidates.push_back(candidate_of(plan, product));
   for (const Config& config : catalog()) {
-    if (const Refusal reason = refusal(config, product.problem, profile)) {
+    if (const Refusal reason = refusal(config, product.problem, profile, max_cluster)) {
       explanation.ruled_out.emplace(name_of(config), *reason);
     }
   }
@@ -73,10 +74,19 @@ Explanation describe(const Product& product, const Profile& profile,
   return explanation;
 }
 
+int max_cluster_for(const Prepared& prepared, Stream stream) {
+  const auto example = std::ranges::find_if(catalog(), [&](const Config& config) {
+    return cluster_of(config) > 1 && !refusal(config, prepared.product.problem, *prepared.profile);
+  });
+  if (example == catalog().end()) return any_cluster;
+  return runtime::largest_cluster(*example, prepared.device, stream);
+}
+
 Explanation describe(const Call& call) {
   const Prepared prepared = prepare(call);
   const bool is_forced = !call.options.kernel.empty();
   return describe(prepared.product, *prepared.profile,
+                  max_cluster_for(prepared, call.options.stream),
                   is_forced ? std::optional(prepared.plan) : std::nullopt);
 }
 

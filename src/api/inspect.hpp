@@ -99,16 +99,21 @@ struct Tuning {
   Accuracy fitted;      ///< Both are of the model alone, without the pins.
   Accuracy held_out;
   int unknown_kernels = 0;  ///< Timings skipped: the kernel is gone, or now refuses the product.
-  int pins = 0;
+  int pins = 0;             ///< From these measurements.
+  int kept_pins = 0;        ///< From the previous profile.
+  std::vector<std::string> overruling{};  ///< The user's pins for products that were also measured.
+  bool continues_previous = false;        ///< That was a sound profile of this GPU.
 };
 
 /// The current GPU's properties, as the first lines of a profile have them. Throws without a GPU.
 [[nodiscard]] TILEWRIGHT_API std::string describe_gpu();
 
 /// Fits a profile for `gpu`, which is from `describe_gpu`, and pins the fastest kernel of each of
-/// `pinned`. It needs no GPU, and its result depends on its arguments alone.
+/// `pinned`. It keeps the pins and comments of `previous`, the text that it is to replace. It needs
+/// no GPU, and its result depends on its arguments alone.
 [[nodiscard]] TILEWRIGHT_API Tuning tune(std::string_view gpu, std::span<const Measured> fitted,
                                          std::span<const Measured> held_out,
-                                         std::span<const Measured> pinned);
+                                         std::span<const Measured> pinned,
+                                         std::string_view previous = {});
 
 }  // namespace tilewright::inspect

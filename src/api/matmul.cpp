@@ -36,16 +36,18 @@ void launch(const Config& config, const Product& given, LaunchContext context) {
 }
 
 void run(const Call& call) {
-  const auto [product, plan, profile, device] = prepare(call);
+  const auto [product, plan, profile, device, is_confined] = prepare(call);
   if (product.problem.is_empty()) return;
   const Options& options = call.options;
-  if (plan.workspace_bytes > 0 && !options.workspace.empty())
-    check_workspace(options, plan, device);
+  // The caller may have sized its workspace for the whole GPU, by asking with another stream.
+  const bool is_outgrown = is_confined && options.workspace.size() < plan.workspace_bytes;
+  const bool allocates = options.workspace.empty() || is_outgrown;
+  if (plan.workspace_bytes > 0 && !allocates) check_workspace(options, plan, device);
 
   std::optional<runtime::DeviceScope> scope;
-  if (profile->is_gpu()) scope.emplace(device);
+  if (profile->is_gpu()) scope.emplace(device, options.stream);
   std::optional<runtime::Workspace> own_workspace;
-  if (options.workspace.empty() && plan.workspace_bytes > 0) {
+  if (allocates && plan.workspace_bytes > 0) {
     own_workspace.emplace(plan.workspace_bytes, device, options.stream);
   }
   launch(*plan.config, product,

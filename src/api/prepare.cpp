@@ -13,6 +13,7 @@
 #include "core/environment.hpp"
 #include "core/message.hpp"
 #include "core/validate.hpp"
+#include "gpu/context.hpp"
 #include "gpu/device.hpp"
 #include "select/pins.hpp"
 #include "select/repacking.hpp"
@@ -52,19 +53,23 @@ std::uint64_t hash_of(const Problem& p) {
 
 }  // namespace
 
-Plan select_cached(const Problem& problem, const Profile& profile) {
+Plan select_cached(const Problem& problem, const Profile& profile, int max_cluster) {
   struct Entry {
     Problem problem;
     const Profile* profile = nullptr;
+    int max_cluster = 0;
     Plan plan;
   };
   constexpr int index_bits = 8;
   thread_local std::array<std::array<Entry, 2>, 1 << index_bits> cache;
   auto& [newer, older] = cache[hash_of(problem) >> (64 - index_bits)];
   for (const Entry* entry : {&newer, &older}) {
-    if (entry->profile == &profile && entry->problem == problem) return entry->plan;
+    if (entry->profile == &profile && entry->max_cluster == max_cluster &&
+        entry->problem == problem)
+      return entry->plan;
   }
-  older = std::exchange(newer, {problem, &profile, pinned_or_selected(problem, profile)});
+  older = std::exchange(
+      newer, {problem, &profile, max_cluster, pinned_or_selected(problem, profile, max_cluster)});
   return newer.plan;
 }
 
@@ -77,10 +82,20 @@ Prepared prepare(const Call& call) {
 
   const Product product = canonicalise(call);
   const std::string_view kernel = call.options.kernel;
-  const Plan plan = kernel.empty() ? select_cached(product.problem, profile)
-                                   : force(kernel, product.problem, profile);
+  const auto plan_within = [&](int max_cluster) {
+    return kernel.empty() ? select_cached(product.problem, profile, max_cluster)
+                          : force(kernel, product.problem, profile, max_cluster);
+  };
+  // A part of the GPU keeps the whole one's plan if it can, and so gives the same bits.
+  Plan plan = plan_within(any_cluster);
+  bool is_confined = false;
+  if (const int cluster = cluster_of(*plan.config); cluster > 1) {
+    const int limit = runtime::largest_cluster(*plan.config, device.index, call.options.stream);
+    is_confined = cluster > limit;
+    if (is_confined) plan = plan_within(limit);
+  }
   if (environment::logs_plans()) log_once(product.problem, profile, plan);
-  return {product, plan, &profile, device.index};
+  return {product, plan, &profile, device.index, is_confined};
 }
 
 }  // namespace tilewright

@@ -11,11 +11,13 @@ struct Prepared {
   Product product;
   Plan plan;
   const Profile* profile = nullptr;
-  int device = 0;  ///< If the profile is a GPU's.
+  int device = 0;            ///< If the profile is a GPU's.
+  bool is_confined = false;  ///< The stream's context cannot run the whole GPU's plan.
 };
 
 /// Selection behind a small two-way cache. Each thread has its own, so there is no lock.
-[[nodiscard]] Plan select_cached(const Problem& problem, const Profile& profile);
+[[nodiscard]] Plan select_cached(const Problem& problem, const Profile& profile,
+                                 int max_cluster = any_cluster);
 
 [[nodiscard]] Prepared prepare(const Call& call);
 

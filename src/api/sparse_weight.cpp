@@ -59,7 +59,7 @@ class Site {
   Site(const Arguments& arguments, Stream stream) : device_(locate(arguments, stream)) {
     if (is_host()) return;
     context_ = {&runtime::profile_of(device_.index), device_.index, stream};
-    scope_.emplace(device_.index);
+    scope_.emplace(device_.index, stream);
   }
 
   [[nodiscard]] Device device() const { return device_; }

@@ -1,6 +1,7 @@
 // From measured times to the text of a profile.
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <vector>
 
 #include "api/inspect.hpp"
@@ -72,28 +73,62 @@ Constants best_constants(Profile profile, std::span<const Sweep> seen,
   return accuracy_of(profile, unseen).mean_share > plain_share ? profile.constants : plain;
 }
 
+bool is_profile_of(const GpuProperties& gpu, std::string_view text) {
+  try {
+    return is_same_card(parse_profile(text, "to replace").profile, gpu);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+/// Leaves one pin for each product. A new measurement replaces an old one, but not the user's
+/// choice. Returns the lines of those that prevailed.
+std::vector<std::string> reconcile(std::vector<Addition>& kept, std::vector<Winner>& winners) {
+  const auto are_rivals = [](const Addition& old, const Winner& winner) {
+    return old.problem == product_of(winner.query).problem;
+  };
+  std::vector<std::string> overruling;
+  for (const Addition& old : kept) {
+    if (old.is_measured) continue;
+    if (std::erase_if(winners, std::bind_front(are_rivals, old)) > 0)
+      overruling.push_back(old.line);
+  }
+  std::erase_if(kept, [&](const Addition& old) {
+    return std::ranges::any_of(winners, std::bind_front(are_rivals, old));
+  });
+  return overruling;
+}
+
 }  // namespace
 
 std::string describe_gpu() { return spell_gpu(runtime::current_properties()); }
 
 Tuning tune(std::string_view gpu, std::span<const Measured> fitted,
-            std::span<const Measured> held_out, std::span<const Measured> pinned) {
+            std::span<const Measured> held_out, std::span<const Measured> pinned,
+            std::string_view previous) {
   const Profile derived = derive_profile(parse_gpu(gpu, "header of the measurements"));
   int skipped = 0;
   const std::vector<Sweep> seen = sweeps_of(fitted, derived, skipped);
   const std::vector<Sweep> unseen = sweeps_of(held_out, derived, skipped);
-  const std::vector<Winner> winners = winners_of(pinned, derived, skipped);
+  std::vector<Winner> winners = winners_of(pinned, derived, skipped);
+  const bool continues = is_profile_of(derived, previous);
+  std::vector<Addition> kept = additions_in(continues ? previous : "");
+  const std::vector<std::string> overruling = reconcile(kept, winners);
 
   std::optional<Constants> constants;
   if (!seen.empty()) constants = best_constants(derived, seen, unseen);
-  const std::string text = spell_profile(derived, constants, winners);
+  const std::string text = spell_profile(derived, constants, winners, kept);
   // The scores are those of the profile as it will be loaded.
   const Profile loaded = parse_profile(text, "just fitted").profile;
   return {.profile = text,
           .fitted = score(loaded, seen),
           .held_out = score(loaded, unseen),
           .unknown_kernels = skipped,
-          .pins = static_cast<int>(winners.size())};
+          .pins = static_cast<int>(winners.size()),
+          .kept_pins = static_cast<int>(std::ranges::count_if(
+              kept, [](const Addition& each) { return each.problem.has_value(); })),
+          .overruling = overruling,
+          .continues_previous = continues};
 }
 
 }  // namespace tilewright::inspect

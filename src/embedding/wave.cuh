@@ -21,8 +21,8 @@ inline constexpr int line_bytes = 128;  ///< That a prefetch brings.
 
 /// The hardware's own: a warp, or an AMD wavefront.
 struct NativeWave {
-#ifdef __AMDGCN_WAVEFRONT_SIZE__
-  static constexpr int width = __AMDGCN_WAVEFRONT_SIZE__;
+#ifdef __HIP__
+  static constexpr int width = TILEWRIGHT_WAVE_WIDTH;
 #else
   static constexpr int width = 32;
 #endif

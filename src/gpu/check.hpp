@@ -8,13 +8,14 @@
 
 namespace tilewright::runtime {
 
+[[noreturn]] void fail(cudaError_t status, std::string_view action);
+
 /// Throws if `status` is a failure. `action` completes "could not ...".
 inline void check(cudaError_t status, std::string_view action) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // Reported here, so that it does not haunt a later call.
-  throw Error(
-      status == cudaErrorMemoryAllocation ? Error::Kind::out_of_memory : Error::Kind::device,
-      concat("could not ", action, ": ", cudaGetErrorString(status)));
+  if (status != cudaSuccess) fail(status, action);
 }
+
+/// Whether there is a driver, and its version is the cause of this failure.
+[[nodiscard]] bool is_version_mismatch(cudaError_t status);
 
 }  // namespace tilewright::runtime

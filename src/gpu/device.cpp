@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <vector>
 
+#include "core/environment.hpp"
 #include "gpu/check.hpp"
+#include "select/datasheet.hpp"
 #include "select/profile_store.hpp"
 
 namespace tilewright::runtime {
@@ -22,20 +24,29 @@ const Census& census() {
 GpuProperties query(int device) {
   const auto attribute = [&](cudaDeviceAttr which) {
     int value = 0;
-    check(cudaDeviceGetAttribute(&value, which, device), "query the GPU");
+    // Not every GPU has each of these.
+    if (cudaDeviceGetAttribute(&value, which, device) != cudaSuccess) cudaGetLastError();
     return value;
   };
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, device), "query the GPU");
   // Memory moves data on both edges of its clock, which is given in kHz.
   const double transfers_per_ns = 2 * attribute(cudaDevAttrMemoryClockRate) / 1e6;
-  return {.name = properties.name,
-          .architecture = 10 * properties.major + properties.minor,
-          .sm_count = properties.multiProcessorCount,
-          .shared_bytes_per_sm = static_cast<int>(properties.sharedMemPerMultiprocessor),
-          .clock_ghz = attribute(cudaDevAttrClockRate) / 1e6,
-          .memory_gb_per_s = transfers_per_ns * properties.memoryBusWidth / 8,
-          .cache_bytes = properties.l2CacheSize};
+  return completed({.name = properties.name,
+                    .architecture = 10 * properties.major + properties.minor,
+                    .sm_count = properties.multiProcessorCount,
+                    .shared_bytes_per_sm = static_cast<int>(properties.sharedMemPerMultiprocessor),
+                    .clock_ghz = attribute(cudaDevAttrClockRate) / 1e6,
+                    .memory_gb_per_s = transfers_per_ns * properties.memoryBusWidth / 8,
+                    .cache_bytes = properties.l2CacheSize});
+}
+
+/// Told to ignore machine code, the driver compiles our PTX. That is for sm_80, so it has neither
+/// Hopper's kernels nor the instruction by which overlapped launches wait.
+void limit_to_loaded_code(Profile& profile) {
+  const bool runs_ptx =
+      environment::flag("CUDA_FORCE_PTX_JIT", false) || environment::flag("CUDA_FORCE_JIT", false);
+  if (runs_ptx && profile.architecture == 90) profile.architecture = 80;
 }
 
 cudaFuncAttributes attributes_of(const void* kernel) {
@@ -47,11 +58,15 @@ cudaFuncAttributes attributes_of(const void* kernel) {
 }  // namespace
 
 void require_gpu() {
-  check(census().status, "find a GPU (views of host memory need .on(tilewright::host))");
+  const cudaError_t status = census().status;
+  if (status == cudaSuccess) return;
+  if (is_version_mismatch(status)) fail(status, "use the GPU");
+  fail(status, "find a GPU (views of host memory need .on(tilewright::host))");
 }
 
 std::optional<int> current_device() {
-  if (census().status != cudaSuccess) return std::nullopt;
+  if (census().status != cudaSuccess && !is_version_mismatch(census().status)) return std::nullopt;
+  require_gpu();
   int device = 0;
   check(cudaGetDevice(&device), "get the current GPU");
   return device;
@@ -65,7 +80,9 @@ const Profile& profile_of(int device) {
   static const std::vector<Profile> profiles = [] {
     std::vector<GpuProperties> gpus(census().count);
     for (int i = 0; i < census().count; ++i) gpus[i] = query(i);
-    return profiles_for(gpus, user_profiles());
+    std::vector<Profile> all = profiles_for(gpus, user_profiles());
+    std::ranges::for_each(all, limit_to_loaded_code);
+    return all;
   }();
   return profiles[device];
 }

@@ -14,7 +14,8 @@ namespace tilewright::runtime {
 /// Throws if there is no driver or no GPU.
 void require_gpu();
 
-/// This thread's current GPU; nothing if there is no driver or no GPU.
+/// This thread's current GPU; nothing if there is no driver or no GPU. Throws if the driver is too
+/// old for this build.
 [[nodiscard]] std::optional<int> current_device();
 
 /// Throws if there is no such GPU, or if the user's profile is unusable. The reference stays valid.
@@ -38,13 +39,14 @@ void require_gpu();
 /// Of a kernel as it is built for `device`, which must be current.
 [[nodiscard]] Resources resources_of(const EntryPoint& kernel, int device);
 
-/// A kernel must opt in to large shared memory, once on each GPU. `device` must be current.
+/// A kernel must opt in to large shared memory, once in each context. `device` must be current.
 void allow_all_shared_memory(const void* kernel, int device, const Profile& profile);
 
-/// Makes a GPU current for a scope. A context that the caller has on that GPU is kept.
+/// Makes a GPU current for a scope, in the stream's context. For a default stream, a context that
+/// the caller has on that GPU is kept.
 class DeviceScope {
  public:
-  explicit DeviceScope(int device);
+  explicit DeviceScope(int device, Stream stream = nullptr);
   ~DeviceScope();
   DeviceScope(const DeviceScope&) = delete;
   DeviceScope& operator=(const DeviceScope&) = delete;

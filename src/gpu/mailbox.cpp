@@ -8,16 +8,18 @@
 
 #include "gpu/capture.hpp"
 #include "gpu/check.hpp"
+#include "gpu/context.hpp"
 
 namespace tilewright::runtime {
 namespace {
 
-/// Those that no call is using, by GPU. A raised flag means that the number has yet to be cleared.
+/// Those that no call is using, by the context that their memory lives and dies with. A raised flag
+/// means that the number has yet to be cleared.
 class SpareSlots {
  public:
   std::optional<Mailbox::Slot> take(int device) {
     const std::scoped_lock lock(mutex_);
-    std::vector<Mailbox::Slot>& slots = slots_[device];
+    std::vector<Mailbox::Slot>& slots = slots_[{device, context_id()}];
     if (slots.empty()) return std::nullopt;
     const Mailbox::Slot slot = slots.back();
     slots.pop_back();
@@ -26,12 +28,12 @@ class SpareSlots {
 
   void give(int device, Mailbox::Slot slot) {
     const std::scoped_lock lock(mutex_);
-    slots_[device].push_back(slot);
+    slots_[{device, context_id()}].push_back(slot);
   }
 
  private:
   std::mutex mutex_;
-  std::map<int, std::vector<Mailbox::Slot>> slots_;
+  std::map<std::pair<int, std::uint64_t>, std::vector<Mailbox::Slot>> slots_;
 };
 
 SpareSlots& spare_slots() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 
@@ -21,6 +22,8 @@ class Resident {
  private:
   struct Free {
     void operator()(void* data) const;
+
+    std::uint64_t allocation;
   };
 
   Resident(const void* from, std::size_t bytes);

@@ -11,6 +11,7 @@ namespace tilewright::runtime {
 namespace {
 
 /// The default pool gives its memory back at every synchronisation, and is not ours to configure.
+/// A pool belongs to its GPU: it serves every context there, and outlasts them.
 cudaMemPool_t pool_of(int device) {
   static std::mutex mutex;
   static std::map<int, cudaMemPool_t> pools;

@@ -90,6 +90,11 @@ std::span<const Config> catalog() {
   return configs;
 }
 
+int cluster_of(const Config& config) {
+  const int sharers = config.family->traits().splits_in_cluster ? config.split : 1;
+  return sharers * config.cluster_m * config.cluster_n;
+}
+
 std::string Config::name() const {
   std::string text(family->traits().name);
   if (tile_m != 0) text += concat("_", tile_m, "x", tile_n, "x", tile_k);
@@ -140,9 +145,12 @@ Refusal family_refusal(const Config& config, const Problem& given, const Profile
   return given.batch_invariant ? invariance_refusal(config, given, profile) : Refusal();
 }
 
-Refusal refusal(const Config& config, const Problem& given, const Profile& profile) {
+Refusal refusal(const Config& config, const Problem& given, const Profile& profile,
+                int max_cluster) {
   if (const Refusal reason = family_refusal(config, given, profile)) return reason;
   if (const Refusal reason = refusal(config, profile)) return reason;
+  if (cluster_of(config) > max_cluster)
+    return "the stream's context has too few SMs for its cluster";
   if (given.batch_invariant && config.shares_k()) return adds_in_shares;
   const Problem problem = oriented(config, given);
   // A batch-invariant call has no other kernel to turn to.

@@ -44,7 +44,7 @@ double peak_tflops(const Family::Traits& traits, const Problem& problem, const P
   if (traits.summation == Summation::wgmma) return tflops;
   // Data-centre GPUs from Hopper on reach their rate only with instructions of their own.
   if (profile.architecture == 90) return 0.61 * tflops;
-  return profile.architecture / 10 == 10 ? tflops / 4 : tflops;
+  return profile.architecture >= 100 && profile.architecture < 120 ? tflops / 4 : tflops;
 }
 
 /// What the type and the sparsity make of that.

@@ -11,8 +11,10 @@ namespace tilewright {
 void sort_pins(std::vector<Pin>& pins);
 
 /// Null if the profile pins no configuration that can run the problem.
-[[nodiscard]] const Config* pinned_config(const Problem& problem, const Profile& profile);
+[[nodiscard]] const Config* pinned_config(const Problem& problem, const Profile& profile,
+                                          int max_cluster = any_cluster);
 
-[[nodiscard]] Plan pinned_or_selected(const Problem& problem, const Profile& profile);
+[[nodiscard]] Plan pinned_or_selected(const Problem& problem, const Profile& profile,
+                                      int max_cluster = any_cluster);
 
 }  // namespace tilewright

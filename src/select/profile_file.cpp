@@ -5,12 +5,10 @@
 #include <charconv>
 #include <cmath>
 #include <cstdint>
-#include <cstdio>
 #include <utility>
 #include <vector>
 
 #include "core/dtype.hpp"
-#include "core/environment.hpp"
 #include "core/message.hpp"
 #include "core/query.hpp"
 #include "select/catalog.hpp"
@@ -21,6 +19,9 @@ namespace {
 
 constexpr std::string_view signature = "tilewright_profile";
 constexpr int version = 1;
+
+constexpr std::string_view constants_heading = "# The cost model's constants.";
+constexpr std::string_view correction_heading = "# A learned correction: gain, bias and weights.";
 
 /// Constants that a release has written, and that the model no longer has. A name whose meaning
 /// changes is retired too, and the constant gets a new one.
@@ -75,15 +76,21 @@ std::string spell_product(const Query& query) {
   return text;
 }
 
+/// The comment tells it from a pin that the user has added or edited.
+std::string spell_winner(const Winner& winner) {
+  return concat("pin ", spell_product(winner.query), " -> ", winner.kernel, "  # tune measured ",
+                winner.kernel);
+}
+
 std::string spell_constants(Constants& constants) {
-  std::string text = "\n# The cost model's constants.\n";
+  std::string text = concat("\n", constants_heading, "\n");
   for (const auto& [name, value] : constants.named()) {
     const auto [least, greatest] = limits_of(name);
     text += concat(name, " ", std::clamp(*value, least, greatest), "\n");
   }
   for (std::size_t design = 0; design < design_names.size(); ++design) {
     const Correction& correction = constants.corrections[design];
-    if (!correction.empty()) text += "\n# A learned correction: gain, bias and weights.\n";
+    if (!correction.empty()) text += concat("\n", correction_heading, "\n");
     for (const Neuron& neuron : correction) {
       text += concat("neuron ", design_names[design]);
       for_each_number(neuron, [&](float number) {
@@ -129,14 +136,20 @@ std::string_view take_word(std::string_view& text) {
   return word;
 }
 
-/// Without its comment.
 std::string_view take_line(std::string_view& text) {
   const std::size_t end = std::min(text.find_first_of("\r\n"), text.size());
   const std::string_view line = text.substr(0, end);
   text.remove_prefix(end);
   if (text.starts_with('\r')) text.remove_prefix(1);
   if (text.starts_with('\n')) text.remove_prefix(1);
-  return trimmed(line.substr(0, line.find('#')));
+  return trimmed(line);
+}
+
+std::string_view without_comment(std::string_view line) { return trimmed(take_until(line, "#")); }
+
+std::string_view without_byte_order_mark(std::string_view text) {
+  constexpr std::string_view mark = "\xEF\xBB\xBF";
+  return text.substr(text.starts_with(mark) ? mark.size() : 0);
 }
 
 template <class Number>
@@ -216,7 +229,7 @@ class Reader {
       read_neuron(text);
       return;
     }
-    const std::string key = name == "pin" ? read_pin(text) : std::string(name);
+    const std::string key = name == "pin" ? read_pin(text, line) : std::string(name);
     if (const auto [first, is_new] = lines_.emplace(key, line); !is_new) {
       reject(key, " is already given on line ", first->second);
     }
@@ -238,12 +251,28 @@ class Reader {
     profile.constants = constants_;
     profile.is_fitted = is_fitted_;
     profile.file = file;
-    sort_pins(pins_);
-    profile.pins = std::move(pins_);
-    return {std::move(profile), std::move(lines_)};
+    std::vector<std::string> idle_pins;
+    for (const auto& [line, problem, kernel] : pins_) {
+      const Config* config = find_config(kernel);
+      if (config != nullptr) profile.pins.push_back({problem, config});
+      const Refusal reason = config != nullptr ? refusal(*config, problem, profile) : Refusal();
+      if (config != nullptr && !reason) continue;
+      idle_pins.push_back(concat(
+          "profile ", file, ", line ", line, ": the pin is passed over. It names ",
+          in_quotes(kernel), ", which ",
+          reason ? concat("cannot run its product: ", *reason) : "is no kernel of this build"));
+    }
+    sort_pins(profile.pins);
+    return {std::move(profile), std::move(lines_), std::move(idle_pins)};
   }
 
  private:
+  struct PinLine {
+    int line;
+    Problem problem;
+    std::string kernel;
+  };
+
   static void read_version(std::string_view text) {
     const int found = parse_number("the version", text, 1, INT32_MAX);
     if (found > version) {
@@ -294,16 +323,9 @@ class Reader {
   }
 
   /// Returns what no other pin may repeat.
-  std::string read_pin(std::string_view text) {
+  std::string read_pin(std::string_view text, int line) {
     const auto [query, kernel] = parse_pin(text);
-    const Problem problem = product_of(query).problem;
-    if (const Config* config = find_config(kernel)) {
-      pins_.push_back({problem, config});
-    } else if (environment::logs_plans()) {
-      const std::string line = concat("tilewright: a pin names ", in_quotes(kernel),
-                                      ", which is no kernel of this build, and is passed over\n");
-      std::fputs(line.c_str(), stderr);
-    }
+    pins_.push_back({line, product_of(query).problem, kernel});
     return "pin " + spell_product(query);
   }
 
@@ -320,7 +342,7 @@ class Reader {
   Constants constants_{};
   std::vector<Constants::Named> named_ = constants_.named();
   bool is_fitted_ = false;
-  std::vector<Pin> pins_;
+  std::vector<PinLine> pins_;
   std::map<std::string, int, std::less<>> lines_;
 };
 
@@ -342,20 +364,39 @@ void ProfileFile::require_card(const GpuProperties& gpu) const {
 }
 
 ProfileFile parse_profile(std::string_view text, std::string_view file) {
-  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
+  text = without_byte_order_mark(text);
   Reader reader;
   int number = 0;
   try {
     do {
       ++number;
-      if (const std::string_view line = take_line(text); !line.empty()) reader.read(line, number);
+      const std::string_view line = without_comment(take_line(text));
+      if (!line.empty()) reader.read(line, number);
     } while (!text.empty());
     if (!reader.has("end")) reject("the file stops here without \"end\", so it was cut short");
   } catch (const Error& error) {
     reject_line(file, number, error.what());
   }
   return reader.finish(file);
+}
+
+std::vector<Addition> additions_in(std::string_view text) {
+  std::vector<Addition> additions;
+  for (text = without_byte_order_mark(text); !text.empty();) {
+    const std::string_view line = take_line(text);
+    std::string_view rest = without_comment(line);
+    const std::string_view name = take_word(rest);
+    if (name == "pin") {
+      const Winner pin = parse_pin(rest);
+      additions.push_back(
+          {std::string(line), product_of(pin.query).problem, line == spell_winner(pin)});
+    } else if (line != without_comment(line) && line != constants_heading &&
+               line != correction_heading) {
+      // A remark on a value makes no sense without that value.
+      additions.push_back({concat(name.empty() ? "" : "# was: ", line)});
+    }
+  }
+  return additions;
 }
 
 std::string spell_gpu(const GpuProperties& gpu) {
@@ -372,13 +413,12 @@ GpuProperties parse_gpu(std::string_view text, std::string_view file) {
 }
 
 std::string spell_profile(const GpuProperties& gpu, std::optional<Constants> constants,
-                          std::span<const Winner> winners) {
+                          std::span<const Winner> winners, std::span<const Addition> additions) {
   std::string text = spell_gpu(gpu);
   if (constants) text += spell_constants(*constants);
-  if (!winners.empty()) text += "\n# Products, and the kernels that were fastest on them.\n";
-  for (const auto& [query, kernel] : winners) {
-    text += concat("pin ", spell_product(query), " -> ", kernel, "\n");
-  }
+  if (!additions.empty() || !winners.empty()) text += "\n";
+  for (const Addition& addition : additions) text += addition.line + "\n";
+  for (const Winner& winner : winners) text += spell_winner(winner) + "\n";
   return text + "\nend\n";
 }
 

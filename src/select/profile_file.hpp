@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "select/profile.hpp"
 #include "tilewright/explain.hpp"
@@ -16,6 +17,7 @@ namespace tilewright {
 struct ProfileFile {
   Profile profile;
   std::map<std::string, int, std::less<>> lines;  ///< On which each name is given.
+  std::vector<std::string> idle_pins{};           ///< A message for each pin that can never apply.
 
   /// Throws, naming the line that differs, unless the profile describes this card.
   void require_card(const GpuProperties& gpu) const;
@@ -33,6 +35,16 @@ struct Winner {
   std::string kernel;
 };
 
+/// A line of a profile that a new fit does not replace: a pin or a comment.
+struct Addition {
+  std::string line;
+  std::optional<Problem> problem{};  ///< Of a pin.
+  bool is_measured = false;          ///< The pin is as `spell_profile` wrote it.
+};
+
+/// Of a text that `parse_profile` takes.
+[[nodiscard]] std::vector<Addition> additions_in(std::string_view text);
+
 /// The first lines of a profile.
 [[nodiscard]] std::string spell_gpu(const GpuProperties& gpu);
 
@@ -42,6 +54,7 @@ struct Winner {
 /// With no constants, a profile keeps the defaults and counts as not fitted.
 [[nodiscard]] std::string spell_profile(const GpuProperties& gpu,
                                         std::optional<Constants> constants,
-                                        std::span<const Winner> winners);
+                                        std::span<const Winner> winners,
+                                        std::span<const Addition> additions = {});
 
 }  // namespace tilewright

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -117,7 +118,14 @@ std::vector<ProfileFile> load_profiles(std::string_view paths) {
 std::span<const ProfileFile> user_profiles() {
   static const std::vector<ProfileFile> files = [] {
     const char* paths = std::getenv("TILEWRIGHT_PROFILE");  // NOLINT(concurrency-mt-unsafe)
-    return load_profiles(paths == nullptr ? "" : paths);
+    std::vector<ProfileFile> loaded = load_profiles(paths == nullptr ? "" : paths);
+    // Not an error, since a profile must outlast the kernels that a release drops.
+    for (const ProfileFile& file : loaded) {
+      for (const std::string& message : file.idle_pins) {
+        std::fputs(concat("tilewright: ", message, "\n").c_str(), stderr);
+      }
+    }
+    return loaded;
   }();
   return files;
 }

@@ -91,18 +91,21 @@ Plan plan_for(const Config& config, const Problem& given, const Profile& profile
   return plan_with(estimate_of(config, given, profile), config, given, profile);
 }
 
-std::vector<Plan> rank(const Problem& problem, const Profile& profile) {
+std::vector<Plan> rank(const Problem& problem, const Profile& profile, int max_cluster) {
   std::vector<Plan> plans;
   for (const Config& config : catalog()) {
-    if (!refusal(config, problem, profile)) plans.push_back(plan_for(config, problem, profile));
+    if (!refusal(config, problem, profile, max_cluster))
+      plans.push_back(plan_for(config, problem, profile));
   }
   if (plans.empty()) throw_unserved(problem, profile);
   std::ranges::stable_sort(plans, {}, [](const Plan& plan) { return plan.estimate.us; });
   return plans;
 }
 
-Plan select(const Problem& problem, const Profile& profile) {
-  const auto can_run = [&](const Config& config) { return !refusal(config, problem, profile); };
+Plan select(const Problem& problem, const Profile& profile, int max_cluster) {
+  const auto can_run = [&](const Config& config) {
+    return !refusal(config, problem, profile, max_cluster);
+  };
   if (problem.is_empty() || !profile.is_gpu()) {
     const auto first = std::ranges::find_if(catalog(), can_run);
     if (first == catalog().end()) throw_unserved(problem, profile);
@@ -122,9 +125,10 @@ Plan select(const Problem& problem, const Profile& profile) {
   return plan_with(estimate, config, problem, profile);
 }
 
-Plan force(std::string_view kernel, const Problem& problem, const Profile& profile) {
+Plan force(std::string_view kernel, const Problem& problem, const Profile& profile,
+           int max_cluster) {
   const Config& config = config_named(kernel);
-  if (const Refusal reason = refusal(config, problem, profile)) {
+  if (const Refusal reason = refusal(config, problem, profile, max_cluster)) {
     reject("kernel ", kernel, " cannot run this product: ", *reason);
   }
   return plan_for(config, problem, profile);

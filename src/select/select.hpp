@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "select/catalog.hpp"
 #include "select/family.hpp"
 
 namespace tilewright {
@@ -22,12 +23,15 @@ struct Plan {
 [[nodiscard]] Plan plan_for(const Config& config, const Problem& given, const Profile& profile);
 
 /// A plan for each configuration that can run the problem, fastest first.
-[[nodiscard]] std::vector<Plan> rank(const Problem& problem, const Profile& profile);
+[[nodiscard]] std::vector<Plan> rank(const Problem& problem, const Profile& profile,
+                                     int max_cluster = any_cluster);
 
 /// The first plan of `rank`.
-[[nodiscard]] Plan select(const Problem& problem, const Profile& profile);
+[[nodiscard]] Plan select(const Problem& problem, const Profile& profile,
+                          int max_cluster = any_cluster);
 
 /// The plan for the named configuration. Throws, with the reason, if that cannot run the problem.
-[[nodiscard]] Plan force(std::string_view kernel, const Problem& problem, const Profile& profile);
+[[nodiscard]] Plan force(std::string_view kernel, const Problem& problem, const Profile& profile,
+                         int max_cluster = any_cluster);
 
 }  // namespace tilewright

@@ -69,11 +69,16 @@ def test_a_pin_is_chosen_and_reported(tmp_path):
     assert plan(path, "--device", "cpu")["kernel"] == "cpu"
 
 
-def test_the_log_names_a_pinned_kernel_that_does_not_exist(tmp_path):
-    path = write(tmp_path / "typo", f"{H100}pin {SHAPE} f16 rc -> wgmma_128x128x46\n")
+@pytest.mark.parametrize(
+    ("kernel", "cause"),
+    [("wgmma_128x128x46", "is no kernel"), ("skinny_tma_sparse_32x48x128", "cannot run")],
+)
+def test_a_pin_that_cannot_apply_is_named(tmp_path, kernel, cause):
+    path = write(tmp_path / "typo", f"{H100}pin {SHAPE} f16 rc -> {kernel}\n")
     assert not plan(path)["pinned"]
-    done = run("explain", SHAPE, env={"TILEWRIGHT_PROFILE": str(path), "TILEWRIGHT_LOG": "1"})
-    assert '"wgmma_128x128x46", which is no kernel' in done.stderr
+    (line,) = explain(path).stderr.splitlines()
+    assert f"{path}, line 9: " in line
+    assert f'"{kernel}", which {cause}' in line
 
 
 def test_a_profile_of_version_1_still_loads():

@@ -29,6 +29,9 @@ SAME_SHAPES = {
     "trailing delimiters": "m,n,k,,\n2,3,1024,,\n5,6,7,\n",
     "two files joined": "m,n,k\n2,3,1024\n\ufeffM,N,K\n5,6,7\n",
     "formatted numbers": 'm,n,k\n2.0,3.00,"1,024"\n5,6,7\n',
+    "scientific": "m,n,k\n2E+00,3.00E+00,1.024E+03\n5e0,6,7\n",
+    "scientific with commas": "m;n;k\n2;3,0E+00;1,024E+03\n5;6;7\n",
+    "numpy's default format": "# m,n,k\n2,3,1.024000000000000000e+03\n5,6,7\n",
     "decimal commas": "m;n;k\n2,0;3;1 024\n5;6;7\n",
 }
 
@@ -65,6 +68,11 @@ def test_a_line_may_have_its_own_batch(save):
     assert [result["batch"] for result in report["results"]] == [1024, 5, 1]
 
 
+def test_sizes_in_scientific_notation(save):
+    (result,) = run_json("bench", "--shapes", save("m,n,k,batch\n1.6E+01,1e2,3,1.2e1\n"))["results"]
+    assert [result[key] for key in ("m", "n", "k", "batch")] == [16, 100, 3, 12]
+
+
 def test_a_refused_line_stops_the_run_before_it_starts(save):
     path = save("m,n,k,dtype\n1,2,3,f16\n4,5,6,bf16\n")
     assert "4x5x6 bf16 rc acc=f16: " in refusal("bench", "--shapes", path, "--accumulate", "f16")
@@ -88,7 +96,10 @@ def test_a_refused_line_stops_the_run_before_it_starts(save):
         ("m,n,k\n1,2,4.096\n", "line 2: '4.096' is ambiguous"),
         ("m;n;k\n1;2;4,000\n", "line 2: '4,000' is ambiguous"),
         ("m,n,k\n1,2,2.5\n", "line 2: K is '2.5', which is not a whole number"),
-        ("m,n,k\n1,2,1.02E+03\n", "line 2: K is '1.02E+03'"),
+        ("m,n,k\n1,2,1.02E+03\n", "line 2: K is '1.02E+03', which may have been rounded"),
+        ("m,n,k\n1,2,1.65E+01\n", "line 2: K is '1.65E+01', which is not a whole number"),
+        ("m,n,k\n1,2,1E-01\n", "line 2: K is '1E-01', which is not a whole number"),
+        ("m,n,k\n1,2,1E+19\n", "line 2: K is 10000000000000000000, which overflows"),
         ("m,n,k\n1,0,3\n", "line 2: N is 0"),
         ("m,n,k\n1,2,99999999999999999999\n", "line 2: K is 99999999999999999999, which overflows"),
         ("m,n,k,batch\n1,2,3,0\n", "line 2: the batch is 0"),

@@ -131,6 +131,74 @@ def test_a_refit_pins_the_fastest_kernels(sound: str, plans: dict[str, dict]) ->
     assert {label: plan_on_h100(label, env)["kernel"] for label in PRODUCTS} == winners
 
 
+def add_to_profile(lines: str) -> None:
+    profile = Path("tilewright.profile")
+    profile.write_text(profile.read_text().replace("\nend\n", f"\n{lines}end\n"))
+
+
+def with_pin(sound: str, kernel: str) -> str:
+    return sound.replace("end\n", f"pinned {PRODUCTS[0]} | {kernel}=9\nend\n")
+
+
+def pinned_kernel() -> str:
+    plan = plan_on_h100(PRODUCTS[0], {"TILEWRIGHT_PROFILE": "tilewright.profile"})
+    assert plan["pinned"]
+    return plan["kernel"]
+
+
+def test_a_new_fit_keeps_the_users_pins_and_comments(sound: str, plans: dict[str, dict]) -> None:
+    mine = plans[PRODUCTS[0]]["candidates"][-1]["kernel"]
+    lines = f"# Mine.\npin  {PRODUCTS[0]} -> {mine} # Why.\npin 8x8x8 f16 rc -> of_another_build\n"
+    refit(sound)
+    add_to_profile(lines)
+    profile = Path("tilewright.profile")
+    profile.write_text(profile.read_text().replace("sm_count 132", "sm_count 132 # All of them."))
+    assert refit(sound)["kept_pins"] == 2
+    text = profile.read_text()
+    assert lines in text
+    assert "# All of them." in text
+    assert pinned_kernel() == mine
+    refit(sound)
+    assert profile.read_text() == text
+    assert files() == {"kept.txt", "tilewright.profile"}
+
+
+def test_a_measurement_replaces_an_earlier_one_but_not_the_users_choice(
+    sound: str, plans: dict[str, dict]
+) -> None:
+    first, second, mine = (each["kernel"] for each in plans[PRODUCTS[0]]["candidates"][-3:])
+    refit(with_pin(sound, first))
+    refit(sound)
+    assert pinned_kernel() == first
+    refit(with_pin(sound, second))
+    assert pinned_kernel() == second
+
+    profile = Path("tilewright.profile")
+    profile.write_text(profile.read_text().replace(f"-> {second}", f"-> {mine}"))
+    assert f"kept 'pin {PRODUCTS[0]} -> {mine}" in run("tune", "--from", "kept.txt").stderr
+    assert pinned_kernel() == mine
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda text: text.replace(b"sm_count 132", b"sm_count 114"),
+        lambda text: text.replace(b"\nend", b"\npin 8x8 f16 rc -> typo\nend"),
+        lambda text: text.replace(b"tilewright_profile 1", b"tilewright_profile 2"),
+        lambda text: b"\0\1 no profile at all",
+    ],
+    ids=["another GPU", "damaged", "newer", "binary"],
+)
+def test_a_file_that_cannot_be_continued_is_moved_aside(sound: str, spoil) -> None:
+    refit(sound)
+    profile = Path("tilewright.profile")
+    fresh = profile.read_bytes()
+    for spare in ("tilewright.profile.old", "tilewright.profile.old2"):
+        profile.write_bytes(spoil(fresh))
+        assert f"{spare}\n" in run("tune", "--from", "kept.txt").stderr
+        assert (profile.read_bytes(), Path(spare).read_bytes()) == (fresh, spoil(fresh))
+
+
 def test_the_times_of_kernels_that_are_gone_are_counted_and_skipped(sound: str) -> None:
     report = refit(sound, "--output", "before")
     again = refit(sound.replace(" | ", " | retired_8x8x8=0.5 ", 2), "--output", "after")
@@ -265,9 +333,11 @@ def test_a_profile_is_replaced_whole_and_keeps_its_link_and_permissions(sound: s
 @needs_gpu
 def test_a_short_sweep_gives_a_profile_that_loads_and_that_a_refit_repeats() -> None:
     Path("shapes.csv").write_text("m,n,k\n24,1032,2048\n")
+    Path("kept.txt").write_text("notes\n")
     flags = ["--seconds", 2, "--shapes", "shapes.csv", "--sparse", "--keep", "kept.txt"]
     report = run_json("tune", *flags, gpu=True)
     assert report["pins"] == 1
+    assert Path("kept.txt.old").read_text() == "notes\n"
     assert run_json("tune", "--from", "kept.txt", "--output", "again") == report | {
         "profile": "again"
     }

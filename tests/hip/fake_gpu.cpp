@@ -80,6 +80,7 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int) {
 hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int) {
   constexpr int clock_khz = 1'600'000;
   *value = attribute == hipDeviceAttributeWarpSize ? 64 : clock_khz;
+  if (attribute == hipDeviceAttributeMemoryClockRate) *value = 0;  // As some GPUs say.
   return hipSuccess;
 }
 

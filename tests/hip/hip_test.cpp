@@ -88,6 +88,14 @@ TEST_F(Hip, AnAmdGpuIsNotTakenForAHopper) {
   EXPECT_EQ(launches[0].stream, stream);
 }
 
+TEST_F(Hip, AGpuThatGivesNoMemoryClockStillGetsAPlan) {
+  int clock = -1;
+  ASSERT_EQ(hipDeviceGetAttribute(&clock, hipDeviceAttributeMemoryClockRate, 0), hipSuccess);
+  ASSERT_EQ(clock, 0);
+  const double us = explain({.m = 16, .n = 4096, .k = 4096}).predicted_us;
+  EXPECT_TRUE(std::isfinite(us) && us > 0);
+}
+
 TEST_F(Hip, AProductOfManyTilesDoesNotOverflowTheLaunch) {
   constexpr std::int64_t side = 1 << 19;
   matmul(row_major(address(0), f16, side, 1), row_major(address(1), f16, 1, side),

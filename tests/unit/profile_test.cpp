@@ -6,6 +6,7 @@
 #include <cmath>
 #include <locale>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -234,6 +235,49 @@ TEST(ProfileText, NothingThatLoadsGivesAnUnusablePlan) {
     const Plan plan = pinned_or_selected(problem, profile);
     ASSERT_FALSE(refusal(*plan.config, problem, profile)) << text;
     ASSERT_TRUE(std::isfinite(plan.estimate.us) && plan.estimate.us > 0) << text;
+  }
+}
+
+TEST(Datasheet, NoPropertyOfZeroLeavesAGpuWithoutAPlanOrAProfile) {
+  for (int zeros = 1; zeros < 1 << 7; ++zeros) {
+    GpuProperties gpu = card();
+    int bit = 0;
+    [&](auto&... fields) {
+      ((fields = (zeros >> bit++ & 1) != 0 ? std::decay_t<decltype(fields)>() : fields), ...);
+    }(gpu.name, gpu.architecture, gpu.sm_count, gpu.shared_bytes_per_sm, gpu.clock_ghz,
+      gpu.memory_gb_per_s, gpu.cache_bytes);
+    const Profile profile = profiles_for(std::array{gpu}, {}).front();
+    SCOPED_TRACE(spell_gpu(gpu));
+    ASSERT_TRUE(profile.is_gpu());
+    const double us = select(product_of(layer).problem, profile).estimate.us;
+    ASSERT_TRUE(std::isfinite(us) && us > 0);
+    ASSERT_EQ(error_of([&] { parsed(with("", profile)); }), "");
+  }
+}
+
+TEST(Datasheet, ACardsTensorRateIsItsOwn) {
+  struct Case {
+    std::string name;
+    int architecture, sms;
+    double ghz, tflops;
+  };
+  for (const auto& [name, architecture, sms, ghz, tflops] :
+       std::vector<Case>{{"NVIDIA H20", 90, 78, 1.98, 148},
+                         {"NVIDIA H20-3e", 90, 78, 1.98, 148},
+                         {"NVIDIA H20 MIG 3g.48gb", 90, 26, 1.98, 148.0 / 3},
+                         {"NVIDIA H200", 90, 132, 1.98, 989},
+                         {"NVIDIA GH200 480GB", 90, 132, 1.98, 989},
+                         {"NVIDIA L20", 89, 92, 2.52, 119.5},
+                         {"NVIDIA L40", 89, 142, 2.49, 181},
+                         {"NVIDIA L40S", 89, 142, 2.52, 362},
+                         {"NVIDIA A10", 86, 72, 1.695, 125},
+                         {"NVIDIA A10G", 86, 80, 1.71, 70},
+                         {"NVIDIA GeForce RTX 4090", 89, 128, 2.52, 165},
+                         {"Orin", 87, 16, 1.3, 43},
+                         {"NVIDIA Thor", 110, 20, 1.575, 258}}) {
+    const Profile profile =
+        derive_profile({name, architecture, sms, 100 << 10, ghz, 1000, 1 << 20});
+    EXPECT_NEAR(profile.tensor_tflops / tflops, 1, 0.02) << name;
   }
 }
 

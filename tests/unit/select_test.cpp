@@ -113,6 +113,29 @@ TEST(Selector, NoShapeOrGpuIsLeftWithoutAValidPlan) {
   }
 }
 
+TEST(Selector, NoPlanHasALargerClusterThanItsContextHolds) {
+  Dice dice;
+  const Profile& h100 = profile_named("h100");
+  int replaced = 0;
+  for (int i = 0; i < 300; ++i) {
+    const Problem problem = random_problem(dice);
+    const Config& free = *select(problem, h100).config;
+    const int limit = dice.one_of({1, 2, 4});
+    const Config& held = *select(problem, h100, limit).config;
+    SCOPED_TRACE(describe(problem, h100));
+    ASSERT_LE(cluster_of(held), limit);
+    ASSERT_EQ(&held, rank(problem, h100, limit).front().config);
+    ASSERT_EQ(&held == &free, cluster_of(free) <= limit);
+    if (problem.batch_invariant) {
+      ASSERT_EQ(held.family->traits().summation, free.family->traits().summation);
+    }
+    replaced += &held == &free ? 0 : 1;
+  }
+  EXPECT_GT(replaced, 0);
+  EXPECT_EQ(cluster_of(config_named("skinny_tma_16x48x128_k2")), 2);
+  EXPECT_EQ(cluster_of(config_named("wgmma_128x128x64_c2x1_k4")), 2);
+}
+
 TEST(Selector, AnEmptyProductIsNeitherRefusedNorChargedFor) {
   constexpr std::int64_t huge = std::int64_t{1} << 62;  // An empty view's sizes have no limit.
   Dice dice;

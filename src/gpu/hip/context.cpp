@@ -1,8 +1,20 @@
-// The part of device.hpp that differs between CUDA and HIP.
+// context.hpp, and the part of device.hpp that differs between CUDA and HIP.
+#include "gpu/context.hpp"
+
 #include "gpu/check.hpp"
 #include "gpu/device.hpp"
 
 namespace tilewright::runtime {
+
+// HIP has one context for each GPU, and no kernel here has a cluster.
+
+std::uint64_t context_id() { return current_device().value_or(0); }
+
+std::uint64_t allocation_id(const void* pointer) {
+  return reinterpret_cast<std::uintptr_t>(pointer);
+}
+
+int largest_cluster(const Config&, int, Stream) { return 1; }
 
 std::optional<int> owner_of(const void* pointer) {
   require_gpu();
@@ -21,7 +33,7 @@ std::optional<int> owner_of(const void* pointer) {
 // An AMD GPU asks for no such step.
 void allow_all_shared_memory(const void*, int, const Profile&) {}
 
-DeviceScope::DeviceScope(int device) {
+DeviceScope::DeviceScope(int device, Stream) {
   const std::optional<int> current = current_device();
   if (current == device) return;
   check(hipSetDevice(device), "select the operands' GPU");

@@ -1,6 +1,20 @@
 // What a CUDA source takes for granted. The HIP build includes this first, as nvcc does.
 #pragma once
 
+// The lanes of a wave. The host's code asks the runtime, since one build has several targets.
+#if !defined(__HIP_DEVICE_COMPILE__) || defined(__GFX8__) || defined(__GFX9__)
+#define TILEWRIGHT_WAVE_WIDTH 64
+#elif defined(__GFX10__) || defined(__GFX11__) || defined(__GFX12__)
+#define TILEWRIGHT_WAVE_WIDTH 32
+#else
+#error "The width of this target's waves is unknown: TILEWRIGHT_HIP_TARGETS takes gfx8 to gfx12"
+#endif
+
+// Older releases of HIP's headers need this, which clang 22 has dropped.
+#ifndef __AMDGCN_WAVEFRONT_SIZE
+#define __AMDGCN_WAVEFRONT_SIZE TILEWRIGHT_WAVE_WIDTH
+#endif
+
 #include <cuda_runtime_api.h>
 #include <hip/hip_runtime.h>
 

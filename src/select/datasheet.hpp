@@ -1,0 +1,20 @@
+// What a GPU does not say about itself.
+#pragma once
+
+#include "select/profile.hpp"
+
+namespace tilewright {
+
+/// With a modest guess in place of each property that the driver gave as 0.
+[[nodiscard]] GpuProperties completed(GpuProperties gpu);
+
+/// In TFLOP/s, as `Profile` has them.
+struct PeakRates {
+  double tensor;
+  double f16_sum;
+  double f32;
+};
+
+[[nodiscard]] PeakRates peak_rates(const GpuProperties& gpu);
+
+}  // namespace tilewright

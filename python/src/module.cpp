@@ -149,12 +149,11 @@ Object name_output_type(const TypeArguments& arguments) {
 
 /// A function of one argument, as a built-in one.
 Object as_builtin(const FunctionArguments& arguments) {
-  static PyMethodDef definition{
-      "builtin",
-      [](PyObject* function, PyObject* argument) {
-        return PyObject_CallFunctionObjArgs(function, argument, nullptr);
-      },
-      METH_O, nullptr};
+  static PyMethodDef definition{"builtin",
+                                [](PyObject* function, PyObject* argument) {
+                                  return PyObject_CallFunctionObjArgs(function, argument, nullptr);
+                                },
+                                METH_O, nullptr};
   return own(PyCFunction_NewEx(&definition, arguments.function, nullptr));
 }
 

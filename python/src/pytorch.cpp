@@ -174,7 +174,8 @@ class PyTorch final : public Framework {
     const bool records_gradients = is_true(call(is_grad_enabled_));
     const auto is_special = [&](PyObject* object) {
       return object != Py_None &&
-             PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(tensor_class_.get())) != 0 &&
+             PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(tensor_class_.get())) !=
+                 0 &&
              (dispatches_in_python(object) || (records_gradients && requires_gradient(object)));
     };
     // torch.func needs no test: its tensors have no memory, which is found on the way.

@@ -3,12 +3,12 @@
 import sys
 import warnings
 from collections import Counter
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import nn
 
-from . import _native, sparse
+from . import _graphs, _native, sparse
 from ._explain import explain
 from ._hints import Hints, hints
 from ._layers import Accelerated, AcceleratedLinear, dense_dtype, is_two_of_four, looks_pruned
@@ -17,7 +17,7 @@ from ._parents import habits_of, has_fused_path
 from ._suitability import demand_among, is_distributed, obstacle_in, with_switches
 
 
-def accelerated_class(layer: nn.Module) -> type[Accelerated] | None:
+def accelerated_class(layer: object) -> type[Accelerated] | None:
     """For a layer of any class that derives from one of the two that are known."""
     if isinstance(layer, nn.Linear):
         return AcceleratedLinear
@@ -26,6 +26,10 @@ def accelerated_class(layer: nn.Module) -> type[Accelerated] | None:
 
         return AcceleratedConv1D
     return None
+
+
+def is_stock_layer(module: object) -> TypeGuard[nn.Module]:
+    return bool(accelerated_class(module)) and not isinstance(module, Accelerated)
 
 
 def obstacle_to_switching(layer: nn.Module, to: type[Accelerated]) -> str | None:
@@ -138,6 +142,7 @@ def accelerate(
         explain(1, 1, 1, "f16", device=device)  # Refuses an unknown one before anything changes.
 
     planner = _Planner(model, tokens, device)
+    _graphs.note_earlier_graphs(filter(is_stock_layer, model.modules()))
     reports: list[LayerReport] = []
     layers: list[nn.Module] = []
     switched: list[nn.Module] = []

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from ._accelerate import accelerated_class
+from . import _graphs
+from ._accelerate import accelerated_class, is_stock_layer
 from ._checkpoint_targets import Target, is_ordinary, overlapping
 from ._checkpoint_values import are_same
 from ._layers import Accelerated
@@ -84,6 +85,9 @@ class Writer:
         self._modules = dict(model.named_modules(remove_duplicate=False))
 
     def write(self) -> None:
+        _graphs.note_earlier_graphs(
+            filter(is_stock_layer, (self._targets[key].module for key in self._packed))
+        )
         fallible = {path for path, module in self._modules.items() if _has_own_loading(module)}
         fallible |= {key.rpartition(".")[0] for key in self._targets if not self._is_copy(key)}
         if _overrides(self._model, "load_state_dict"):

@@ -1,12 +1,14 @@
 """A layer's weight under CUDA graphs, which go on reading the address that they captured."""
 
+import gc
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor, nn
+from torch.cuda import CUDAGraph
 
 from . import _native
 
@@ -20,10 +22,35 @@ class _Replaced:
 
 
 _replaced: "weakref.WeakSet[_Replaced]" = weakref.WeakSet()
+# Captures are seen only in our own calls, so any graph from before a layer was ours may read it.
+_earlier: "weakref.WeakKeyDictionary[nn.Module, weakref.WeakSet[CUDAGraph]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
-def is_captured(weight: Tensor) -> bool:
-    return weight.is_cuda and _native.hold_in_graphs(weight.data_ptr(), None)
+def _holds_a_capture(graph: CUDAGraph) -> bool:
+    try:
+        graph.pool()
+    except RuntimeError:
+        return False
+    return True
+
+
+def note_earlier_graphs(stock_layers: Iterable[nn.Module]) -> None:
+    on_gpu = [layer for layer in stock_layers if any(p.is_cuda for p in layer.parameters(False))]
+    if not on_gpu:
+        return
+    graphs = weakref.WeakSet(each for each in gc.get_objects() if issubclass(type(each), CUDAGraph))
+    if graphs:
+        gc.collect()
+        _earlier.update(dict.fromkeys(on_gpu, weakref.WeakSet(filter(_holds_a_capture, graphs))))
+
+
+def is_captured(layer: Any) -> bool:
+    weight = layer.weight
+    return weight.is_cuda and (
+        bool(_earlier.get(layer)) or _native.hold_in_graphs(weight.data_ptr(), None)
+    )
 
 
 def refuse_while(is_in_the_way: Callable[[], bool], key: str, cause: str) -> None:
@@ -51,7 +78,10 @@ def replace_weight(layer: nn.Module, weight: nn.Parameter) -> None:
     old: Any = layer.weight
     layer.weight = weight
     replaced = _Replaced(weakref.ref(layer), old)
-    if old.is_cuda and _native.hold_in_graphs(old.data_ptr(), replaced):
+    earlier = list(_earlier.pop(layer, ()))
+    for graph in earlier:
+        weakref.finalize(graph, id, replaced)  # It holds its arguments until the graph goes.
+    if old.is_cuda and (_native.hold_in_graphs(old.data_ptr(), replaced) or earlier):
         _replaced.add(replaced)
         hook = layer.register_load_state_dict_pre_hook(_refuse_unseen_load)  # type: ignore[no-untyped-call]
         weakref.finalize(replaced, hook.remove)

@@ -104,7 +104,7 @@ class Accelerated(nn.Module):
 
     def _accept_packed(self, stored: Tensor, key: str) -> Any:
         packed = load_packed(stored, key, self.weight_shape, dense_dtype(self.weight))
-        if not self.is_packed and _graphs.is_captured(self.weight):
+        if not self.is_packed and _graphs.is_captured(self):
             return self.turned(packed.unpack())  # In place, where the graph reads it.
         if not self.is_packed:
             device = packed.device if self.weight.is_meta else self.weight.device
@@ -121,7 +121,7 @@ class Accelerated(nn.Module):
         if is_two_of_four(values):
             return sparse.pack(values)
         cause = "the layer is packed and this weight is not 2:4"
-        _graphs.refuse_while(lambda: _graphs.is_captured(self.weight), key, cause)
+        _graphs.refuse_while(lambda: _graphs.is_captured(self), key, cause)
         self.unpack()
         return dense
 

@@ -63,10 +63,10 @@ def route(**hints: object) -> Iterator["RouteReport"]:
 def load_checkpoint(
     model: "nn.Module", path: str | os.PathLike[str], *, strict: bool = True
 ) -> None:
-    """Load a safetensors checkpoint into a model, one tensor at a time.
+    """Load a safetensors checkpoint into a model.
 
-    Weights may be dense, in compressed-tensors' `sparse-24-bitmask` format, or packed by
-    Tilewright. A layer whose stored weight is packed is accelerated, and holds it as it is.
+    Weights may be dense; fp8, int8 or `sparse-24-bitmask`, as compressed-tensors stores them; or
+    packed by Tilewright. A layer whose stored weight is packed is accelerated, and holds it so.
 
     Args:
         model: Its tensors keep their devices and types.

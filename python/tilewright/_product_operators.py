@@ -138,10 +138,16 @@ def _define(name: str, parameters: str, work: Any, fake: Any) -> Any:
 
 
 matmul = _define(
-    "matmul", f"Tensor a, Tensor b, {_TERMS}", lambda *arguments: run_kernel(MATMUL, Call(*arguments)), partial(_fake_dense, False)
+    "matmul",
+    f"Tensor a, Tensor b, {_TERMS}",
+    lambda *arguments: run_kernel(MATMUL, Call(*arguments)),
+    partial(_fake_dense, False),
 )
 linear = _define(
-    "linear", f"Tensor x, Tensor weight, {_TERMS}", lambda *arguments: run_kernel(LINEAR, Call(*arguments)), partial(_fake_dense, True)
+    "linear",
+    f"Tensor x, Tensor weight, {_TERMS}",
+    lambda *arguments: run_kernel(LINEAR, Call(*arguments)),
+    partial(_fake_dense, True),
 )
 # A tracer sees only the count of a packed weight's bytes, so `n` gives its rows.
 sparse_linear = _define(

@@ -357,6 +357,32 @@ def test_a_graph_keeps_the_weight_that_its_layer_gave_up(starts_packed):
 
 
 @needs_gpu
+@torch.no_grad()
+def test_a_graph_from_before_acceleration_sees_a_packed_checkpoint(tmp_path):
+    from safetensors.torch import save_file
+
+    layer, x = wide_layer()
+    graph, result = capture(lambda: layer(x))
+    weight = tw.sparse.prune(torch.randn_like(layer.weight))
+    save_file({"weight": tw.sparse.pack(weight)}, tmp_path / "packed.safetensors")
+    tw.load_checkpoint(layer, tmp_path / "packed.safetensors")
+    graph.replay()
+    assert_product(result, x, weight.T)
+
+
+@needs_gpu
+@torch.no_grad()
+def test_a_graph_from_before_acceleration_keeps_the_dense_weight():
+    layer, x = wide_layer(is_pruned=True)
+    graph, _ = capture(lambda: layer(x))
+    dense = weakref.ref(layer.weight)
+    assert tw.accelerate(layer, sparse=True).layers[0].sparse
+    assert dense() is not None
+    del graph
+    assert dense() is None
+
+
+@needs_gpu
 def test_packing_on_the_cpu_leaves_cuda_to_a_forked_child():
     program = """
 import os, torch, tilewright as tw

@@ -19,13 +19,15 @@ add_library(tilewright_objects OBJECT
   core/validate.cpp
   cpu/family.cpp
   cpu/matmul.cpp
+  embedding/access.cpp
   embedding/fault.cpp
   embedding/gpu.cpp
   embedding/host.cpp
   embedding/plan.cpp
-  embedding/slice.cpp
+  embedding/targets.cpp
   embedding/validate.cpp
   gemm/general/family.cpp
+  gpu/capture.cpp
   gpu/check.cpp
   gpu/device.cpp
   gpu/mailbox.cpp
@@ -79,7 +81,6 @@ else()
     gemm/partials.cu
     gemm/skinny/mma_kernel.cu)
   tilewright_add_kernels(tilewright_objects hopper
-    embedding/paired.cu
     gemm/skinny/tma_dense.cu
     gemm/sparse/skinny_tma.cu
     gemm/sparse/wgmma.cu

@@ -54,6 +54,7 @@ add_executable(tilewright_tests
   api/sanitize_test.cpp
   api/embedding_lookup_test.cpp
   api/embedding_training_test.cpp
+  api/embedding_optimizer_test.cpp
   api/embedding_quantize_test.cpp
   api/embedding_bad_bags_test.cpp
   api/embedding_bad_input_test.cpp

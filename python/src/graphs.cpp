@@ -27,6 +27,11 @@ struct Capture {
     if (list != nullptr && Py_IsInitialized() != 0) Py_AddPendingCall(drop, list);
   }
 
+  void hold(PyObject* owner) {
+    if (!owners) owners = own(PyList_New(0));
+    if (PyList_Append(owners.get(), owner) != 0) throw PendingException();
+  }
+
   std::set<const void*> weights;
   Object owners;
 };
@@ -37,20 +42,32 @@ std::map<std::uint64_t, std::weak_ptr<Capture>>& captures() {
   return all;
 }
 
-}  // namespace
-
-bool note_capture(const Array& weight, Stream stream) {
-  const std::optional<std::uint64_t> id = inspect::capture_of(weight.device.index, stream);
-  if (!id) return false;
+/// Null if `stream` is not capturing.
+std::shared_ptr<Capture> current_capture(Device device, Stream stream) {
+  const std::optional<std::uint64_t> id = inspect::capture_of(device.index, stream);
+  if (!id) return nullptr;
   std::shared_ptr<Capture> capture = captures()[*id].lock();
   if (!capture) {
     capture = std::make_shared<Capture>();
-    inspect::share_with_graph(weight.device.index, stream, capture);
+    inspect::share_with_graph(device.index, stream, capture);
     captures()[*id] = capture;
     std::erase_if(captures(), [](const auto& entry) { return entry.second.expired(); });
   }
-  capture->weights.insert(weight.data);
-  return true;
+  return capture;
+}
+
+}  // namespace
+
+bool note_capture(const Array& weight, Stream stream) {
+  const std::shared_ptr<Capture> capture = current_capture(weight.device, stream);
+  if (capture) capture->weights.insert(weight.data);
+  return capture != nullptr;
+}
+
+void hold_in_capture(Device device, Stream stream, PyObject* owner) {
+  if (device == host) return;
+  if (const std::shared_ptr<Capture> capture = current_capture(device, stream))
+    capture->hold(owner);
 }
 
 Object hold_in_graphs(const HoldArguments& arguments) {
@@ -63,8 +80,7 @@ Object hold_in_graphs(const HoldArguments& arguments) {
     if (!capture || !capture->weights.contains(address)) continue;
     is_read = true;
     if (arguments.owner == Py_None) break;
-    if (!capture->owners) capture->owners = own(PyList_New(0));
-    if (PyList_Append(capture->owners.get(), arguments.owner) != 0) throw PendingException();
+    capture->hold(arguments.owner);
   }
   return own(PyBool_FromLong(static_cast<long>(is_read)));
 }

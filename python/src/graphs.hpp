@@ -1,4 +1,4 @@
-// Which weights live CUDA graphs read, so that a layer never frees one under them.
+// What live CUDA graphs read or write, so that it is never freed under them.
 #pragma once
 
 #include "array.hpp"
@@ -9,6 +9,9 @@ namespace tilewright::python {
 
 /// Notes that the graph which `stream` is capturing reads `weight`. Returns whether there is one.
 bool note_capture(const Array& weight, Stream stream);
+
+/// The graph that `stream` is capturing, if there is one, keeps `owner` alive.
+void hold_in_capture(Device device, Stream stream, PyObject* owner);
 
 struct HoldArguments {
   PyObject* address;

@@ -21,7 +21,8 @@ Pooling to_pooling(PyObject* value) {
   if (word == "sum") return Pooling::sum;
   if (word == "mean") return Pooling::mean;
   if (word == "none") return Pooling::none;
-  reject("pooling must be 'sum', 'mean' or 'none', not ", repr(value));
+  if (word == "max") return Pooling::max;
+  reject("pooling must be 'sum', 'mean', 'max' or 'none', not ", repr(value));
 }
 
 std::vector<int> to_feature_table(PyObject* value, std::size_t tables) {
@@ -68,20 +69,35 @@ Table view_values(const Framework& framework, PyObject* object, std::string_view
           .device = values.device};
 }
 
-float* view_moments(const Framework& framework, PyObject* object, std::string_view name,
-                    const Table& table) {
-  const Operand moments = framework.view(object, name, Access::held);
-  const Vector values = as_vector(moments);
-  if (values.dtype != f32 || values.size != table.rows || values.device != table.device ||
-      (values.size > 1 && values.stride != 1)) {
-    reject(name, " must be ", table.rows, " contiguous float32 values on the device of its table");
+std::optional<std::int64_t> to_padding_index(PyObject* value) {
+  if (value == Py_None) return std::nullopt;
+  const std::int64_t index = PyLong_AsLongLong(value);
+  if (index == -1 && PyErr_Occurred() != nullptr) {
+    PyErr_Clear();
+    reject("padding_idx must be None, an integer, or a list of those, not ", repr(value));
   }
-  return reinterpret_cast<float*>(moments.data);
+  return index;
+}
+
+/// A negative index counts from the end.
+std::int64_t padding_row(std::int64_t index, const Table& table, std::string_view name) {
+  if (index < -table.rows || index >= table.rows) {
+    reject("padding_idx is ", index, ", but ", name, " has ", table.rows, " rows");
+  }
+  return index < 0 ? index + table.rows : index;
+}
+
+/// FBGEMM pads a row to 16 bytes for a GPU, and not for a CPU.
+std::int64_t unpadded_row_bytes(Format format, std::int64_t dim) {
+  constexpr std::int64_t scale_and_bias = 4;
+  if (format == Format::fbgemm_int8) return scale_and_bias + dim;
+  if (format == Format::fbgemm_int4) return scale_and_bias + (dim + 1) / 2;
+  return row_bytes(format, dim);
 }
 
 auto fields_of(const Table& table) {
   return std::tie(table.data, table.format, table.rows, table.dim, table.row_stride_bytes,
-                  table.device, table.moments);
+                  table.device);
 }
 
 }  // namespace
@@ -102,22 +118,36 @@ Table view_quantized(PyObject* data, std::string_view name, Quantization quantiz
     reject_integers(data, name, "uint8 with two");
   }
   const auto [format, dim] = quantization;
-  if (const std::int64_t size = row_bytes(format, dim); bytes->dimensions[1].size != size) {
-    reject(name, " has rows of ", bytes->dimensions[1].size, " bytes, but ", dim, " values take ",
-           size, " in its format");
+  const std::int64_t width = bytes->dimensions[1].size, padded = row_bytes(format, dim);
+  if (const std::int64_t least = unpadded_row_bytes(format, dim); width < least || width > padded) {
+    reject(name, " has rows of ", width, " bytes, but ", dim, " values take ", least,
+           " in its format", least == padded ? "" : concat(", or ", padded, " with padding"));
   }
   return {.data = bytes->data,
           .format = format,
           .rows = bytes->dimensions[0].size,
           .dim = dim,
-          .row_stride_bytes = row_stride_of(bytes->dimensions, 1, name),
+          .row_stride_bytes = std::max(row_stride_of(bytes->dimensions, 1, name), width),
           .device = bytes->device};
 }
 
 TableSet::TableSet(const TableSettings& settings)
-    : pooling_(to_pooling(settings.pooling)), strict_(to_flag(settings.strict, "strict")) {
-  for (const Object& quantization : items_of(settings.quantizations)) {
-    Slot slot{concat("tables[", slots_.size(), "]"), concat("moments_", slots_.size()), {}};
+    : pooling_(to_pooling(settings.pooling)),
+      strict_(to_flag(settings.strict, "strict")),
+      include_last_offset_(to_flag(settings.include_last_offset, "include_last_offset")),
+      padded_(to_flag(settings.padded, "padded")),
+      skip_bad_indices_(to_flag(settings.skip_bad_indices, "skip_bad_indices")) {
+  if (padded_ && !include_last_offset_) {
+    reject("padded needs include_last_offset, since the last offset is where the padding starts");
+  }
+  const std::vector<Object> quantizations = items_of(settings.quantizations);
+  const std::vector<Object> padding = items_of(settings.padding);
+  if (padding.size() != quantizations.size()) {
+    reject("padding_idx has ", padding.size(), " entries for ", quantizations.size(), " tables");
+  }
+  for (const Object& quantization : quantizations) {
+    const std::size_t number = slots_.size();
+    Slot slot{concat("tables[", number, "]"), {}, to_padding_index(padding[number].get())};
     if (quantization.get() != Py_None) {
       const std::vector<Object> pair = items_of(quantization.get());
       slot.quantization = {to_format(pair.at(0).get()), to_size(pair.at(1).get(), "dim")};
@@ -129,27 +159,25 @@ TableSet::TableSet(const TableSettings& settings)
   if (out_dtype_ == e4m3) reject("out_dtype is e4m3, but must be f16, bf16 or f32");
 }
 
-std::shared_ptr<const Binding> TableSet::bind(PyObject* tables, PyObject* moments) {
-  const std::vector<Object> arrays = items_of(tables), states = items_of(moments);
+std::shared_ptr<const Binding> TableSet::bind(PyObject* tables) {
+  const std::vector<Object> arrays = items_of(tables);
   const Framework& framework = framework_of(arrays.at(0).get(), slots_.at(0).name);
   std::vector<Table> views;
   views.reserve(slots_.size());
   for (std::size_t i = 0; i < slots_.size(); ++i) {
-    const auto& [name, moments_name, quantization] = slots_[i];
+    const auto& [name, quantization, padding_index] = slots_[i];
     PyObject* array = arrays.at(i).get();
     framework.check_owns(array, name, slots_[0].name);
     Table view = quantization ? view_quantized(array, name, *quantization)
                               : view_values(framework, array, name);
-    if (!states.empty()) {
-      view.moments = view_moments(framework, states.at(i).get(), moments_name, view);
-    }
+    if (padding_index) view.padding_index = padding_row(*padding_index, view, name);
     views.push_back(view);
   }
   if (binding_ && std::ranges::equal(views, binding_->views, {}, fields_of, fields_of)) {
     return binding_;
   }
 
-  EmbeddingTables fresh(views, {feature_table_, pooling_, strict_});
+  EmbeddingTables fresh(views, {feature_table_, pooling_, strict_, skip_bad_indices_});
   try {
     collect_fault();
   } catch (const Error& error) {
@@ -160,9 +188,22 @@ std::shared_ptr<const Binding> TableSet::bind(PyObject* tables, PyObject* moment
   return binding_;
 }
 
+std::shared_ptr<const Binding> TableSet::bound() const {
+  if (!binding_) reject("these tables have made no lookup, and so have no gradient");
+  return binding_;
+}
+
 void TableSet::check() {
   collect_fault();
+  throw_earlier_fault();
+}
+
+void TableSet::throw_earlier_fault() {
   if (!fault_.empty()) reject(std::exchange(fault_, {}));
+}
+
+embedding::Bags TableSet::blank_bags() const {
+  return {.indices = {}, .include_last_offset = include_last_offset_, .padded = padded_};
 }
 
 void TableSet::collect_fault() {
@@ -183,8 +224,10 @@ std::int64_t TableSet::output_rows(const embedding::Bags& bags) const {
   if (pooling_ == Pooling::none) return bags.indices.size;
   const std::int64_t features =
       feature_table_.empty() ? std::ssize(slots_) : std::ssize(feature_table_);
-  // The library refuses a count of offsets that leaves a remainder.
-  return std::max<std::int64_t>(bags.offsets.size - 1, 0) / features;
+  const std::int64_t count =
+      bags.count.value_or(bags.offsets.size - (include_last_offset_ ? 1 : 0));
+  // The library refuses a count of bags that leaves a remainder.
+  return std::max<std::int64_t>(count, 0) / features;
 }
 
 DType TableSet::output_dtype(const Binding& binding) const {

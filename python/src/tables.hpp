@@ -34,12 +34,15 @@ struct TableSettings {
   PyObject* pooling;
   PyObject* strict;
   PyObject* out_dtype;
+  PyObject* padding;  ///< For each table, `None` or its padding index, which may be negative.
+  PyObject* include_last_offset;
+  PyObject* padded;
+  PyObject* skip_bad_indices;
 };
 
 struct TableArguments {
   PyObject* handle;  ///< The capsule of a `TableSet`.
   PyObject* tables;
-  PyObject* moments;  ///< An array for each table, or none.
 };
 
 /// The library's object, and what it was made from.
@@ -60,10 +63,19 @@ class TableSet {
   explicit TableSet(const TableSettings& settings);
 
   /// The result is shared, since another thread may bind other arrays during a call.
-  [[nodiscard]] std::shared_ptr<const Binding> bind(PyObject* tables, PyObject* moments);
+  [[nodiscard]] std::shared_ptr<const Binding> bind(PyObject* tables);
+
+  /// The latest binding, for a call that needs the tables' shapes and not their memory.
+  [[nodiscard]] std::shared_ptr<const Binding> bound() const;
 
   /// As the library's, but it also covers the calls on earlier arrays.
   void check();
+
+  /// Throws, once, the fault that a call on earlier arrays left.
+  void throw_earlier_fault();
+
+  /// Bags with no arrays yet, which follow the set's conventions for offsets.
+  [[nodiscard]] embedding::Bags blank_bags() const;
 
   [[nodiscard]] std::int64_t output_rows(const embedding::Bags& bags) const;
   [[nodiscard]] DType output_dtype(const Binding& binding) const;
@@ -71,8 +83,8 @@ class TableSet {
  private:
   struct Slot {
     std::string name;
-    std::string moments_name;
     std::optional<Quantization> quantization;
+    std::optional<std::int64_t> padding_index;
   };
 
   /// Waits for the present binding's work, and keeps the first bad index or offset that it met.
@@ -82,6 +94,9 @@ class TableSet {
   std::vector<int> feature_table_;
   embedding::Pooling pooling_;
   bool strict_;
+  bool include_last_offset_;
+  bool padded_;
+  bool skip_bad_indices_;
   std::optional<DType> out_dtype_;
   std::shared_ptr<const Binding> binding_;
   std::string fault_;

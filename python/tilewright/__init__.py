@@ -1,5 +1,8 @@
 """Matrix products and embeddings that choose their own kernel, for PyTorch, CuPy and NumPy."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from . import embedding, sparse
 from ._explain import Candidate, Explanation, explain
 from ._hints import hints
@@ -7,6 +10,17 @@ from ._models import accelerate, load_checkpoint, route
 from ._native import Error, __version__
 from ._products import linear, matmul
 from ._tables import EmbeddingTables
+
+if TYPE_CHECKING:
+    from . import optim as optim
+else:
+
+    def __getattr__(name):
+        """`optim` needs PyTorch, so it is imported when it is first asked for."""
+        if name != "optim":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return import_module(".optim", __name__)
+
 
 __all__ = [
     "Candidate",

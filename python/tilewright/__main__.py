@@ -46,8 +46,10 @@ def _looks_up(put: _Put) -> bool:
 
 def _trains(put: _Put) -> bool:
     table = put([[1, 2], [3, 4]], "float32")
-    embed = tw.EmbeddingTables([table], optimizer="sgd", lr=0.5)
+    embed = tw.EmbeddingTables([table.requires_grad_()])
+    optimizer = tw.optim.SGD(embed, lr=0.5)
     embed(put([1, 1], "int64"), put([0, 2], "int64")).sum().backward()
+    optimizer.step()
     result: _Rows = table.tolist()
     return result == [[1, 2], [2, 3]]
 

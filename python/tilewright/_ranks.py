@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.autograd.function import Function, once_differentiable
+from torch.autograd.function import Function
 
 from ._native import Error
+from ._tables_batch import with_memory
 
 _Value = TypeVar("_Value")
 
@@ -43,20 +44,25 @@ class Ranks:
         dist.all_gather(list(everyones), own, self._group)
         return everyones.tolist()
 
-    def raise_together(self, error: Exception | None, where: str = "") -> None:
+    def sum(self, values: Tensor) -> Tensor:
+        """In place."""
+        dist.all_reduce(values, group=self._group)
+        return values
+
+    def raise_together(self, error: Exception | None) -> None:
         """Raise the first rank's error, if any rank has one."""
         for rank, message in enumerate(self.gather(None if error is None else str(error))):
             if message is not None:
-                raise Error(f"on rank {rank}{where}: {message}") from error
+                raise Error(f"on rank {rank}: {message}") from error
 
     @contextmanager
-    def raising_together(self, where: str = "") -> Iterator[None]:
+    def raising_together(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self.raise_together(error, where)
+            self.raise_together(error)
         else:
-            self.raise_together(None, where)
+            self.raise_together(None)
 
     def all_to_all(self, values: Tensor, sent: list[int], received: list[int]) -> Tensor:
         """The lists count the rows that go to each rank, and that come from it."""
@@ -86,6 +92,5 @@ class _AllToAll(Function):
         return _all_to_all(rows, sent, received, group)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return _all_to_all(gradient, *ctx.way_back), None, None, None
+        return _AllToAll.apply(with_memory(gradient), *ctx.way_back), None, None, None  # type: ignore[no-untyped-call]

@@ -1,140 +1,174 @@
-"""A lookup's two nodes in autograd's graph: one for the weights' gradient, and one that updates.
+"""A lookup's node in autograd's graph, for eager code and for `torch.func`."""
 
-They are apart so that a pass which asks only for the weights' gradient leaves the tables alone.
-"""
-
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
-from torch.autograd.function import Function, once_differentiable
+from torch.autograd import forward_ad
+from torch.autograd.function import Function
 
 from . import _native
+from ._tables import TableSet
+from ._tables_batch import Arrays, Batch, with_memory
+from ._tables_gradient import PooledGradient, Terms
 
-if TYPE_CHECKING:
-    from ._tensor_tables import TensorTables
-
-
-def lookup(
-    module: "TensorTables",
-    indices: Tensor,
-    offsets: Tensor,
-    weights: Tensor | None,
-    kernel: str | None,
-) -> Tensor:
-    """Look up while gradients are being recorded."""
-    tables, _ = module._arrays()
-    with torch.no_grad():
-        result = module._lookup(indices, offsets, weights, kernel)
-
-    bags = indices, offsets, None if weights is None else weights.detach()
-    if module._optimizer:
-        # A node needs an input that requires a gradient, and the tables need not.
-        anchor = torch.empty(0, device=result.device, requires_grad=True)
-        result = _Update.apply(result, anchor, module, tables, bags)  # type: ignore[no-untyped-call]
-    if weights is not None and weights.requires_grad:
-        result = _WeightsGradient.apply(result, weights, module, tables, bags)  # type: ignore[no-untyped-call]
-    return result
+is_transformed = torch._C._are_functorch_transforms_active
 
 
-def _addresses(tables: list[Tensor]) -> list[int]:
-    return [table.data_ptr() for table in tables]
+def refuse_tangent(*_: object) -> NoReturn:
+    raise _native.Error("a lookup has no forward-mode gradient; use reverse mode, or detach")
 
 
-def _versions(tables: list[Tensor]) -> list[int]:
-    return [0 if table.is_inference() else table._version for table in tables]
+def lookup_for_backward(
+    table_set: TableSet, tables: Sequence[Tensor], *bags_and_kernel: Any
+) -> tuple[Tensor, Tensor | None]:
+    """The result, and for max pooling the position of the index that each element came from."""
+    if table_set.settings.pooling != "max":
+        return _native.lookup(table_set.handle, tables, *bags_and_kernel), None
+    result, argmax = _native.lookup_with_argmax(table_set.handle, tables, *bags_and_kernel)
+    return result, argmax.view(torch.int32)
 
 
-def _record(ctx: Any, result: Tensor, module: "TensorTables", tables: Any, bags: Any) -> Tensor:
-    """Make `result` the node's output, with no copy and not as a view."""
-    ctx.mark_dirty(result)
-    ctx.save_for_backward(*bags)  # Autograd then refuses any that was changed in place.
-    # The tables are not saved in that way, since a hook on saved tensors might copy them.
-    ctx.module, ctx.addresses = module, _addresses(tables)
-    return result
+def table_gradients(batch: Batch, strides: tuple[int, int] | None = None) -> dict[int, Tensor]:
+    """By the tables' numbers."""
+    table_set, device = batch.table_set, batch.arrays.gradient.device
+    if not table_set.pools_gradients():
+        return batch.sparse_gradients(batch.dtypes)
+    batch = batch.copy()  # Until the step, the caller may refill or change any of the arrays.
+    return {
+        n: PooledGradient(Terms(table_set, n, [batch]), batch.shapes[n], dtype, device, strides)
+        for n, dtype in batch.dtypes.items()
+    }
 
 
-def _same_tables(ctx: Any) -> list[Tensor]:
-    tables: list[Tensor] = ctx.module._arrays()[0]
-    if _addresses(tables) != ctx.addresses:
-        raise _native.Error("the tables were moved or replaced between forward and backward")
-    return tables
+class _Wanted(NamedTuple):
+    table_set: TableSet
+    needs: Sequence[bool]  # Of the weights, and then of each table.
+    is_dense: bool
 
 
-class _WeightsGradient(Function):
+def _gradients(wanted: _Wanted, *tensors: Any) -> tuple[Tensor | None, ...]:
+    """Takes a batch's arrays and then the tables. Returns the weights' gradient and then theirs."""
+    table_set, (needs_weights, *needs), is_dense = wanted
+    indices, offsets, weights, argmax, gradient, *tables = tensors
+    gradient, of_weights, of_tables = with_memory(gradient), None, {}
+    if needs_weights:
+        bags = indices, offsets, weights
+        of_weights = _native.weights_gradient(table_set.handle, tables, *bags, gradient)
+        of_weights = of_weights.view(indices.shape)
+    if dtypes := {n: table.dtype for n, table in enumerate(tables) if needs[n]}:
+        arrays = Arrays(indices, offsets, weights, argmax, gradient)
+        batch = Batch(table_set, table_set.shapes(tables), dtypes, arrays)
+        if is_dense:
+            of_tables = {n: each.to_dense() for n, each in batch.sparse_gradients(dtypes).items()}
+        else:
+            of_tables = table_gradients(batch)
+    return of_weights, *map(of_tables.get, range(len(tables)))
+
+
+def _backward(
+    table_set: TableSet, needs: Sequence[bool], *tensors: Any
+) -> tuple[Tensor | None, ...]:
+    # The tensors of `torch.func` cannot wrap sparse ones.
+    wanted = _Wanted(table_set, needs, is_dense=is_transformed())
+    may_be_derived = torch.is_grad_enabled() or wanted.is_dense or forward_ad._current_level >= 0
+    return (_Gradients.apply if may_be_derived else _gradients)(wanted, *tensors)
+
+
+def _loop(function: Any, info: Any, dims: Sequence[Any], *arguments: Any) -> tuple[Any, Any]:
+    """A rule for `vmap` that makes a call for each entry, as PyTorch does for `embedding_bag`."""
+    if not info.batch_size:
+        raise _native.Error("vmap cannot map a lookup over an empty dimension")
+
+    def entry(place: int) -> list[Any]:
+        pairs = zip(arguments, dims, strict=True)
+        return [each.select(dim, place) if isinstance(dim, int) else each for each, dim in pairs]
+
+    columns = zip(*(function.apply(*entry(i)) for i in range(info.batch_size)), strict=True)
+    results = tuple(None if column[0] is None else torch.stack(column) for column in columns)
+    return results, tuple(None if each is None else 0 for each in results)
+
+
+class _Gradients(Function):
+    """Refuses a second derivative. `once_differentiable` would give zeros in silence, since its
+    node does not lead back to the tables, the weights or the incoming gradient."""
+
+    forward = staticmethod(_gradients)
+    jvp = staticmethod(refuse_tangent)
+
     @staticmethod
-    def forward(ctx: Any, result: Tensor, _: Tensor, module: Any, tables: Any, bags: Any) -> Tensor:
-        ctx.versions = _versions(tables)
-        return _record(ctx, result, module, tables, bags)
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.set_materialize_grads(False)
 
     @staticmethod
-    @once_differentiable
+    def backward(ctx: Any, *_: Any) -> NoReturn:
+        raise _native.Error("a lookup has no second derivative; detach its gradients")
+
+    @staticmethod
+    def vmap(info: Any, dims: Any, *arguments: Any) -> Any:
+        return _loop(_Gradients, info, dims, *arguments)
+
+
+def _stamps(tables: Sequence[Tensor]) -> list[tuple[int, int]]:
+    return [(table.data_ptr(), 0 if table.is_inference() else table._version) for table in tables]
+
+
+class _Lookup(Function):
+    jvp = staticmethod(refuse_tangent)
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        call: tuple[TableSet, Tensor, Tensor | None, str | None],
+        weights: Tensor | None,
+        *tables: Tensor,
+    ) -> Tensor:
+        table_set, indices, offsets, kernel = call
+        result, argmax = lookup_for_backward(table_set, tables, indices, offsets, weights, kernel)
+        ctx.save_for_backward(indices, offsets, weights, argmax)
+        # The tables are not saved in that way, since a hook on saved tensors might copy them.
+        ctx.table_set, ctx.tables = table_set, tables
+        if weights is not None and weights.requires_grad:
+            ctx.stamps = _stamps(tables)
+        return result
+
+    @staticmethod
+    @torch._disable_dynamo
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        if _versions(_same_tables(ctx)) != ctx.versions:
+        needs, tables = ctx.needs_input_grad[1:], ctx.tables
+        if needs[0] and _stamps(tables) != ctx.stamps:
             raise _native.Error(
-                "the gradient of weights needs the rows that forward read, but the tables have "
-                "changed since; add the losses and call backward once"
+                "the gradient of weights needs the rows that forward read, but the tables "
+                "have changed since; call backward before the step"
             )
-        of_weights = ctx.module._weights_gradient(*ctx.saved_tensors, gradient)
-        return gradient, of_weights, None, None, None
+        return None, *_backward(ctx.table_set, needs, *ctx.saved_tensors, gradient, *tables)
 
 
-class _EnclosingPass:
-    """The backward pass that is recomputing a lookup. A reentrant checkpoint runs the lookup's own
-    backward in an inner pass, which ends while other checkpoints have yet to read the rows."""
-
-    def __init__(self) -> None:
-        self.has_ended = False
-        self.updates: list[Callable[[], None]] = []
-        _when_pass_ends(self._end)
-
-    def _end(self) -> None:
-        self.has_ended = True
-        while self.updates:
-            self.updates.pop(0)()
+# `Function.apply` searches every table for what `torch.func` left, which takes too long.
+recorded_lookup = super(Function, _Lookup).apply  # type: ignore[misc]
 
 
-class _Update(Function):
-    @staticmethod
-    def forward(ctx: Any, result: Tensor, _: Tensor, module: Any, tables: Any, bags: Any) -> Tensor:
-        ctx.enclosing = None if torch._C._current_graph_task_id() < 0 else _EnclosingPass()
-        return _record(ctx, result, module, tables, bags)
+class TransformedLookup(Function):
+    """The same in the form that `torch.func` needs, which takes more host time."""
+
+    jvp = staticmethod(refuse_tangent)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[None, ...]:
-        _same_tables(ctx)
-        update_after_pass(ctx.module, ctx.saved_tensors, gradient.detach(), ctx.enclosing)
-        return None, None, None, None, None
+    def forward(table_set: TableSet, kernel: str | None, *tensors: Any) -> Any:
+        indices, offsets, weights, *tables = tensors
+        return lookup_for_backward(table_set, tables, indices, offsets, weights, kernel)
 
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.table_set, _, *tensors = inputs
+        ctx.save_for_backward(*tensors[:3], output[1], *tensors[3:])
 
-def update_after_pass(
-    module: "TensorTables",
-    bags: Sequence[Tensor | None],
-    gradient: Tensor,
-    enclosing: _EnclosingPass | None = None,
-) -> None:
-    """Update when the pass ends, so that its other nodes read the rows that forward did."""
-    stream = torch.cuda.current_stream(gradient.device) if gradient.is_cuda else None
-    update = partial(_update, module, (*bags, gradient), stream)
-    if enclosing is None or enclosing.has_ended:
-        _when_pass_ends(update)
-    else:
-        enclosing.updates.append(update)
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor, _: object) -> tuple[Tensor | None, ...]:
+        saved, needs = ctx.saved_tensors, ctx.needs_input_grad[4:]
+        return *[None] * 4, *_backward(ctx.table_set, needs, *saved[:4], gradient, *saved[4:])
 
-
-def _when_pass_ends(action: Callable[[], None]) -> None:
-    torch.autograd.Variable._execution_engine.queue_callback(action)
-
-
-def _update(
-    module: "TensorTables", tensors: tuple[Tensor | None, ...], source: torch.cuda.Stream | None
-) -> None:
-    """Runs in the stream that called backward, which may not be the one that made the tensors."""
-    if source is not None and (stream := torch.cuda.current_stream(source.device)) != source:
-        stream.wait_stream(source)
-        for tensor in tensors:
-            if tensor is not None:
-                tensor.record_stream(stream)
-    module._update(*tensors)
+    @staticmethod
+    def vmap(info: Any, dims: Any, *arguments: Any) -> Any:
+        return _loop(TransformedLookup, info, dims, *arguments)

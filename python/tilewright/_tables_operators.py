@@ -1,163 +1,233 @@
 """A lookup and its backward pass as registered operators, for compiled code.
 
-An operator cannot take a module, so each takes the key under which its module is enrolled.
+An operator cannot take a `TableSet`, so each takes the key under which its set is enrolled.
 """
 
+import ast
 import itertools
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
-from torch.autograd.function import Function
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd.forward_ad import unpack_dual
+from torch.autograd.function import Function, once_differentiable
 
 from . import _native
-from ._tables_autograd import update_after_pass
+from ._tables import Settings, TableSet
+from ._tables_autograd import lookup_for_backward, refuse_tangent, table_gradients
+from ._tables_batch import Arrays, Batch, sparse_rows, with_memory
+from ._tables_gradient import PooledGradient
 
-if TYPE_CHECKING:
-    from ._tensor_tables import TensorTables
+_DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
+_TYPE_CODES = list(_DTYPES.values())
 
-_modules: "WeakValueDictionary[str, TensorTables]" = WeakValueDictionary()
-_module_numbers, _update_numbers = itertools.count(), itertools.count()
+# To a compiler a table's gradient is sparse, so that it generates no code for one. It does check
+# the strides, and these are a sparse tensor's.
+_SPARSE_STRIDES = 0, 0
 
-# Each update gives this a gradient, which is why a compiled backward pass cannot drop it as dead.
-with torch.inference_mode(False):
-    _anchor = torch.zeros(1, dtype=torch.float32, device="cpu", requires_grad=True)
-    _anchor_node = torch.autograd.graph.get_gradient_edge(_anchor).node
+_sets: "WeakValueDictionary[str, TableSet]" = WeakValueDictionary()
+_sets_without_modules: list[TableSet] = []
+_numbers = itertools.count()
 
 
-def enrol(module: "TensorTables") -> str:
-    """The key spells the settings, since compiled code is cached by it from one run to the next."""
-    key = f"{next(_module_numbers)}: {module._settings}, {module._quantizations}"
-    _modules[key] = module
+def enrol(table_set: TableSet) -> str:
+    """The key spells the settings, since compiled and exported code outlives the process."""
+    key = f"{next(_numbers)}: {tuple(table_set.settings)}"
+    _sets[key] = table_set
     return key
 
 
-def _module(key: str) -> "TensorTables":
-    if (module := _modules.get(key)) is None:
-        raise _native.Error("the EmbeddingTables that this code was compiled for no longer exists")
-    return module
+def _set(key: str) -> TableSet:
+    if (table_set := _sets.get(key)) is None:
+        table_set = _sets[key] = TableSet(Settings(*ast.literal_eval(key.partition(": ")[2])))
+        _sets_without_modules.append(table_set)
+    return table_set
 
 
-def lookup(
-    module: "TensorTables",
-    indices: Tensor,
-    offsets: Tensor,
-    weights: Tensor | None,
-    kernel: str | None,
+def output_dtype(settings: Settings, tables: Sequence[Tensor]) -> torch.dtype:
+    """What the extension would choose, for tables that need have no memory."""
+    if settings.out_dtype is not None:
+        return _DTYPES[settings.out_dtype]
+    dtype, *others = {table.dtype for table in tables}
+    return dtype if dtype.is_floating_point and not others else torch.float32
+
+
+def _refuse_tangents(*tensors: Tensor | None) -> None:
+    """A custom operator would drop them in silence."""
+    if any(each is not None and unpack_dual(each).tangent is not None for each in tensors):
+        refuse_tangent()
+
+
+def _embedding(
+    key: str, tables: list[Tensor], indices: Tensor, offsets: Any, weights: Any, kernel: str | None
 ) -> Tensor:
-    """What the compiler traces."""
-    tables = [table.detach() for table in module._arrays()[0]]
-    result: Tensor = _embedding(module._key, tables, indices, offsets, weights, kernel)
-    if module._optimizer and torch.is_grad_enabled():
-        bags = indices, offsets, None if weights is None else weights.detach()
-        result = torch.ops.tilewright.embedding_trained(result, _anchor, module._key, *bags)
+    _refuse_tangents(*tables, weights)
+    tables = [_branch(table) for table in tables]
+    result: Tensor = _forward(key, tables, indices, offsets, weights, kernel)[0]
     return result
 
 
-@torch.library.custom_op("tilewright::embedding", mutates_args=())
-def _embedding(
+torch.library.define(
+    "tilewright::embedding",
+    "(str key, Tensor[] tables, Tensor indices, Tensor? offsets, Tensor? weights, str? kernel) "
+    "-> Tensor",
+)
+torch.library.impl("tilewright::embedding", "CompositeImplicitAutograd", _embedding)
+
+
+@torch.library.custom_op("tilewright::embedding_forward", mutates_args=())
+def _forward(
     key: str,
     tables: list[Tensor],
     indices: Tensor,
-    offsets: Tensor,
+    offsets: Tensor | None,
     weights: Tensor | None,
     kernel: str | None,
-) -> Tensor:
-    module = _module(key)
-    _, moments = module._arrays()
-    bags = indices, offsets, weights
-    result: Tensor = _native.lookup(module._handle, tables, moments, *bags, kernel)
-    return result
+) -> tuple[Tensor, Tensor]:
+    result, argmax = lookup_for_backward(_set(key), tables, indices, offsets, weights, kernel)
+    return result, result.new_empty(0, dtype=torch.int32) if argmax is None else argmax
 
 
-@_embedding.register_fake
-def _(key: str, tables: list[Tensor], indices: Tensor, offsets: Tensor, *_: object) -> Tensor:
-    module = _module(key)
-    feature_table, pooling = module._settings[:2]
-    dims = [dim for _, dim in module._layout(tables)]
-    dims = [dims[table] for table in feature_table or range(len(tables))]
-    if pooling == "none":
+@_forward.register_fake
+def _(
+    key: str, tables: list[Tensor], indices: Tensor, offsets: Tensor | None, *_: object
+) -> tuple[Tensor, Tensor]:
+    settings, shapes = _set(key).settings, _set(key).shapes(tables)
+    dims = [shapes[table][1] for table in settings.feature_table]
+    bags = (
+        indices.shape[0] if offsets is None else offsets.numel() - int(settings.include_last_offset)
+    )
+    if settings.pooling == "none":
         shape = indices.numel(), dims[0]
     else:
-        bags = torch.sym_max(offsets.numel() - 1, 0)  # type: ignore[no-untyped-call]
-        shape = bags // len(dims), sum(dims)
-    return indices.new_empty(shape, dtype=module._output_dtype(tables))
+        shape = torch.sym_max(bags, 0) // len(dims), sum(dims)  # type: ignore[no-untyped-call]
+    argmax = indices.new_empty(shape if settings.pooling == "max" else (0,), dtype=torch.int32)
+    return indices.new_empty(shape, dtype=output_dtype(settings, tables)), argmax
 
 
 @torch.library.custom_op("tilewright::embedding_weights_gradient", mutates_args=())
 def _weights_gradient(
-    key: str, tables: list[Tensor], indices: Tensor, offsets: Tensor, gradient: Tensor
+    key: str,
+    tables: list[Tensor],
+    indices: Tensor,
+    offsets: Tensor | None,
+    weights: Tensor,
+    gradient: Tensor,
 ) -> Tensor:
-    module = _module(key)
-    _, moments = module._arrays()
-    bags = indices, offsets, None
-    result: Tensor = _native.weights_gradient(module._handle, tables, moments, *bags, gradient)
-    return result
+    bags = indices, offsets, weights
+    result: Tensor = _native.weights_gradient(_set(key).handle, tables, *bags, gradient)
+    return result.view(weights.shape)
 
 
 @_weights_gradient.register_fake
-def _(key: str, tables: list[Tensor], indices: Tensor, *_: Tensor) -> Tensor:
-    return indices.new_empty(indices.shape, dtype=torch.float32)
-
-
-def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.key, tables, indices, offsets, *_ = inputs
-    ctx.save_for_backward(indices, offsets, *tables)
-
-
-def _backward(ctx: Any, gradient: Tensor) -> tuple[object, ...]:
-    indices, offsets, *tables = ctx.saved_tensors
-    of_weights = _weights_gradient(ctx.key, tables, indices, offsets, gradient)
-    return None, [None] * len(tables), None, None, of_weights, None
-
-
-_embedding.register_autograd(_backward, setup_context=_save_for_backward)
+def _(key: str, tables: Any, indices: Any, offsets: Any, weights: Tensor, gradient: Any) -> Tensor:
+    return weights.new_empty(weights.shape)
 
 
 @torch.library.custom_op(
-    "tilewright::embedding_update", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe]
+    "tilewright::embedding_tables_gradient", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe]
 )
-def _update(
-    serial_number: int,
+def _tables_gradient(
     key: str,
+    rows: list[int],
+    dims: list[int],
+    types: list[int],
     indices: Tensor,
-    offsets: Tensor,
+    offsets: Tensor | None,
     weights: Tensor | None,
+    argmax: Tensor | None,
     gradient: Tensor,
-) -> Tensor:
-    """Queue an update, and return the anchor's gradient.
-
-    It writes nothing itself, so no compiler has a reason to copy a table. The serial number keeps
-    two equal calls from being merged into one.
-    """
-    if torch._C._will_engine_execute_node(_anchor_node):
-        # Compiled code reuses the memory of these before the pass ends.
-        bags = indices.clone(), offsets.clone(), None if weights is None else weights.clone()
-        update_after_pass(_module(key), bags, gradient.clone())
-    return torch.zeros_like(_anchor)
+) -> list[Tensor]:
+    """It takes no tables, so they may change before it runs. A type of -1 asks for no gradient."""
+    dtypes = {number: _TYPE_CODES[code] for number, code in enumerate(types) if code >= 0}
+    arrays = Arrays(indices, offsets, weights, argmax, gradient)
+    batch = Batch(_set(key), list(zip(rows, dims, strict=True)), dtypes, arrays)
+    return list(table_gradients(batch, _SPARSE_STRIDES).values())
 
 
-_update.register_fake(lambda *_: torch.empty(1, dtype=torch.float32, device="cpu"))
+def _sparse_like(like: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    rows = torch.empty(0, dtype=torch.int64, device=like.device)
+    return sparse_rows(rows, rows.new_empty(0, shape[1], dtype=dtype), shape)
 
 
-class _Trained(Function):
+@_tables_gradient.register_fake
+def _(key: str, rows: Any, dims: Any, types: Any, indices: Tensor, *_: object) -> list[Tensor]:
+    return [
+        _sparse_like(indices, (count, dim), _TYPE_CODES[code])
+        for count, dim, code in zip(rows, dims, types, strict=True)
+        if code >= 0
+    ]
+
+
+def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.key, tables, indices, offsets, weights, _ = inputs
+    ctx.shapes = _set(ctx.key).shapes(tables)
+    ctx.types = [_TYPE_CODES.index(table.dtype) if table.requires_grad else -1 for table in tables]
+    argmax = output[1] if _set(ctx.key).settings.pooling == "max" else None
+    needs_tables = weights is not None and weights.requires_grad
+    ctx.save_for_backward(indices, offsets, weights, argmax, *(tables if needs_tables else ()))
+
+
+def _backward(ctx: Any, gradient: Tensor, _: object) -> tuple[object, ...]:
+    indices, offsets, weights, argmax, *tables = ctx.saved_tensors
+    _refuse_tangents(gradient)
+    gradient, bags = with_memory(gradient), (indices, offsets, weights)
+    of_weights = _weights_gradient(ctx.key, tables, *bags, gradient) if tables else None
+    found = []
+    if max(ctx.types) >= 0:
+        rows, dims = map(list, zip(*ctx.shapes, strict=True))
+        found = _tables_gradient(ctx.key, rows, dims, ctx.types, *bags, argmax, gradient)[::-1]
+    of_tables = [found.pop() if code >= 0 else None for code in ctx.types]
+    return None, of_tables, None, None, of_weights, None
+
+
+_forward.register_autograd(_backward, setup_context=_save_for_backward)
+
+
+# Where a graph looks a table up twice, autograd would add the gradients with `aten.add`, whose
+# result Inductor takes to be dense. So each lookup gets a branch of its own, and we add them.
+
+
+def _branch(table: Tensor) -> Tensor:
+    if not (
+        isinstance(table, FunctionalTensor) and table.requires_grad and torch.is_grad_enabled()
+    ):
+        return table
+    # The attribute lasts as long as this trace, which has tensors of its own.
+    trunk = vars(table).get("_tilewright_trunk", table)
+    branch: Tensor
+    branch, vars(table)["_tilewright_trunk"] = _Fork.apply(trunk)  # type: ignore[no-untyped-call]
+    return branch
+
+
+class _Fork(Function):
     @staticmethod
-    def forward(ctx: Any, result: Tensor, _: Tensor, key: str, *bags: Tensor | None) -> Tensor:
-        ctx.key = key
-        ctx.save_for_backward(*bags)
-        return result.clone()  # A view could not be changed in place. Inductor makes no copy.
+    def forward(ctx: Any, table: Tensor) -> tuple[Tensor, Tensor]:
+        ctx.set_materialize_grads(False)
+        return table.detach(), table.detach()
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        of_anchor = _update(next(_update_numbers), ctx.key, *ctx.saved_tensors, gradient)
-        return gradient, of_anchor, None, None, None, None
+    @once_differentiable
+    def backward(ctx: Any, first: Tensor | None, second: Tensor | None) -> Any:
+        if first is None or second is None:
+            return second if first is None else first
+        return _add_gradients(first, second)
 
 
-# As an operator, it is hidden from Dynamo, which would refuse to count in a backward pass.
-torch.library.define(
-    "tilewright::embedding_trained",
-    "(Tensor result, Tensor anchor, str key, Tensor indices, Tensor offsets, Tensor? weights) "
-    "-> Tensor",
+@torch.library.custom_op(
+    "tilewright::embedding_add_gradients", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe]
 )
-torch.library.impl("tilewright::embedding_trained", "CompositeImplicitAutograd", _Trained.apply)
+def _add_gradients(first: Tensor, second: Tensor) -> Tensor:
+    return first + second
+
+
+@_add_gradients.register_torch_dispatch(PooledGradient)
+def _(cls: Any, func: Any, types: Any, args: Any, kwargs: Any) -> Tensor:
+    total: PooledGradient = args[0] + args[1]
+    return total.with_terms(total.terms, _SPARSE_STRIDES)
+
+
+_add_gradients.register_fake(lambda first, _: _sparse_like(first, first.shape, first.dtype))

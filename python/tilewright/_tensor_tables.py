@@ -6,85 +6,73 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_module_registration_hook
+from torch.nn.parallel import DistributedDataParallel
 
-from . import _native, _tables_autograd, _tables_operators
-from ._tables import EmbeddingTables
+from . import _native, _tables_ddp, _tables_operators
+from ._tables import EmbeddingTables, refuse_old_pickle
+from ._tables_autograd import TransformedLookup, is_transformed, recorded_lookup
+from ._tables_gradient import plain
 
-# A state_dict's `_extra_state` is int64: this version, the count of updates, and then each table's
+# A state_dict's `_extra_state` is int64: this version, a count of steps, and then each table's
 # kind (its place below) and dim.
 _STATE_VERSION = 1
 _KINDS = ("float", "fbgemm_int8", "fbgemm_int4", "torch_int8", "torch_int4")
 
-_DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
-
-
-def autocast_weights(weights: Tensor) -> Tensor:
-    """Under autocast a layer computes them in 16 bits, and a lookup takes float32."""
-    is_narrow = isinstance(weights, Tensor) and weights.dtype in (torch.float16, torch.bfloat16)
-    if is_narrow and torch.is_autocast_enabled("cuda" if weights.is_cuda else "cpu"):
-        return weights.float()
-    return weights
-
 
 class TensorTables(nn.Module, EmbeddingTables):
-    """Table i is the parameter or buffer `table_i`, and Adagrad's state the buffer `moments_i`."""
+    """Table i is the parameter or buffer `table_i`.
+
+    A state_dict may bring a count of steps and Adagrad's moments. The module keeps and stores
+    those until an optimiser takes them.
+    """
 
     def __init__(self, tables: Any, **options: Any) -> None:
         nn.Module.__init__(self)
-        self._step = 0
+        self._drop_optimizer_state()
         EmbeddingTables.__init__(self, tables, **options)
-        self._key = _tables_operators.enrol(self)
+        self._key = _tables_operators.enrol(self._set)
 
     def forward(
         self,
-        indices: Tensor,
-        offsets: Tensor,
+        indices: Any,
+        offsets: Tensor | None = None,
         weights: Tensor | None = None,
         *,
         kernel: str | None = None,
     ) -> Tensor:
         """As `EmbeddingTables.__call__`."""
-        if weights is not None:
-            weights = autocast_weights(weights)
-        if records := torch.is_grad_enabled():
-            self._refuse_lost_gradients()
-        if torch.compiler.is_compiling():
-            return _tables_operators.lookup(self, indices, offsets, weights, kernel)
-        if records:
-            return _tables_autograd.lookup(self, indices, offsets, weights, kernel)
-        return self._lookup(indices, offsets, weights, kernel)
-
-    def _refuse_lost_gradients(self) -> None:
-        if self._optimizer:
-            return
-        for i, table in enumerate(self._arrays()[0]):
-            if table.requires_grad:
-                raise _native.Error(
-                    f"tables[{i}] requires a gradient, but there is no optimizer to take it; "
-                    "give one, detach the table, or call under torch.no_grad()"
-                )
+        if offsets is None:
+            indices, offsets, weights = self._unpack(indices, weights)
+        return self._lookup(self._arrays(), indices, offsets, weights, kernel)
 
     def _lookup(
-        self, indices: Tensor, offsets: Tensor, weights: Tensor | None, kernel: str | None
+        self, tables: list[Tensor], indices: Any, offsets: Any, weights: Any, kernel: str | None
     ) -> Tensor:
-        result: Tensor = EmbeddingTables.__call__(self, indices, offsets, weights, kernel=kernel)
+        bags = indices, offsets, weights
+        result: Tensor
+        if torch.compiler.is_compiling():
+            result = torch.ops.tilewright.embedding(self._key, tables, *bags, kernel)
+        elif is_transformed():
+            result, _ = TransformedLookup.apply(self._set, kernel, *bags, *tables)  # type: ignore[no-untyped-call]
+        elif torch.is_grad_enabled() and torch._C._any_requires_grad(tables, weights):
+            result = recorded_lookup((self._set, indices, offsets, kernel), weights, *tables)
+        else:
+            result = _native.lookup(self._set.handle, tables, *bags, kernel)
         return result
 
-    def _weights_gradient(self, *bags_and_gradient: Tensor) -> Tensor:
-        result: Tensor = _native.weights_gradient(self._handle, *self._arrays(), *bags_and_gradient)
-        return result
-
-    def _update(self, *bags_and_gradient: Tensor | None) -> None:
-        tables, moments = self._arrays()
-        # A large odd factor keeps the steps of neighbouring seeds apart.
-        seed = (self._seed + self._step * 0x9E3779B97F4A7C15) % 2**63
-        _native.update(self._handle, tables, moments, *bags_and_gradient, self._lr, self._eps, seed)
-        self._step += 1
-        torch.autograd.graph.increment_version(tables + moments)
+    def requires_grad_(self, requires_grad: bool = True) -> Any:
+        """A table that was given as a plain tensor becomes a parameter."""
+        for name, table in zip(self._table_names, self._arrays(), strict=True):
+            if requires_grad and name in self._buffers and table.is_floating_point():
+                del self._buffers[name]
+                self._register(name, table.requires_grad_())
+        super().requires_grad_(requires_grad)
+        self._inform_optimizers()
+        return self
 
     def _hold(self, arrays: list[Any]) -> None:
         self._table_names = [f"table_{i}" for i in range(len(arrays))]
-        self._moment_names: list[str] = []
         for i, (name, table) in enumerate(zip(self._table_names, arrays, strict=True)):
             if not isinstance(table, Tensor):
                 kind = type(table).__name__
@@ -94,108 +82,118 @@ class TensorTables(nn.Module, EmbeddingTables):
                     f"tables[{i}] was computed from a tensor that requires a gradient, "
                     "which would get none; detach it"
                 )
-            if isinstance(table, nn.Parameter):
-                self.register_parameter(name, table)
-            elif table.requires_grad:
-                self.register_parameter(name, nn.Parameter(table))
-            else:
-                self.register_buffer(name, table)
-        if self._optimizer == "rowwise_adagrad":
-            self._moment_names = [f"moments_{i}" for i in range(len(arrays))]
-            for name, table in zip(self._moment_names, arrays, strict=True):
-                self.register_buffer(name, table.new_zeros(table.shape[:1], dtype=torch.float32))
+            self._register(name, table)
         if not all(table.is_meta for table in arrays):
-            columns = self._bind()
-            if self._optimizer:
-                self._rehearse_update(columns)
+            self._bind()
 
-    def _rehearse_update(self, columns: int) -> None:
-        """With no bags, so that tables which cannot be updated are refused before any pass."""
-        tables, moments = self._arrays()
-        offsets = tables[0].new_zeros(1, dtype=torch.int64)
-        gradient = tables[0].new_empty(0, columns, dtype=self._output_dtype(tables))
-        _native.update(self._handle, tables, moments, offsets[:0], offsets, None, gradient, 0, 0, 0)
+    def _register(self, name: str, table: Any) -> None:
+        if table.requires_grad and not isinstance(table, nn.Parameter):
+            # PyTorch's own mark of a parameter. A wrapper would take the caller's `.grad`.
+            table._is_param = True
+        if isinstance(table, nn.Parameter):
+            self.register_parameter(name, table)
+        else:
+            self.register_buffer(name, table)
 
-    def _arrays(self) -> tuple[list[Any], list[Any]]:
+    def _arrays(self) -> list[Any]:
         held = self._buffers | self._parameters  # Far quicker than `getattr`.
-        tables = [held[name] for name in self._table_names]
-        return tables, [held[name] for name in self._moment_names]
+        return [held[name] for name in self._table_names]
 
-    def _bind_early(self) -> None:
-        """Spare the next call the set-up, which a graph cannot capture. It reports any refusal."""
+    def _holds(self, number: int) -> bool:
+        """Whether the table is on this rank."""
+        return True
+
+    def _drop_optimizer_state(self) -> None:
+        self._stored_steps = 0
+        self._stored_moments: dict[int, Tensor] = {}
+
+    def _tables_changed(self, are_emptied: bool = False) -> None:
+        # Binding anew waits for the GPU, so a graph could not. The next call reports any refusal.
         with suppress(_native.Error):
             self._bind()
+        self._inform_optimizers(are_emptied)
+
+    def _inform_optimizers(self, are_emptied: bool = False) -> None:
+        is_taken = False
+        for optimizer in self._set.optimizers:
+            optimizer._follow_tables(are_emptied)
+            is_taken |= optimizer._take_stored_state()
+        if is_taken:
+            self._drop_optimizer_state()
 
     def _get_name(self) -> str:
         return "EmbeddingTables"
 
     def extra_repr(self) -> str:
-        _, pooling, *_ = self._settings
-        return f"{len(self._table_names)} tables, {pooling=}, optimizer={self._optimizer!r}"
+        return f"{len(self._table_names)} tables, pooling={self._set.settings.pooling!r}"
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """`to`, `half` and the like come this way. Moments and codes move, but keep their type."""
+        """`to`, `half` and the like come this way. Codes move, but keep their type."""
 
         def convert(tensor: Tensor) -> Tensor:
             converted = fn(tensor)
-            if tensor.is_meta and tensor.ndim == 1:
-                converted.zero_()  # After `to_empty`, the caller knows only to fill the tables.
-            holds_values = tensor.ndim == 2 and tensor.is_floating_point()
-            if holds_values or converted.dtype == tensor.dtype:
+            if tensor.is_floating_point() or converted.dtype == tensor.dtype:
                 return converted
             return tensor.to(converted.device)
 
+        are_emptied = _discards_values(fn)
+        for table in self.parameters():
+            if table.grad is not None:
+                table.grad = None if are_emptied else plain(table.grad)
         super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
-        self._bind_early()
+        if are_emptied:
+            self._drop_optimizer_state()
+        self._tables_changed(are_emptied)
         return self
 
     def _replicate_for_data_parallel(self) -> Any:
-        raise _native.Error("DataParallel cannot replicate EmbeddingTables, which updates in place")
+        raise _native.Error("DataParallel cannot replicate EmbeddingTables")
 
-    __getstate__ = EmbeddingTables.__getstate__
+    def _enter_ddp(self, ddp: DistributedDataParallel) -> None:
+        is_sparse = _tables_ddp.exchanges_sparse(ddp, self._arrays()[0])
+        self._set.exchange = "sparse" if is_sparse else "dense"
+        if is_sparse:
+            _tables_ddp.expect_sparse(ddp, self._arrays())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        EmbeddingTables.__setstate__(self, state)
-        self._key = _tables_operators.enrol(self)
-        self._bind_early()
+        refuse_old_pickle(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._key = _tables_operators.enrol(self._set)
+        self._tables_changed()
 
     def get_extra_state(self) -> Tensor:
         """A tensor, so that safetensors takes it."""
-        layout = self._layout(self._arrays()[0])
-        numbers = [number for kind, dim in layout for number in (_KINDS.index(kind), dim)]
-        return torch.tensor([_STATE_VERSION, self._step, *numbers], device="cpu")
+        numbers = [number for kind, dim in self._layout() for number in (_KINDS.index(kind), dim)]
+        return torch.tensor([_STATE_VERSION, self._stored_steps, *numbers], device="cpu")
 
     def set_extra_state(self, state: Tensor) -> None:
-        self._step = int(state[1])
+        self._stored_steps = int(state[1])
 
-    def _layout(self, tables: list[Tensor]) -> list[tuple[str, int]]:
-        return [
-            quantization or ("float", table.shape[1])
-            for table, quantization in zip(tables, self._quantizations, strict=True)
-        ]
+    def _layout(self) -> list[tuple[str, int]]:
+        pairs = zip(self._arrays(), self._set.settings.quantizations, strict=True)
+        return [quantization or ("float", table.shape[1]) for table, quantization in pairs]
 
-    def _output_dtype(self, tables: list[Tensor]) -> torch.dtype:
-        """What the extension would choose, for tables that need have no memory."""
-        if (chosen := self._settings[-1]) is not None:
-            return _DTYPES[_native.name_output_type(chosen)]
-        dtype, *others = {table.dtype for table in tables}
-        return dtype if dtype.is_floating_point and not others else torch.float32
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *rest: Any) -> None:
+        super()._save_to_state_dict(destination, prefix, *rest)  # type: ignore[no-untyped-call]
+        for number, moments in self._stored_moments.items():
+            destination[f"{prefix}moments_{number}"] = moments
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         """Check everything first: PyTorch would load whatever fits, and cast codes to values."""
         if (key := prefix + "_extra_state") in state_dict:
             self._check_extra_state(state_dict[key], key)
-        for name in self._table_names + self._moment_names:
-            held, given = getattr(self, name), state_dict.get(prefix + name)
-            if not isinstance(given, Tensor):
-                continue
-            if given.shape != held.shape or given.is_floating_point() != held.is_floating_point():
-                raise _native.Error(
-                    f"{prefix}{name} is {given.dtype} {tuple(given.shape)} in the state_dict, "
-                    f"but {held.dtype} {tuple(held.shape)} in the module"
-                )
+        state_dict, moments = dict(state_dict), {}
+        for number, table in enumerate(self._arrays()):
+            key, has_values = f"{prefix}table_{number}", table.is_floating_point()
+            _check_stored(state_dict.get(key), key, table.shape, has_values)
+            key = f"{prefix}moments_{number}"
+            if has_values and isinstance(state_dict.get(key), Tensor):
+                _check_stored(state_dict[key], key, table.shape[:1], has_values)
+                moments[number] = state_dict.pop(key).detach().clone()
+        if prefix + "_extra_state" in state_dict or moments:
+            self._stored_moments = moments
         super()._load_from_state_dict(state_dict, prefix, *rest)
-        self._bind_early()
+        self._tables_changed()
 
     def _check_extra_state(self, state: object, key: str) -> None:
         if not isinstance(state, Tensor) or state.dtype != torch.int64 or state.ndim != 1:
@@ -208,11 +206,44 @@ class TensorTables(nn.Module, EmbeddingTables):
         if len(given) != len(held):
             count = len(self._table_names)
             raise _native.Error(f"{key} does not describe as many tables as the module's {count}")
-        kinds, layout = dict(enumerate(_KINDS)), self._layout(self._arrays()[0])
+        kinds = dict(enumerate(_KINDS))
         stored = zip(given[2::2], given[3::2], strict=True)
-        for i, ((code, dim), own) in enumerate(zip(stored, layout, strict=True)):
+        for i, ((code, dim), own) in enumerate(zip(stored, self._layout(), strict=True)):
             if (kinds.get(code), dim) != own:
                 raise _native.Error(
                     f"table {i} is {kinds.get(code, 'unknown')} of dim {dim} in {key}, "
                     f"but {own[0]} of dim {own[1]} in the module"
                 )
+
+
+def _check_stored(given: object, key: str, shape: torch.Size, has_values: bool) -> None:
+    if isinstance(given, Tensor) and (given.shape, given.is_floating_point()) != (
+        shape,
+        has_values,
+    ):
+        raise _native.Error(
+            f"{key} is {given.dtype} {tuple(given.shape)} in the state_dict, but the module needs "
+            f"{'values' if has_values else 'codes'} of shape {tuple(shape)}"
+        )
+
+
+def _discards_values(conversion: Callable[[Tensor], Tensor]) -> bool:
+    """Only `to_empty` can give memory to a tensor that has no values."""
+    try:
+        return not conversion(torch.empty(1, device="meta")).is_meta
+    except RuntimeError:
+        return False
+
+
+def _notice_ddp(parent: nn.Module, _: str, child: nn.Module | None) -> None:
+    """DistributedDataParallel registers its module before it broadcasts anything."""
+    if isinstance(parent, DistributedDataParallel) and child is not None:
+        for name, module in child.named_modules():
+            if not isinstance(module, TensorTables):
+                continue
+            names = {f"{name}.{table}".lstrip(".") for table in module._table_names}
+            if not names.issubset(parent.parameters_to_ignore):
+                module._enter_ddp(parent)
+
+
+register_module_module_registration_hook(_notice_ddp)

@@ -31,7 +31,7 @@ class QuantizedTable:
 
     Attributes:
         data: A two-dimensional uint8 tensor or array, with a row for each of the table's.
-        format: "fbgemm_int8" or "fbgemm_int4", as FBGEMM's inference tables are laid out, or
+        format: "fbgemm_int8" or "fbgemm_int4", as FBGEMM's rows are, padded or not, or
             "torch_int8" or "torch_int4", as PyTorch's `embedding_bag_*_prepack` write them.
         dim: The values in a row.
     """
@@ -68,6 +68,10 @@ def quantize(table: Any, format: _Format) -> QuantizedTable:
     Args:
         table: Shape [rows, dim], in float16, bfloat16 or float32, with any strides.
         format: As `QuantizedTable` takes it.
+
+    Raises:
+        Error: A row has a NaN, an infinity or a range that the format cannot hold. Finding that out
+            waits for the GPU.
     """
     table = detached(table)
     shape = _native.quantized_shape(table, format)

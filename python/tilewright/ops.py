@@ -8,6 +8,7 @@ import torch
 from . import _product_autograd as _product_autograd
 from . import _product_batching as _product_batching
 from . import _recomputation as _recomputation
+from . import _tables_operators as _tables_operators
 
 __all__: list[str] = []
 

@@ -1,8 +1,8 @@
 #include "api/capture.hpp"
 
-#include <tuple>
 #include <utility>
 
+#include "gpu/capture.hpp"
 #include "gpu/check.hpp"
 #include "gpu/device.hpp"
 
@@ -18,20 +18,8 @@ std::optional<std::uint64_t> capture_of(int device, Stream stream) {
 }
 
 void share_with_graph(int device, Stream stream, std::shared_ptr<void> object) {
-  using Share = std::shared_ptr<void>;
-  const runtime::DeviceScope scope(device);
-  cudaStreamCaptureStatus status{};
-  cudaGraph_t graph = nullptr;
-  runtime::check(cudaStreamGetCaptureInfo(stream, &status, nullptr, &graph), "query a stream");
-  auto share = std::make_unique<Share>(std::move(object));
-  const auto destroy = [](void* dying) { delete static_cast<Share*>(dying); };
-  cudaUserObject_t handle = nullptr;
-  runtime::check(
-      cudaUserObjectCreate(&handle, share.get(), +destroy, 1, cudaUserObjectNoDestructorSync),
-      "give a graph an object");
-  std::ignore = share.release();
-  runtime::check(cudaGraphRetainUserObject(graph, handle, 1, cudaGraphUserObjectMove),
-                 "give a graph an object");
+  const runtime::DeviceScope scope(device, stream);
+  runtime::share_with_graph(stream, std::move(object));
 }
 
 }  // namespace tilewright::inspect

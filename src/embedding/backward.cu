@@ -1,10 +1,11 @@
 #define CCCL_DISABLE_NVTX  // Its ranges would name a library that the caller never called.
 
-#include <algorithm>
-#include <bit>
+#include <array>
 #include <cub/device/device_radix_sort.cuh>
 
 #include "embedding/launch.hpp"
+#include "embedding/norm.cuh"
+#include "embedding/sequence.hpp"
 #include "embedding/update.cuh"
 #include "gpu/check.hpp"
 #include "gpu/ptx/overlap.cuh"
@@ -12,106 +13,137 @@
 namespace tilewright::embedding {
 namespace {
 
-/// Unless it is allowed the 80 registers that this leaves, nvcc spills in `update_rows`.
-constexpr int min_blocks = 12;
+/// That leaves a thread 80 registers.
+constexpr int min_blocks = 6;
 
 template <class Params, void (*body)(const NativeWave&, const Params&)>
 __global__ void __launch_bounds__(block_threads, min_blocks)
     backward_kernel(const __grid_constant__ Params params) {
+  static_assert(sizeof(Params) <= 4096);
   ptx::wait_for_previous_kernel();
   body(NativeWave(), params);
 }
 
-constexpr auto list_kernel = backward_kernel<UpdateParams, list_terms<NativeWave>>;
-constexpr auto pieces_kernel = backward_kernel<UpdateParams, add_pieces<NativeWave>>;
-constexpr auto update_kernel = backward_kernel<UpdateParams, update_rows<NativeWave>>;
-constexpr auto weights_kernel = backward_kernel<WeightsParams, differentiate_weights<NativeWave>>;
+constexpr auto start_kernel = backward_kernel<StartParams, start_targets<NativeWave>>;
+constexpr auto list_kernel = backward_kernel<ListParams, list_terms<NativeWave>>;
+constexpr auto shares_kernel = backward_kernel<NormParams, add_shares<NativeWave>>;
+constexpr auto norms_kernel = backward_kernel<NormParams, add_norms<NativeWave>>;
+constexpr auto gradient_kernel = backward_kernel<GradientParams, differentiate<NativeWave>>;
 
-template <class Params>
-void launch_threads(runtime::Kernel<Params> kernel, std::int64_t threads, Params params,
-                    const LaunchContext& context) {
-  if (threads == 0) return;
-  params.waves = ceil_div(threads, NativeWave::width);
-  runtime::launch(kernel, grid_of(params.waves, NativeWave::width), params, context);
+/// The kernels that add up runs.
+struct RunKernels {
+  template <bool is_aligned>
+  static RunKernels make() {
+    using enum Optimizer;
+    return {backward_kernel<UpdateParams, add_pieces<is_aligned, NativeWave>>,
+            backward_kernel<UpdateParams, square_rows<is_aligned, NativeWave>>,
+            {backward_kernel<UpdateParams, update_rows<sgd, is_aligned, NativeWave>>,
+             backward_kernel<UpdateParams, update_rows<rowwise_adagrad, is_aligned, NativeWave>>,
+             backward_kernel<UpdateParams, update_rows<adam, is_aligned, NativeWave>>}};
+  }
+
+  static RunKernels of(bool is_aligned) { return is_aligned ? make<true>() : make<false>(); }
+
+  runtime::Kernel<UpdateParams> pieces, squares;
+  std::array<runtime::Kernel<UpdateParams>, 3> by_optimizer;
+};
+
+/// Without storage, it only sets `bytes` to what it needs.
+void sort_keys(std::byte* storage, std::size_t& bytes, cub::DoubleBuffer<std::uint64_t>& keys,
+               int count, int first_bit, int end_bit, Stream stream) {
+  runtime::check(
+      cub::DeviceRadixSort::SortKeys(storage, bytes, keys, count, first_bit, end_bit, stream),
+      "sort the indices");
 }
 
-/// The parts of an update's workspace. Without a `base` it only measures them.
-class Scratch {
- public:
-  Scratch(const Job& job, int widest, std::byte* base) : count_(job.index_count), base_(base) {
-    for (int i = 0; i < 2; ++i) {
-      keys.d_buffers[i] = take<std::uint64_t>(count_);
-      terms.d_buffers[i] = take<Term>(count_);
-    }
-    pieces = take<float>(possible_cuts(job) * widest);
-    sort(64 - feature_bits, nullptr);  // With no storage yet, this asks for the size.
-    sort_storage_ = take<std::byte>(static_cast<std::int64_t>(sort_bytes_));
-  }
-
-  void sort(int row_bits, Stream stream) {
-    runtime::check(cub::DeviceRadixSort::SortPairs(sort_storage_, sort_bytes_, keys, terms, count_,
-                                                   feature_bits, feature_bits + row_bits, stream),
-                   "sort the indices");
-  }
-
-  [[nodiscard]] std::size_t bytes() const { return bytes_; }
-
+Scratch scratch_for(std::span<const Job> jobs, std::size_t tables, int widest, std::byte* base) {
+  std::size_t sort_bytes = 0;
   cub::DoubleBuffer<std::uint64_t> keys;
-  cub::DoubleBuffer<Term> terms;
-  float* pieces = nullptr;
+  sort_keys(nullptr, sort_bytes, keys, static_cast<int>(count_indices(jobs)), 0, 64, nullptr);
+  return {jobs, tables, widest, sort_bytes, base};
+}
 
- private:
-  template <class T>
-  T* take(std::int64_t count) {
-    const std::size_t start = bytes_;
-    bytes_ += round_up(static_cast<std::size_t>(count) * sizeof(T), 256);
-    return base_ == nullptr ? nullptr : reinterpret_cast<T*>(base_ + start);
+struct Kernels {
+  static constexpr int wave_width = NativeWave::width;
+
+  template <class Params>
+  void run(runtime::Kernel<Params> kernel, std::int64_t waves, const Params& params) const {
+    if (waves > 0) runtime::launch(kernel, grid_of(waves, wave_width), params, context);
   }
 
-  int count_;
-  std::byte* base_;
-  std::size_t bytes_ = 0;
-  std::byte* sort_storage_ = nullptr;
-  std::size_t sort_bytes_ = 0;
+  void start(std::int64_t waves, const StartParams& params) const {
+    run(start_kernel, waves, params);
+  }
+  void list(std::int64_t waves, const ListParams& params) const { run(list_kernel, waves, params); }
+  void add_pieces(std::int64_t waves, const UpdateParams& params) const {
+    run(RunKernels::of(params.grouping.is_aligned).pieces, waves, params);
+  }
+  void update(std::int64_t waves, const UpdateParams& params) const {
+    const auto optimizer = static_cast<std::size_t>(params.step.optimizer);
+    run(RunKernels::of(params.grouping.is_aligned).by_optimizer[optimizer], waves, params);
+  }
+  void square(std::int64_t waves, const UpdateParams& params) const {
+    run(RunKernels::of(params.grouping.is_aligned).squares, waves, params);
+  }
+  void add_shares(std::int64_t waves, const NormParams& params) const {
+    run(shares_kernel, waves, params);
+  }
+  void add_norms(std::int64_t waves, const NormParams& params) const {
+    run(norms_kernel, waves, params);
+  }
+
+  void sort(Scratch& scratch, int count, const Keying& keying) const {
+    if (count == 0) return;
+    cub::DoubleBuffer keys(scratch.keys, scratch.spare_keys);
+    sort_keys(scratch.sort_storage, scratch.sort_bytes, keys, count, keying.term_bits,
+              keying.term_bits + keying.row_bits, context.stream);
+    scratch.keys = keys.Current();
+    scratch.spare_keys = keys.Alternate();
+  }
+
+  const LaunchContext& context;
 };
 
 }  // namespace
 
-std::size_t update_workspace_bytes(const Job& job, int widest) {
-  return job.index_count == 0 ? 0 : Scratch(job, widest, nullptr).bytes();
+std::size_t update_workspace_bytes(std::span<const Job> jobs, std::size_t tables, int widest) {
+  return scratch_for(jobs, tables, widest, nullptr).bytes;
 }
 
-void launch_update(const Job& job, const Step& step, int widest, std::uint64_t row_count,
+void launch_update(const Update& update, int widest, bool are_aligned,
                    const LaunchContext& context) {
-  Scratch scratch(job, widest, context.workspace);
-  const int log_lanes = log_lanes_for(widest, NativeWave::width);
-  const int terms = terms_per_wave(job, log_lanes, NativeWave::width, context.profile->sm_count);
-  const auto params = [&] {
-    return UpdateParams{
-        job,       step, scratch.keys.Current(), scratch.terms.Current(), scratch.pieces, widest,
-        log_lanes, terms};
-  };
-  launch_threads(list_kernel, job.index_count, params(), context);
-  // With so many bits no row's number is all ones, as that of `Key::none` is.
-  scratch.sort(static_cast<int>(std::bit_width(row_count | 1)), context.stream);
-  launch_threads(pieces_kernel, possible_cuts(job) << log_lanes, params(), context);
-  launch_threads(update_kernel, ceil_div(std::int64_t{job.index_count}, terms) * NativeWave::width,
-                 params(), context);
+  run_update(update, scratch_for(update.jobs, update.targets.size(), widest, context.workspace),
+             are_aligned, context.profile->sm_count, Kernels{context});
 }
 
-void launch_weights_gradient(const Job& job, const Vector& result, int widest,
-                             const LaunchContext& context) {
-  const WeightsParams params{job, static_cast<float*>(const_cast<void*>(result.data)),
-                             result.stride, log_lanes_for(widest, NativeWave::width)};
-  launch_threads(weights_kernel, std::int64_t{job.index_count} << params.log_lanes, params,
-                 context);
+void launch_gradient(const Job& job, Gradient of, const Matrix& result, const Grouping& grouping,
+                     const LaunchContext& context) {
+  const int terms = terms_per_wave(job.indices.size, grouping.log_lanes, NativeWave::width,
+                                   context.profile->sm_count);
+  const std::int64_t waves = ceil_div(std::int64_t{job.indices.size}, terms);
+  GradientParams params{job, of, result, grouping, terms, waves};
+  params.grouping.is_aligned &= has_plain_gradient(job);
+  Kernels{context}.run(gradient_kernel, waves, params);
 }
 
 std::vector<EntryPoint> backward_entry_points() {
-  return {entry_point("embedding_list_terms", list_kernel),
-          entry_point("embedding_add_pieces", pieces_kernel),
-          entry_point("embedding_update_rows", update_kernel),
-          entry_point("embedding_weights_gradient", weights_kernel)};
+  const RunKernels vectors = RunKernels::of(true);
+  const RunKernels items = RunKernels::of(false);
+  return {entry_point("embedding_start_targets", start_kernel),
+          entry_point("embedding_list_terms", list_kernel),
+          entry_point("embedding_add_pieces", vectors.pieces),
+          entry_point("embedding_add_pieces_unaligned", items.pieces),
+          entry_point("embedding_sgd", vectors.by_optimizer[0]),
+          entry_point("embedding_sgd_unaligned", items.by_optimizer[0]),
+          entry_point("embedding_adagrad", vectors.by_optimizer[1]),
+          entry_point("embedding_adagrad_unaligned", items.by_optimizer[1]),
+          entry_point("embedding_adam", vectors.by_optimizer[2]),
+          entry_point("embedding_adam_unaligned", items.by_optimizer[2]),
+          entry_point("embedding_square_rows", vectors.squares),
+          entry_point("embedding_square_rows_unaligned", items.squares),
+          entry_point("embedding_add_shares", shares_kernel),
+          entry_point("embedding_add_norms", norms_kernel),
+          entry_point("embedding_gradient", gradient_kernel)};
 }
 
 }  // namespace tilewright::embedding

@@ -10,7 +10,9 @@
 namespace tilewright::embedding {
 
 struct Fault {
-  enum class Kind : std::uint8_t { none, offset_outside, offset_falls, index };
+  enum class Kind : std::uint8_t { none, offset_outside, offset_falls, offsets_end_early, index };
+
+  static constexpr int urgency_bits = 33;
 
   explicit constexpr operator bool() const { return kind != Kind::none; }
 
@@ -19,7 +21,7 @@ struct Fault {
   [[nodiscard]] constexpr std::uint64_t urgency() const {
     if (kind == Kind::none) return 0;
     return kind == Kind::index ? UINT32_MAX - static_cast<std::uint32_t>(position)
-                               : UINT64_MAX - static_cast<std::uint64_t>(bag);
+                               : (1ULL << urgency_bits) - 1 - static_cast<std::uint64_t>(bag);
   }
 
   Kind kind = Kind::none;
@@ -32,12 +34,24 @@ struct Fault {
 
 [[nodiscard]] std::string describe(const Fault& fault, std::span<const Feature> features);
 
-/// Where a GPU keeps the most urgent fault. All zeros if there is none.
+/// Host memory that a GPU posts faults to, so that the host learns of them without waiting. The GPU
+/// fills the slot that is not the latest and then counts it, so the latest is never half written.
+struct FaultMailbox {
+  /// The latest post, unless it has been taken. One thread at a time may call this.
+  [[nodiscard]] Fault take();
+
+  std::uint32_t posts = 0;
+  std::uint32_t taken = 0;  ///< The posts at the last taking.
+  Fault slots[2];
+};
+
+/// GPU memory in which threads compete to post. A *rank* is the mailbox's `taken` and then the
+/// urgency, so a fault that has been taken hides no later one, and nothing needs clearing.
 struct FaultRecord {
-  unsigned long long urgency = 0;  ///< The highest that was claimed...
-  unsigned long long written = 0;  ///< ...and that of `fault`.
+  FaultMailbox* mailbox = nullptr;
+  unsigned long long claimed = 0;  ///< The highest rank that was met...
+  unsigned long long posted = 0;   ///< ...and that was posted.
   int lock = 0;
-  Fault fault;
 };
 
 }  // namespace tilewright::embedding

@@ -1,7 +1,9 @@
 #include <algorithm>
 
+#include "embedding/copy.cuh"
 #include "embedding/launch.hpp"
-#include "embedding/lookup.cuh"
+#include "embedding/max.cuh"
+#include "embedding/pool.cuh"
 #include "gpu/device.hpp"
 
 namespace tilewright::embedding {
@@ -10,9 +12,22 @@ namespace {
 /// For kernels whose waves go on until the work is done.
 constexpr std::int64_t max_waves = 1 << 16;
 
-__global__ void __launch_bounds__(block_threads, blocks_an_sm)
-    lookup_kernel(const __grid_constant__ LookupParams params) {
-  lookup<accesses>(NativeWave(), params);
+#if __CUDA_ARCH__ == 750
+constexpr int min_blocks = 8;  // Turing holds no more.
+#else
+constexpr int min_blocks = blocks_an_sm;
+#endif
+
+/// The full kernel needs 64 registers.
+template <bool is_plain>
+__global__ void __launch_bounds__(block_threads, is_plain ? min_blocks : 8)
+    pool_kernel(const __grid_constant__ PoolParams params) {
+  pool<is_plain>(NativeWave(), params);
+}
+
+__global__ void __launch_bounds__(block_threads, min_blocks)
+    copy_kernel(const __grid_constant__ CopyParams params) {
+  copy_rows(NativeWave(), params);
 }
 
 __global__ void __launch_bounds__(block_threads)
@@ -21,45 +36,89 @@ __global__ void __launch_bounds__(block_threads)
   audit(NativeWave(), params);
 }
 
+__global__ void __launch_bounds__(block_threads)
+    max_kernel(const __grid_constant__ MaxParams params) {
+  ptx::wait_for_previous_kernel();
+  pool_by_max(NativeWave(), params);
+}
+
+struct QuantizeParams {
+  Quantizer quantizer;
+  runtime::Mailbox::Slot flaws;
+  bool only_checks;
+};
+
 /// A wave for each row.
 __global__ void __launch_bounds__(block_threads)
-    quantize_kernel(const __grid_constant__ Quantizer quantizer) {
+    quantize_kernel(const __grid_constant__ QuantizeParams params) {
+  const auto& [quantizer, flaws, only_checks] = params;
   const NativeWave wave;
   const std::int64_t waves = std::int64_t{gridDim.x} * (block_threads / NativeWave::width);
-  const std::int64_t count = quantizer.rows.count;
+  const auto across = [&](float value, auto combine) {
+    return reduce(wave, value, NativeWave::width, combine);
+  };
   ptx::wait_for_previous_kernel();
-  for (std::int64_t row = wave.index(); row < count; row += waves) {
-    quantizer.write_row(
-        static_cast<std::uint32_t>(row), wave.lane(), NativeWave::width,
-        [&](float value, auto combine) { return reduce(wave, value, NativeWave::width, combine); });
+  if (!only_checks && flaws.largest != nullptr && flaws.has_mail()) return;
+  for (std::int64_t at = wave.index(); at < std::int64_t{quantizer.rows.count}; at += waves) {
+    const auto row = static_cast<std::uint32_t>(at);
+    if (!only_checks) {
+      quantizer.write_row(row, wave.lane(), NativeWave::width, across);
+    } else if (const RowFlaw flaw =
+                   quantizer.flaw_in(row, wave.lane(), NativeWave::width, across)) {
+      if (wave.lane() == 0) flaws.post(flaw.rank);
+      return;
+    }
   }
 }
 
 }  // namespace
 
-runtime::Kernel<LookupParams> native_lookup() { return lookup_kernel; }
+void launch_pool(PoolParams params, const Sources& sources, const LaunchContext& context) {
+  const int width = runtime::wave_width(context.device);
+  const auto kernel = params.is_plain(sources) ? pool_kernel<true> : pool_kernel<false>;
+  while (params.advance(sources, width)) {
+    runtime::launch(kernel, grid_of(params.waves, width), params, context);
+  }
+}
+
+void launch_copy(CopyParams params, const Sources& sources, const LaunchContext& context) {
+  const int width = runtime::wave_width(context.device);
+  while (params.advance(sources, width, context.profile->sm_count)) {
+    runtime::launch(copy_kernel, grid_of(params.waves, width), params, context);
+  }
+}
+
+void launch_max(const Job& job, const Grouping& grouping, const LaunchContext& context) {
+  const int width = runtime::wave_width(context.device);
+  const std::int64_t waves =
+      std::min(ceil_div(std::int64_t{job.bag_count} << grouping.log_lanes, width), max_waves);
+  runtime::launch(max_kernel, grid_of(waves, width), MaxParams{job, grouping, waves}, context);
+}
 
 void launch_audit(const Job& job, const LaunchContext& context) {
   const int width = runtime::wave_width(context.device);
   const std::int64_t waves =
-      std::min<std::int64_t>(std::max(job.index_count, job.bag_count) / width + 1, max_waves);
+      std::min<std::int64_t>(std::max(job.indices.size, job.bag_count) / width + 1, max_waves);
   runtime::launch(audit_kernel, grid_of(waves, width), AuditParams{job, waves}, context);
 }
 
-void launch_quantize(const Quantizer& quantizer, const LaunchContext& context) {
-  const std::int64_t waves = std::min<std::int64_t>(quantizer.rows.count, max_waves);
-  runtime::launch(quantize_kernel, grid_of(waves, runtime::wave_width(context.device)), quantizer,
-                  context);
+void launch_quantize(const Quantizer& quantizer, runtime::Mailbox::Slot flaws,
+                     const LaunchContext& context) {
+  const runtime::Grid grid = grid_of(std::min<std::int64_t>(quantizer.rows.count, max_waves),
+                                     runtime::wave_width(context.device));
+  if (flaws.largest != nullptr) {
+    runtime::launch(quantize_kernel, grid, QuantizeParams{quantizer, flaws, true}, context);
+  }
+  runtime::launch(quantize_kernel, grid, QuantizeParams{quantizer, flaws, false}, context);
 }
 
 std::vector<EntryPoint> forward_entry_points() {
-  std::vector all{entry_point("embedding_lookup", lookup_kernel),
-                  entry_point("embedding_audit", audit_kernel),
-                  entry_point("embedding_quantize", quantize_kernel)};
-  if (const auto paired = paired_lookup()) {
-    all.push_back(entry_point("embedding_lookup_paired", paired, 90));
-  }
-  return all;
+  return {entry_point("embedding_pool_plain", pool_kernel<true>),
+          entry_point("embedding_pool", pool_kernel<false>),
+          entry_point("embedding_copy", copy_kernel),
+          entry_point("embedding_max", max_kernel),
+          entry_point("embedding_audit", audit_kernel),
+          entry_point("embedding_quantize", quantize_kernel)};
 }
 
 }  // namespace tilewright::embedding

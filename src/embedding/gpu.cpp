@@ -1,6 +1,6 @@
 #include <algorithm>
 #include <array>
-#include <bit>
+#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
@@ -11,119 +11,132 @@
 #include "gpu/device.hpp"
 #include "gpu/mailbox.hpp"
 #include "gpu/resident.hpp"
-#include "gpu/workspace.hpp"
 
 namespace tilewright::embedding {
 namespace {
 
-/// The lookup kernel for one width of wave, with the slices that it takes.
-struct Variant {
-  Variant(runtime::Kernel<LookupParams> function, std::span<const Feature> features, int wave_width)
-      : kernel(function),
-        slicing(features, wave_width),
-        slices(std::span(std::as_const(slicing.slices))),
-        starts(std::span(std::as_const(slicing.starts))) {}
+/// The ways to pool by sum or mean.
+constexpr std::array<Spread, 6> spreads{
+    {{1, 0}, {Spread::short_bags, 0}, {1, 1}, {1, 2}, {1, 3}, {1, Spread::max_log_splits}}};
 
-  runtime::Kernel<LookupParams> kernel;
-  Slicing slicing;
-  runtime::Resident slices, starts;
-};
+std::string name_of(Spread spread) {
+  return concat("lookup_b", spread.bags, "_s", 1 << spread.log_splits);
+}
 
-struct Choice {
-  [[nodiscard]] std::string name() const {
-    return concat("lookup_w", variant->slicing.wave_width, "_b", bags);
-  }
+/// For a pooling that has only one kernel. Otherwise it is empty.
+std::string_view sole_kernel(Pooling pooling) {
+  if (pooling == Pooling::max) return "lookup_max";
+  return pooling == Pooling::none ? "lookup_rows" : "";
+}
 
-  const Variant* variant;
-  int bags;
-};
+Spread spread_named(std::string_view kernel) {
+  const auto* spread = std::ranges::find(spreads, kernel, name_of);
+  if (spread == spreads.end()) refuse_kernel(kernel);
+  return *spread;
+}
 
 class GpuBackend final : public Backend {
  public:
   GpuBackend(std::span<const Feature> features, int device)
       : device_(device),
         profile_(runtime::profile_of(device)),
-        features_(features),
-        faults_(std::span<const FaultRecord>(std::array<FaultRecord, 1>())) {
-    variants_.emplace_back(native_lookup(), features, runtime::wave_width(device));
-    if (profile_.architecture == 90 && paired_lookup() != nullptr) {
-      variants_.emplace_back(paired_lookup(), features, block_threads);
-    }
+        sources_(features),
+        features_(memory_.copy(features)),
+        gpu_sources_(memory_.copy<Source>(sources_.all)),
+        lanes_before_(sources_.have_equal_lanes() ? nullptr
+                                                  : memory_.copy<int>(sources_.lanes_before)),
+        mailbox_(memory_.pinned<FaultMailbox>()) {
+    const FaultRecord record{mailbox_};
+    faults_ = memory_.copy<FaultRecord>({&record, 1});
+    bool are_aligned = true;
     for (const Feature& feature : features) {
-      widest_ = std::max(widest_, feature.rows.dim);
-      row_count_ = std::max(row_count_, feature.first_row + feature.rows.count);
+      const Rows& rows = feature.rows;
+      widest_ = std::max(widest_, rows.dim);
+      are_aligned &= rows.dim % items_a_lane == 0 &&
+                     (rows.layout.is_quantized() ||
+                      has_aligned_rows(rows.data, rows.stride, rows.layout.dtype));
     }
+    grouping_ = Grouping(widest_, are_aligned, runtime::wave_width(device));
   }
 
   [[nodiscard]] Explanation explain(const Job& job) const override {
-    const Choice choice = choose(job);
-    Explanation explanation{choice.name(), {choice.name()}, {}};
-    for (const Choice& candidate : candidates()) {
-      if (candidate.name() != choice.name()) explanation.candidates.push_back(candidate.name());
+    std::string name(sole_kernel(job.pooling));
+    const bool has_choice = name.empty();
+    if (has_choice) name = name_of(spread_for(sources_, job, profile_.sm_count));
+    Explanation explanation{name, {name}, {}};
+    for (const Spread spread : spreads) {
+      if (has_choice && name_of(spread) != name) explanation.candidates.push_back(name_of(spread));
     }
-    const Slicing& slicing = choice.variant->slicing;
-    for (std::size_t feature = 0; feature + 1 < slicing.starts.size(); ++feature) {
-      explanation.lanes.push_back(1 << slicing.slices[slicing.starts[feature]].log_lanes);
+    for (const Source& source : sources_.all) {
+      explanation.lanes.push_back(job.pooling == Pooling::max ? 1 << grouping_.log_lanes
+                                                              : source.lanes.value());
     }
     return explanation;
   }
 
-  [[nodiscard]] std::size_t workspace_bytes(const Job& job) const override {
-    return update_workspace_bytes(job, widest_);
+  [[nodiscard]] std::size_t workspace_bytes(std::span<const Job> jobs,
+                                            std::size_t tables) const override {
+    return update_workspace_bytes(jobs, tables, widest_);
   }
 
   void lookup(Job job, std::string_view kernel, Stream stream) override {
-    const auto [variant, bags] = kernel.empty() ? choose(job) : force(kernel);
-    if (!start(job, job.matrix.rows, stream)) return;
-    LookupParams params{job, variant->slices.data<Slice>(), variant->starts.data<int>(),
-                        std::countr_zero(static_cast<unsigned>(bags))};
-    while (params.advance(variant->slicing, profile_.sm_count)) {
-      if (!runtime::launches_overlap(profile_)) params.early_waves = 0;
-      runtime::launch(variant->kernel, grid_of(params.waves, variant->slicing.wave_width), params,
-                      context(stream));
+    if (const std::string_view sole = sole_kernel(job.pooling); sole.empty()) {
+      const Spread spread =
+          kernel.empty() ? spread_for(sources_, job, profile_.sm_count) : spread_named(kernel);
+      if (!start(job, job.bag_count, stream)) return;
+      launch_pool({job, gpu_sources_, lanes_before_, spread}, sources_, context(stream));
+    } else if (!kernel.empty() && kernel != sole) {
+      refuse_kernel(kernel);
+    } else if (job.pooling == Pooling::max) {
+      if (start(job, job.bag_count, stream)) launch_max(job, grouping_, context(stream));
+    } else if (start(job, job.indices.size, stream)) {
+      launch_copy({job, gpu_sources_}, sources_, context(stream));
     }
   }
 
-  void update(Job job, const Step& step, std::byte* workspace, Stream stream) override {
-    if (!start(job, job.index_count, stream)) return;
-    launch_update(job, step, widest_, row_count_, context(stream, workspace));
+  void update(const Update& update, std::byte* workspace, Stream stream) override {
+    for (Job& job : update.jobs) complete(job, stream);
+    launch_update(update, widest_, grouping_.is_aligned, context(stream, workspace));
   }
 
-  void weights_gradient(Job job, const Vector& result, Stream stream) override {
-    if (!start(job, job.index_count, stream)) return;
-    launch_weights_gradient(job, result, widest_, context(stream));
+  void differentiate(Job job, Gradient of, const Matrix& result, Stream stream) override {
+    if (!start(job, job.indices.size, stream)) return;
+    launch_gradient(job, of, result, grouping_, context(stream));
   }
 
-  [[nodiscard]] Fault audit(Job job, Stream stream) const override {
-    const runtime::Workspace record(sizeof(FaultRecord), device_, stream);
-    runtime::clear(record.data(), sizeof(FaultRecord), stream);
-    job.features = features_.data<Feature>();
-    job.faults = reinterpret_cast<FaultRecord*>(record.data());
-    launch_audit(job, context(stream));
-    return fault_in(job.faults, stream);
-  }
-
-  [[nodiscard]] Fault take_fault(Stream stream) override {
-    auto* record = faults_.data<FaultRecord>();
-    const Fault fault = fault_in(record, stream);
-    if (fault) {
-      runtime::clear(record, sizeof(FaultRecord), stream);
+  [[nodiscard]] Fault audit(std::span<const Job> jobs, Stream stream) override {
+    require_memory();
+    const std::scoped_lock lock(mutex_);  // No other thread may take this call's fault.
+    for (Job job : jobs) {
+      complete(job, stream);
+      launch_audit(job, context(stream));
       runtime::wait_for(stream);
+      if (const Fault fault = mailbox_->take()) return fault;
     }
-    return fault;
+    return {};
+  }
+
+  [[nodiscard]] Fault take_fault() override {
+    require_memory();
+    const std::scoped_lock lock(mutex_);
+    return mailbox_->take();
   }
 
  private:
-  static Fault fault_in(const FaultRecord* record, Stream stream) {
-    FaultRecord copy;
-    runtime::copy_to_host(&copy, record, sizeof(copy), stream);
-    return copy.fault;
+  /// The host would crash on a mailbox that has gone.
+  void require_memory() const {
+    if (memory_.is_lost()) reject("the table set has outlived its GPU context: make a new one");
+  }
+
+  void complete(Job& job, Stream stream) const {
+    job.features = features_;
+    job.faults = faults_;
+    if (runtime::is_capturing(stream)) memory_.share_with_graph(stream);
   }
 
   /// Completes the job, and says whether there is any work. If not, it still checks the offsets.
   bool start(Job& job, std::int64_t work, Stream stream) const {
-    job.features = features_.data<Feature>();
-    job.faults = faults_.data<FaultRecord>();
+    complete(job, stream);
     if (work == 0 && job.bag_count > 0) launch_audit(job, context(stream));
     return work > 0;
   }
@@ -132,39 +145,36 @@ class GpuBackend final : public Backend {
     return {&profile_, device_, stream, workspace};
   }
 
-  [[nodiscard]] Choice choose(const Job& job) const {
-    const Variant& native = variants_.front();
-    return {&native, bags_per_wave(native.slicing, job, profile_.sm_count)};
-  }
-
-  [[nodiscard]] std::vector<Choice> candidates() const {
-    std::vector<Choice> all;
-    for (const Variant& variant : variants_) {
-      for (int bags = 1; bags <= variant.slicing.wave_width; bags *= 2)
-        all.push_back({&variant, bags});
-    }
-    return all;
-  }
-
-  [[nodiscard]] Choice force(std::string_view kernel) const {
-    for (const Choice& candidate : candidates()) {
-      if (candidate.name() == kernel) return candidate;
-    }
-    refuse_kernel(kernel);
-  }
-
   int device_;
   const Profile& profile_;
-  runtime::Resident features_, faults_;
-  std::vector<Variant> variants_;
+  runtime::Resident memory_;
+  Sources sources_;
+  const Feature* features_;
+  const Source* gpu_sources_;
+  const int* lanes_before_;
+  FaultMailbox* mailbox_;
+  FaultRecord* faults_ = nullptr;
+  std::mutex mutex_;  ///< For the mailbox.
   int widest_ = 0;
-  std::uint64_t row_count_ = 0;
+  Grouping grouping_;
 };
 
 }  // namespace
 
 std::unique_ptr<Backend> gpu_backend(std::span<const Feature> features, int device) {
   return std::make_unique<GpuBackend>(features, device);
+}
+
+RowFlaw quantize_on_gpu(const Quantizer& quantizer, int device, Stream stream) {
+  if (quantizer.rows.count == 0) return {};
+  const LaunchContext context{&runtime::profile_of(device), device, stream};
+  if (runtime::is_capturing(stream)) {
+    launch_quantize(quantizer, {}, context);
+    return {};
+  }
+  runtime::Mailbox flaws(device, stream);
+  launch_quantize(quantizer, flaws.slot(), context);
+  return {flaws.collect()};
 }
 
 }  // namespace tilewright::embedding

@@ -19,65 +19,155 @@ void in_parallel(std::int64_t count, double items, const auto& use) {
   });
 }
 
+void store_at(const Matrix& matrix, std::int64_t row, std::int64_t column, float value) {
+  store_element(const_cast<void*>(matrix.data), matrix.dtype,
+                row * matrix.row_stride + column * matrix.col_stride, value);
+}
+
+/// What the sum of a bag's rows is multiplied by.
+float factor_of(const Job& job, const Feature& feature, Span bag) {
+  if (!job.must_count(feature.padding)) return job.factor_for(bag.length);
+  return job.factor_for(job.count_rows(bag, feature.rows.count, feature.padding));
+}
+
 /// Pools a span into a row of the output, a few columns at a time.
 void pool(const Job& job, const Feature& feature, Span span, int output_row) {
   constexpr int width = 256;
   const Rows& rows = feature.rows;
+  const float factor = factor_of(job, feature, span);
   for (int first = 0; first < rows.dim; first += width) {
     const int count = std::min(width, rows.dim - first);
-    float sums[width] = {};
+    float pooled[width] = {};
+    int winners[width];
+    std::fill_n(winners, count, -1);
     for (int position = span.begin; position < span.begin + span.length; ++position) {
-      const std::int64_t index = job.indices[position];
-      if (!Job::is_row(index, rows.count)) continue;
+      const std::uint32_t row = job.row_at(position, rows.count, job.unread(feature.padding));
+      if (row == no_row) continue;
+      const float weight = job.weight_at(position);
       for (int i = 0; i < count; ++i) {
-        sums[i] +=
-            rows.value(static_cast<std::uint32_t>(index), first + i) * job.weight_at(position);
+        const float value = rows.value(row, first + i);
+        if (job.pooling != Pooling::max) {
+          pooled[i] += value * weight;
+        } else if (winners[i] < 0 || value > pooled[i]) {
+          pooled[i] = value;
+          winners[i] = position;
+        }
       }
     }
-    for (int i = 0; i < count; ++i) {
-      store_element(const_cast<void*>(job.matrix.data), job.matrix.dtype,
-                    job.element(output_row, feature.column + first + i),
-                    sums[i] * job.factor_for(span.length));
+    const int column = feature.column + first;
+    for (int i = 0; i < count; ++i)
+      store_at(job.matrix, output_row, column + i, pooled[i] * factor);
+    if (job.argmax != nullptr) {
+      std::copy_n(winners, count, job.argmax + output_row * job.matrix.cols + column);
     }
   }
 }
 
-float gradient_at(const Job& job, int row, int column) {
-  return load_output_element(job.matrix.data, job.matrix.dtype, job.element(row, column));
+/// An index's part in its bag's output.
+struct Part {
+  [[nodiscard]] float gradient(int column) const {
+    return job->gradient_for(position, output_row, feature->column + column);
+  }
+
+  const Job* job = nullptr;
+  const Feature* feature = nullptr;
+  int position = 0;
+  int output_row = 0;
+  std::uint32_t row = no_row;  ///< If it has none.
+  float factor = 0;
+};
+
+/// One for each position.
+std::vector<Part> parts_of(const Job& job, Gradient of) {
+  std::vector<Part> parts(job.indices.size);
+  const bool is_for_row = of == Gradient::of_rows;
+  for (int bag = 0; bag < job.bag_count; ++bag) {
+    const Feature& feature = job.features[bag / job.samples];
+    const Span span = job.span_of(bag);
+    const float factor = factor_of(job, feature, span);
+    const std::uint32_t padding = is_for_row ? feature.padding : job.unread(feature.padding);
+    for (int position = span.begin; position < span.begin + span.length; ++position) {
+      parts[position] = {.job = &job,
+                         .feature = &feature,
+                         .position = position,
+                         .output_row = job.pooling == Pooling::none ? position : bag % job.samples,
+                         .row = job.row_at(position, feature.rows.count, padding),
+                         .factor = is_for_row ? factor * job.weight_at(position) : factor};
+    }
+  }
+  return parts;
 }
 
-using KeyedTerm = std::pair<std::uint64_t, Term>;
+/// All the parts that name one row, in order.
+using Run = std::span<const Part>;
 
-void update_row(const Job& job, const Step& step, std::span<const KeyedTerm> run) {
-  const std::uint64_t row = Key::row(run.front().first);
-  const Feature& feature = job.features[Key::feature(run.front().first)];
-  const Rows& rows = feature.rows;
-  const auto index = static_cast<std::uint32_t>(row - feature.first_row);
-  const auto sum_at = [&](int column) {
-    float sum = 0;
-    for (const auto& [key, term] : run) {
-      const int first_column = job.features[Key::feature(key)].column;
-      sum += gradient_at(job, term.gradient_row, first_column + column) * term.factor;
-    }
-    return sum;
-  };
+float sum_of(Run run, int column) {
+  float sum = 0;
+  for (const Part& part : run) sum += part.gradient(column) * part.factor;
+  return sum;
+}
 
-  float moment = 0;
+float squares_of(Run run) {
+  float squares = 0;
+  for (int column = 0; column < run.front().feature->rows.dim; ++column) {
+    const float sum = sum_of(run, column);
+    squares += sum * sum;
+  }
+  return squares;
+}
+
+void update_row(const Step& step, const Target& target, Run run) {
+  const std::uint32_t row = run.front().row;
+  float rate = target.rate;
   if (step.optimizer == Optimizer::rowwise_adagrad) {
-    float squares = 0;
-    for (int column = 0; column < rows.dim; ++column) {
-      const float sum = sum_at(column);
-      squares += sum * sum;
+    float& moment = target.moments[row];
+    moment = Step::moment_after(moment, squares_of(run), target.dim);
+    rate = step.over_root(rate, moment);
+  }
+  for (int column = 0; column < target.dim; ++column) {
+    float gradient = sum_of(run, column);
+    if (step.optimizer == Optimizer::adam) {
+      const std::int64_t at = std::int64_t{row} * target.dim + column;
+      gradient = step.adam(gradient, target.first_moments[at], target.moments[at]);
     }
-    moment = feature.moments[index] = Step::moment_after(feature.moments[index], squares, rows.dim);
+    const float value = load_output_element(target[row], target.dtype, column);
+    store_element(target[row], target.dtype, column,
+                  Step::moved(value, gradient, rate, target.dtype, target.seed_of(row), column));
   }
-  const float rate = step.rate_for(moment);
-  const DType dtype = rows.layout.dtype;
-  for (int column = 0; column < rows.dim; ++column) {
-    store_element(rows[index], dtype, column,
-                  Step::moved(rows.value(index, column), sum_at(column), rate, dtype,
-                              step.seed_of(row), column));
+}
+
+/// Sorts the parts that reach a target into `parts`, which the runs refer to.
+std::vector<Run> runs_of(const Update& update, std::vector<Part>& parts) {
+  for (const Job& job : update.jobs) {
+    for (Part& part : parts_of(job, Gradient::of_rows)) {
+      if (part.row == no_row || update.targets[part.feature->table].rows == 0) continue;
+      part.factor *= update.step.factor();
+      parts.push_back(part);
+    }
   }
+  const auto key_of = [&](const Part& part) {
+    return update.targets[part.feature->table].first_row + part.row;
+  };
+  std::ranges::stable_sort(parts, {}, key_of);
+  std::vector<Run> runs;
+  for (auto head = parts.begin(); head != parts.end();) {
+    const auto end = std::ranges::upper_bound(head, parts.end(), key_of(*head), {}, key_of);
+    runs.emplace_back(std::exchange(head, end), end);
+  }
+  return runs;
+}
+
+Fault first_fault(const Job& job) {
+  for (int bag = 0; bag < job.bag_count; ++bag) {
+    if (const Fault fault = job.fault_in_offsets(bag)) return fault;
+  }
+  for (int bag = 0; bag < job.bag_count; ++bag) {
+    const Span span = job.span_of(bag);
+    for (int position = span.begin; position < span.begin + span.length; ++position) {
+      if (const Fault fault = job.fault_in_index(position, bag / job.samples)) return fault;
+    }
+  }
+  return {};
 }
 
 class HostBackend final : public Backend {
@@ -89,16 +179,19 @@ class HostBackend final : public Backend {
     return {name, {name}, std::vector(features_.size(), 1)};
   }
 
-  [[nodiscard]] std::size_t workspace_bytes(const Job& /*job*/) const override { return 0; }
+  [[nodiscard]] std::size_t workspace_bytes(std::span<const Job> /*jobs*/,
+                                            std::size_t /*tables*/) const override {
+    return 0;
+  }
 
   void lookup(Job job, std::string_view kernel, Stream /*stream*/) override {
     if (!kernel.empty() && kernel != kernel_name) refuse_kernel(kernel);
-    start(job);
+    job.features = features_.data();
     if (job.pooling == Pooling::none) {
-      in_parallel(job.index_count, items_of(job), [&](std::int64_t at) {
+      in_parallel(job.indices.size, items_of(job), [&](std::int64_t at) {
         const auto position = static_cast<int>(at);
         const Owner owner = job.owner_of(position);
-        pool(job, features_[owner.feature], {position, std::min(owner.bag_length, 1)}, position);
+        pool(job, features_[owner.feature], {position, std::min(owner.bag.length, 1)}, position);
       });
     } else {
       in_parallel(job.bag_count, items_of(job), [&](std::int64_t at) {
@@ -108,76 +201,72 @@ class HostBackend final : public Backend {
     }
   }
 
-  void update(Job job, const Step& step, std::byte* /*workspace*/, Stream /*stream*/) override {
-    start(job);
-    std::vector<KeyedTerm> terms;
-    for (int position = 0; position < job.index_count; ++position) {
-      const Entry entry(job, position);
-      if (entry.key != Key::none) terms.emplace_back(entry.key, entry.term);
+  void update(const Update& update, std::byte* /*workspace*/, Stream /*stream*/) override {
+    if (update.step.is_skipped()) return;
+    double items = 0;
+    for (Job& job : update.jobs) {
+      job.features = features_.data();
+      items += items_of(job);
     }
-    const auto row_of = [](const KeyedTerm& term) { return Key::row(term.first); };
-    std::ranges::stable_sort(terms, {}, row_of);
-    in_parallel(std::ssize(terms), items_of(job), [&](std::int64_t at) {
-      const auto head = terms.begin() + at;
-      if (at > 0 && row_of(head[-1]) == row_of(*head)) return;
-      update_row(job, step,
-                 {head, std::ranges::upper_bound(head, terms.end(), row_of(*head), {}, row_of)});
+    std::vector<Part> parts;
+    const std::vector<Run> runs = runs_of(update, parts);
+    if (update.squared_norms != nullptr) {
+      std::vector<float> squares(runs.size());
+      in_parallel(std::ssize(runs), items,
+                  [&](std::int64_t i) { squares[i] = squares_of(runs[i]); });
+      std::vector<double> totals(update.targets.size());
+      for (std::size_t i = 0; i < runs.size(); ++i)
+        totals[runs[i].front().feature->table] += squares[i];
+      std::ranges::transform(totals, update.squared_norms,
+                             [](double total) { return static_cast<float>(total); });
+      return;
+    }
+    for (int table = 0; Target& target : update.targets) update.step.start(target, table++);
+    in_parallel(std::ssize(runs), items, [&](std::int64_t i) {
+      update_row(update.step, update.targets[runs[i].front().feature->table], runs[i]);
     });
+    for (const Target& target : update.targets) {
+      if (target.count != nullptr) *target.count = target.next_count;
+    }
   }
 
-  void weights_gradient(Job job, const Vector& result, Stream /*stream*/) override {
-    start(job);
-    in_parallel(job.index_count, items_of(job), [&](std::int64_t at) {
-      const auto position = static_cast<int>(at);
-      const Owner owner = job.owner_of(position);
-      const Feature& feature = features_[owner.feature];
-      const std::int64_t index = job.indices[position];
-      float sum = 0;
-      if (owner.bag_length > 0 && Job::is_row(index, feature.rows.count)) {
-        for (int column = 0; column < feature.rows.dim; ++column) {
-          sum += feature.rows.value(static_cast<std::uint32_t>(index), column) *
-                 gradient_at(job, owner.output_row, feature.column + column);
-        }
-      }
-      store_element(const_cast<void*>(result.data), f32, at * result.stride,
-                    sum * job.factor_for(owner.bag_length));
-    });
-  }
-
-  [[nodiscard]] Fault audit(Job job, Stream /*stream*/) const override {
+  void differentiate(Job job, Gradient of, const Matrix& result, Stream /*stream*/) override {
     job.features = features_.data();
-    for (int bag = 0; bag < job.bag_count; ++bag) {
-      if (const Fault fault = job.fault_in_offsets(bag)) return fault;
-    }
-    for (int bag = 0; bag < job.bag_count; ++bag) {
-      const Span span = job.span_of(bag);
-      for (int position = span.begin; position < span.begin + span.length; ++position) {
-        if (const Fault fault = job.fault_in_index(position, bag / job.samples)) return fault;
+    const std::vector<Part> parts = parts_of(job, of);
+    in_parallel(job.indices.size, items_of(job), [&](std::int64_t position) {
+      const Part& part = parts[position];
+      const int dim = part.row == no_row ? 0 : part.feature->rows.dim;
+      if (of == Gradient::of_rows) {
+        for (int column = 0; column < result.cols; ++column) {
+          store_at(result, position, column,
+                   column < dim ? part.gradient(column) * part.factor : 0);
+        }
+        return;
       }
+      float sum = 0;
+      for (int column = 0; column < dim; ++column) {
+        sum += part.feature->rows.value(part.row, column) * part.gradient(column);
+      }
+      store_at(result, position, 0, sum * part.factor);
+    });
+  }
+
+  [[nodiscard]] Fault audit(std::span<const Job> jobs, Stream /*stream*/) override {
+    for (Job job : jobs) {
+      job.features = features_.data();
+      if (const Fault fault = first_fault(job)) return fault;
     }
     return {};
   }
 
-  [[nodiscard]] Fault take_fault(Stream /*stream*/) override {
-    const std::scoped_lock lock(mutex_);
-    return std::exchange(fault_, {});
-  }
+  [[nodiscard]] Fault take_fault() override { return {}; }
 
  private:
-  void start(Job& job) {
-    job.features = features_.data();
-    const Fault fault = audit(job, nullptr);
-    const std::scoped_lock lock(mutex_);
-    if (fault.urgency() > fault_.urgency()) fault_ = fault;
-  }
-
   [[nodiscard]] double items_of(const Job& job) const {
-    return (1.0 * job.index_count + job.bag_count) * features_.front().rows.dim;
+    return (1.0 * job.indices.size + job.bag_count) * features_.front().rows.dim;
   }
 
   std::span<const Feature> features_;
-  std::mutex mutex_;
-  Fault fault_;
 };
 
 }  // namespace
@@ -186,12 +275,23 @@ std::unique_ptr<Backend> host_backend(std::span<const Feature> features) {
   return std::make_unique<HostBackend>(features);
 }
 
-void quantize_on_host(const Quantizer& quantizer) {
+RowFlaw quantize_on_host(const Quantizer& quantizer) {
   const Rows& rows = quantizer.rows;
-  in_parallel(rows.count, 1.0 * rows.count * rows.dim, [&](std::int64_t row) {
-    quantizer.write_row(static_cast<std::uint32_t>(row), 0, 1,
-                        [](float value, auto /*combine*/) { return value; });
+  const double items = 1.0 * rows.count * rows.dim;
+  const auto alone = [](float value, auto /*combine*/) { return value; };
+  std::mutex mutex;
+  RowFlaw first;
+  in_parallel(rows.count, items, [&](std::int64_t row) {
+    if (const RowFlaw flaw = quantizer.flaw_in(static_cast<std::uint32_t>(row), 0, 1, alone)) {
+      const std::scoped_lock lock(mutex);
+      first.rank = std::max(first.rank, flaw.rank);
+    }
   });
+  if (first) return first;
+  in_parallel(rows.count, items, [&](std::int64_t row) {
+    quantizer.write_row(static_cast<std::uint32_t>(row), 0, 1, alone);
+  });
+  return {};
 }
 
 }  // namespace tilewright::embedding

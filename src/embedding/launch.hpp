@@ -3,45 +3,48 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "embedding/plan.hpp"
 #include "embedding/quantize.hpp"
 #include "gpu/entry_point.hpp"
 #include "gpu/launch.hpp"
+#include "gpu/mailbox.hpp"
 
 namespace tilewright::embedding {
 
 [[nodiscard]] inline runtime::Grid grid_of(std::int64_t waves, int wave_width) {
-  return {.blocks = ceil_div(waves, block_threads / wave_width), .threads = block_threads};
+  return {.blocks = ceil_div(waves, waves_a_block(wave_width)), .threads = block_threads};
 }
 
 // Forward.
 
-[[nodiscard]] runtime::Kernel<LookupParams> native_lookup();
-
-/// For Hopper alone, where it stands in for a wave of 64 lanes. Null if the build has none.
-[[nodiscard]] runtime::Kernel<LookupParams> paired_lookup();
-
+void launch_pool(PoolParams params, const Sources& sources, const LaunchContext& context);
+void launch_copy(CopyParams params, const Sources& sources, const LaunchContext& context);
+void launch_max(const Job& job, const Grouping& grouping, const LaunchContext& context);
 void launch_audit(const Job& job, const LaunchContext& context);
-void launch_quantize(const Quantizer& quantizer, const LaunchContext& context);
 
-// Backward.
+/// With a mailbox it first posts any `RowFlaw`, and then writes only if there was none.
+void launch_quantize(const Quantizer& quantizer, runtime::Mailbox::Slot flaws,
+                     const LaunchContext& context);
 
-[[nodiscard]] std::size_t update_workspace_bytes(const Job& job, int widest);
+// Backward. `widest` is the greatest dim of any feature, and `are_aligned` says if all their rows
+// are.
 
-/// `row_count` is that of all the tables.
-void launch_update(const Job& job, const Step& step, int widest, std::uint64_t row_count,
+[[nodiscard]] std::size_t update_workspace_bytes(std::span<const Job> jobs, std::size_t tables,
+                                                 int widest);
+
+void launch_update(const Update& update, int widest, bool are_aligned,
                    const LaunchContext& context);
 
-void launch_weights_gradient(const Job& job, const Vector& result, int widest,
-                             const LaunchContext& context);
+void launch_gradient(const Job& job, Gradient of, const Matrix& result, const Grouping& grouping,
+                     const LaunchContext& context);
 
 // For asking the runtime about their resources.
 
 template <class Params>
-[[nodiscard]] EntryPoint entry_point(const char* name, runtime::Kernel<Params> kernel,
-                                     int min_architecture = 0) {
-  return {name, reinterpret_cast<const void*>(kernel), block_threads, 0, min_architecture};
+[[nodiscard]] EntryPoint entry_point(const char* name, runtime::Kernel<Params> kernel) {
+  return {name, reinterpret_cast<const void*>(kernel), block_threads};
 }
 
 }  // namespace tilewright::embedding

@@ -3,58 +3,103 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/dtype.hpp"
+#include "core/message.hpp"
+
 namespace tilewright::embedding {
 namespace {
 
-/// A wave starts with two trips to memory that bring no rows. This many for each group hide them.
-constexpr double rows_a_group = 16;
+/// Of a launch, so that a thread's number is an int. An AMD launch must also stay under 2^32.
+constexpr int max_threads = 1 << 30;
 
-/// An AMD launch must stay under 2^32 threads. This still leaves room for a wave on every slice.
-constexpr int max_waves = 1 << 25;
+int resident_threads(int sm_count) { return sm_count * blocks_an_sm * block_threads; }
 
-int resident_waves(int wave_width, int sm_count) {
-  return sm_count * blocks_an_sm * block_threads / wave_width;
-}
+int log_of(int power_of_two) { return std::countr_zero(static_cast<unsigned>(power_of_two)); }
 
 }  // namespace
 
-int bags_per_wave(const Slicing& slicing, const Job& job, int sm_count) {
-  const bool is_pooled = job.pooling != Pooling::none;
-  const double length = is_pooled ? 1.0 * job.index_count / std::max(job.bag_count, 1) : 1;
-  const double groups = slicing.wave_width / slicing.mean_lanes;
-  const double turns = std::max(rows_a_group / std::max(length, 1.0), 1.0);
-
-  // A small call is over sooner if it spreads over all the waves that the GPU can hold.
-  const double pieces = is_pooled ? static_cast<double>(slicing.slices.size()) * job.samples.value()
-                                  : job.index_count;
-  const double waves = resident_waves(slicing.wave_width, sm_count);
-  const double bags = std::min({groups * turns, pieces / waves, 1.0 * slicing.wave_width});
-  return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(bags, 1.0))));
+Spread spread_for(const Sources& sources, const Job& job, int sm_count) {
+  const std::int64_t shares = std::int64_t{sources.lanes_before.back()} * job.samples.value();
+  const auto length = ceil_div<std::int64_t>(job.indices.size, std::max(job.bag_count, 1));
+  const int resident = resident_threads(sm_count);
+  // A thread starts with two trips to memory that bring no rows, which short bags do not hide.
+  if (length <= rows_in_flight && shares > resident) return {.bags = Spread::short_bags};
+  // A call too small to fill the GPU is over sooner if its bags are split.
+  int log = 0;
+  while (log < Spread::max_log_splits && length > rows_in_flight << log &&
+         shares << (log + 1) <= resident) {
+    ++log;
+  }
+  return {.log_splits = log};
 }
 
-bool LookupParams::advance(const Slicing& slicing, int sm_count) {
-  const bool is_pooled = job.pooling != Pooling::none;
-  const int tasks = is_pooled ? static_cast<int>(slicing.slices.size()) : 1;
-  first_row += row_count;
-  row_count = static_cast<int>(
-      std::min(job.matrix.rows - first_row, std::int64_t{max_waves / tasks} << log_bags));
-  if (row_count == 0) return false;
-  waves_a_slice = Divisor(((row_count - 1) >> log_bags) + 1);
-  waves = tasks * waves_a_slice.value();
-  early_waves = is_pooled ? resident_waves(slicing.wave_width, sm_count) : 0;
+bool PoolParams::is_plain(const Sources& all) const {
+  return all.are_plain && spread.bags == 1 && job.weights.data == nullptr &&
+         !job.skips_bad_indices && job.indices.is_contiguous() && job.offsets.is_contiguous();
+}
+
+bool PoolParams::advance(const Sources& all, int wave_width) {
+  const int lanes = all.lanes_before.back();
+  const int most =
+      std::max((max_threads >> spread.log_splits) / spread.bags / lanes, 1) * spread.bags;
+  const int samples = std::min(static_cast<int>(job.matrix.rows - end_sample), most);
+  if (samples == 0) return false;
+  features = static_cast<int>(all.all.size());
+  first_sample = end_sample;
+  end_sample += samples;
+  threads_a_lane = ceil_div(samples, spread.bags);
+  waves_a_feature =
+      Divisor(ceil_div(all.most_lanes * threads_a_lane, wave_width >> spread.log_splits));
+  waves = lanes_before == nullptr ? features * waves_a_feature.value()
+                                  : first_wave(features, lanes, log_of(wave_width));
   return true;
 }
 
-int log_lanes_for(int widest, int wave_width) {
-  const int lanes = std::min(ceil_div(widest, items_a_lane), wave_width);
-  return std::countr_zero(std::bit_ceil(static_cast<unsigned>(lanes)));
+bool CopyParams::advance(const Sources& all, int wave_width, int sm_count) {
+  lanes = Divisor(all.most_lanes);
+  first_position += positions;
+  positions = std::min(job.indices.size - first_position, max_threads / all.most_lanes);
+  if (positions == 0) return false;
+  // Turns hide the search. With more than a row has lanes, a wave would meet too many positions.
+  const int max_turns = std::min(all.most_lanes, 16);
+  const int shares = positions * all.most_lanes;
+  const int all_turns = ceil_div(shares, resident_threads(sm_count));
+  turns = ceil_div(all_turns, ceil_div(all_turns, max_turns));  // The last round is as full as any.
+  waves = ceil_div(shares, turns * wave_width);
+  return true;
 }
 
-int terms_per_wave(const Job& job, int log_lanes, int wave_width, int sm_count) {
+Grouping::Grouping(int widest, bool are_aligned, int wave_width) : is_aligned(are_aligned) {
+  const int lanes = std::clamp(ceil_div(widest, items_a_lane), terms_in_flight, wave_width);
+  log_lanes = std::countr_zero(std::bit_ceil(static_cast<unsigned>(lanes)));
+}
+
+bool has_aligned_rows(const void* data, std::int64_t stride_bytes, DType dtype) {
+  const auto bits = reinterpret_cast<std::intptr_t>(data) | stride_bytes;
+  return bits % (std::int64_t{items_a_lane} * size_of(dtype)) == 0;
+}
+
+bool has_plain_gradient(const Job& job) {
+  const Matrix& gradient = job.matrix;
+  const std::int64_t stride = gradient.rows > 1 ? gradient.row_stride * size_of(gradient.dtype) : 0;
+  return job.argmax == nullptr && gradient.col_stride == 1 &&
+         has_aligned_rows(gradient.data, stride, gradient.dtype);
+}
+
+int terms_per_wave(int count, int log_lanes, int wave_width, int sm_count) {
   constexpr int rounds = 4;  // Of resident waves, so that the last leaves little of the GPU idle.
-  const int share = job.index_count / (rounds * resident_waves(wave_width, sm_count));
+  const int share = count / (rounds * resident_threads(sm_count) / wave_width);
   const int terms = std::clamp(share, wave_width >> log_lanes, wave_width);
   return static_cast<int>(std::bit_floor(static_cast<unsigned>(terms)));
+}
+
+Keying::Keying(std::uint64_t rows, int terms)
+    : term_bits(static_cast<int>(std::bit_width(static_cast<unsigned>(terms)))),
+      row_bits(static_cast<int>(std::bit_width(rows | 1))) {
+  if (term_bits + row_bits > 64) {
+    reject("an update of ", rows, " rows with ", terms, " indices is too large: the two numbers ",
+           "must fit in 64 bits together. Update fewer tables at a time");
+  }
 }
 
 }  // namespace tilewright::embedding

@@ -1,13 +1,16 @@
 // A lane's share of a row: loading it, adding it to the lane's sums, and storing those.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
 
 #include "core/chunk.hpp"
 #include "core/element.hpp"
-#include "embedding/slice.hpp"
+#include "embedding/access.hpp"
+#include "embedding/job.hpp"
 #include "embedding/words.cuh"
 
 namespace tilewright::embedding {
@@ -28,6 +31,24 @@ template <DType dtype>
   return __float_as_uint(value);
 }
 
+/// Two 16-bit values in a word.
+template <DType dtype>
+[[nodiscard]] __device__ std::uint32_t pair_of(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  std::uint32_t word = 0;
+  if constexpr (dtype == f16) {
+    const __half2 pair = __floats2half2_rn(low, high);
+    memcpy(&word, &pair, sizeof(word));
+  } else {
+    const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
+    memcpy(&word, &pair, sizeof(word));
+  }
+  return word;
+#else
+  return bits_of<dtype>(low) | bits_of<dtype>(high) << 16;
+#endif
+}
+
 /// Calls `use` with the type as a constant, so that no branch parts one access from the next.
 __device__ void with_type(DType dtype, const auto& use) {
   if (dtype == f32) return use(std::integral_constant<DType, f32>());
@@ -35,108 +56,178 @@ __device__ void with_type(DType dtype, const auto& use) {
   use(std::integral_constant<DType, bf16>());
 }
 
+/// Calls `use` with one of the first `end` accesses as a template argument.
+template <std::size_t end, std::size_t first = 0>
+__device__ __forceinline__ void with_access(int choice, const auto& use) {
+  if constexpr (constexpr std::size_t middle = (first + end) / 2; middle == first) {
+    use.template operator()<accesses[first]>();
+  } else if (choice < int{middle}) {
+    with_access<middle, first>(choice, use);
+  } else {
+    with_access<end, middle>(choice, use);
+  }
+}
+
 /// The bits as they were loaded, so that nothing waits for a load until they are added. Zeros add
 /// nothing.
 template <Access access>
-class Share {
-  static constexpr int item_bits = access.item_bits;
-  static constexpr int load_bytes = access.items * item_bits / 8;
-  static constexpr bool is_quantized = item_bits < 16;
-  static constexpr bool is_aligned = load_bytes >= 4;
+struct Share {
+  Words<ceil_div(access.load_bytes(), 4)> loads[access.steps];
+  std::uint32_t scaling[2];  ///< The scale and bias of a quantised row.
+};
 
+/// Loads one lane's share of any row. Its steps lie as far apart as all the lanes reach, so each
+/// coalesces.
+template <Access access>
+class Reader {
  public:
-  using Sums = float[access.steps][access.items];
-
-  /// How many a lane keeps in flight.
-  static constexpr int depth = is_quantized && !is_aligned ? 2 : 8;
-
-  /// Of the slice, at which `lane` of a row's lanes starts in a step.
-  [[nodiscard]] __device__ static int column_of(const Slice& slice, int lane, int step) {
-    return ((step << slice.log_lanes) + lane) * access.items;
-  }
-
-  /// Where a lane finds its share of any row.
-  struct Source {
-    __device__ Source(const Slice& slice, int lane)
-        : items(slice.items + lane * load_bytes),
-          stride(slice.stride),
-          step_bytes(load_bytes << slice.log_lanes),
-          bytes_left(slice.bytes - lane * load_bytes),
-          scale_at(slice.scale_at - lane * load_bytes),
-          has_f32_scale(slice.scale_dtype == f32) {}
-
-    const std::byte* items;
-    std::uint32_t stride;
-    int step_bytes, bytes_left, scale_at;
-    bool has_f32_scale;
-  };
+  __device__ Reader(const Source& source, int lane)
+      : has_f32_scale(source.scale_dtype == f32),
+        items_(source.items + lane * load_bytes),
+        stride_(source.stride),
+        step_bytes_(source.lanes.value() * load_bytes),
+        bytes_left_(source.bytes - lane * load_bytes),
+        scale_at_(source.scale_at - lane * load_bytes) {}
 
   /// Zeros, unless the row is `wanted`.
-  __device__ void load(const Source& source, std::uint32_t row, bool wanted) {
-    const std::byte* items = source.items + std::uint64_t{row} * source.stride;
+  [[nodiscard]] __device__ Share<access> load_if(bool wanted, std::uint32_t row) const {
+    const std::byte* items = row_address(items_, row, stride_);
+    Share<access> share{};
     for_each_index<access.steps>([&](int step) {
-      const int skipped = step * source.step_bytes;
-      loads_[step] = load_if<load_bytes>(wanted && skipped < source.bytes_left, items + skipped);
+      const int skipped = step * step_bytes_;
+      const bool is_inside = step == 0 || skipped < bytes_left_;
+      share.loads[step] = embedding::load_if<load_bytes>(wanted && is_inside, items + skipped);
     });
-    if constexpr (is_quantized) {
-      affine_[0] = word_if(wanted, items + source.scale_at);
-      affine_[1] = word_if(wanted && source.has_f32_scale, items + source.scale_at + 4);
+    if constexpr (access.is_quantized()) share.scaling[0] = word_if(wanted, items + scale_at_);
+    if constexpr (access.item_bits == 8) {
+      share.scaling[1] = word_if(wanted && has_f32_scale, items + scale_at_ + 4);
     }
+    return share;
   }
 
-  __device__ void add_to(Sums& sums, float factor, const Source& source) const {
-    const Affine affine = source.has_f32_scale
-                              ? Affine{float_of<f32>(affine_[0]), float_of<f32>(affine_[1])}
-                              : Affine{float_of<f16>(affine_[0]), float_of<f16>(affine_[0] >> 16)};
-    for_each_index<access.steps>([&](int step) {
-      for_each_index<access.items>([&](int i) {
-        const std::uint32_t bits = loads_[step].words[i * item_bits / 32] >> i * item_bits % 32;
-        const float value = is_quantized ? affine.value_of(bits & ~0U >> (32 - item_bits))
-                                         : float_of<access.dtype>(bits);
-        sums[step][i] = fmaf(value, factor, sums[step][i]);
-      });
-    });
-  }
+  bool has_f32_scale;
 
  private:
+  static constexpr int load_bytes = access.load_bytes();
+
   [[nodiscard]] __device__ static std::uint32_t word_if(bool wanted, const std::byte* from) {
-    constexpr int bytes = is_aligned ? 4 : 1;
+    constexpr int bytes = load_bytes >= 4 ? 4 : 1;
     std::uint32_t word = 0;
     for_each_index<4 / bytes>(
-        [&](int i) { word |= load_if<bytes>(wanted, from + i).words[0] << 8 * i; });
+        [&](int i) { word |= embedding::load_if<bytes>(wanted, from + i).words[0] << 8 * i; });
     return word;
   }
 
-  Words<ceil_div(load_bytes, 4)> loads_[access.steps];
-  std::uint32_t affine_[2] = {};
+  const std::byte* items_;
+  std::uint32_t stride_;
+  int step_bytes_, bytes_left_, scale_at_;
 };
 
-/// Writes the first `count` values to neighbouring columns, as vectors if it can.
+/// Writes the first `count` of the items that `words` hold, as vectors if it can.
+template <class Item, int size>
+__device__ void store_items(const Matrix& matrix, std::int64_t element,
+                            const std::uint32_t (&words)[size], int count) {
+  constexpr int bytes = sizeof(Item);
+  std::byte* to = static_cast<std::byte*>(const_cast<void*>(matrix.data)) + element * bytes;
+  if constexpr (size >= 4) {
+    constexpr int run = std::min(size * bytes, int{chunk_bytes}) / 4;
+    if (count >= size && matrix.col_stride == 1 &&
+        reinterpret_cast<std::uintptr_t>(to) % sizeof(Words<run>) == 0) {
+      for_each_index<size * bytes / 4 / run>([&](int i) {
+        Words<run> vector;
+        for_each_index<run>([&](int j) { vector.words[j] = words[i * run + j]; });
+        write(to + i * sizeof(vector), vector);
+      });
+      return;
+    }
+  }
+  for_each_index<size>([&](int i) {
+    if (i < count) write(to, static_cast<Item>(words[i * bytes / 4] >> i * bytes % 4 * 8));
+    to += matrix.col_stride * bytes;
+  });
+}
+
+/// Writes the first `count` values to neighbouring columns.
 template <int size>
 __device__ void store(const Matrix& matrix, std::int64_t element, const float (&values)[size],
                       int count) {
-  with_type(matrix.dtype, [&]<class Type>(Type) {
-    using Item = Bits<Type::value>;
-    constexpr int bytes = sizeof(Item);
-    std::byte* to = static_cast<std::byte*>(const_cast<void*>(matrix.data)) + element * bytes;
-    if constexpr (size >= 4) {
-      constexpr int run = size * bytes > chunk_bytes ? chunk_bytes / bytes : size;
-      using Run = Words<run * bytes / 4>;
-      if (matrix.col_stride == 1 && reinterpret_cast<std::uintptr_t>(to) % sizeof(Run) == 0) {
-        Run runs[size / run] = {};
-        for_each_index<size>([&](int i) {
-          runs[i / run].words[i % run * bytes / 4] |= bits_of<Type::value>(values[i])
-                                                      << i * bytes % 4 * 8;
-        });
-        for_each_index<size / run>([&](int i) { write(to + i * sizeof(Run), runs[i]); });
-        return;
-      }
-    }
-    for_each_index<size>([&](int i) {
-      if (i >= count) return;
-      write(to + i * matrix.col_stride * bytes, static_cast<Item>(bits_of<Type::value>(values[i])));
-    });
+  std::uint32_t words[size] = {};
+  if (matrix.dtype == f32) {
+    for_each_index<size>([&](int i) { words[i] = bits_of<f32>(values[i]); });
+    return store_items<std::uint32_t>(matrix, element, words, count);
+  }
+  for_each_index<(size + 1) / 2>([&](int i) {
+    const float low = values[2 * i];
+    const float high = values[std::min(2 * i + 1, size - 1)];
+    words[i] = matrix.dtype == f16 ? pair_of<f16>(low, high) : pair_of<bf16>(low, high);
   });
+  store_items<std::uint16_t>(matrix, element, words, count);
 }
+
+/// A lane's share of a row of the output.
+template <Access access>
+class Sums {
+ public:
+  /// A 4-bit row's bias is kept apart until the end. That spares an instruction for each item, and
+  /// costs no accuracy, as its products are exact.
+  __device__ void add(const Share<access>& share, float factor, bool has_f32_scale) {
+    const auto& scaling = share.scaling;
+    const Affine affine = item_bits == 8 && has_f32_scale
+                              ? Affine{float_of<f32>(scaling[0]), float_of<f32>(scaling[1])}
+                              : Affine{float_of<f16>(scaling[0]), float_of<f16>(scaling[0] >> 16)};
+    if constexpr (item_bits == 4) {
+      biases_ = fmaf(affine.bias, factor, biases_);
+      factor *= affine.scale;
+    }
+    for_each_index<access.share()>([&](int i) {
+      const int bit = i % access.items * item_bits;
+      const std::uint32_t word = share.loads[i / access.items].words[bit / 32];
+      float value = 0;
+      if constexpr (access.is_quantized()) {
+        value = code_in(word, bit % 32);
+        if (item_bits == 8) value = affine.value_of(value);
+      } else {
+        value = float_of<access.dtype>(word >> bit % 32);
+      }
+      values[i] = fmaf(value, factor, values[i]);
+    });
+  }
+
+  /// After the last row.
+  __device__ void finish(bool is_bad) {
+    if constexpr (item_bits == 4) {
+      for (float& value : values) value += biases_;
+    }
+    for (float& value : values) value = is_bad ? NAN : value;
+  }
+
+  __device__ void store(const Job& job, const Source& source, int row, int lane) const {
+    for_each_index<access.steps>([&](int step) {
+      const int column = (step * source.lanes.value() + lane) * access.items;
+      if (step > 0 && column >= source.dim) return;
+      float items[access.items];
+      for_each_index<access.items>([&](int i) { items[i] = values[step * access.items + i]; });
+      // Only a pair of 4-bit codes can be cut short by the end of its row.
+      embedding::store(job.matrix, job.element(row, source.column + column), items,
+                       access.items == 2 ? source.dim - column : access.items);
+    });
+  }
+
+  float values[access.share()] = {};
+
+ private:
+  static constexpr int item_bits = access.item_bits;
+
+  /// A GPU converts integers slowly. So the code stays where it is, under an exponent that gives
+  /// its lowest bit the value 1, and the float's leading one is then taken away.
+  [[nodiscard]] __device__ static float code_in(std::uint32_t word, int bit) {
+    const std::uint32_t mask = ~0U >> (32 - item_bits) << bit % 16;
+    const std::uint32_t exponent = (127U + 23 - bit % 16) << 23;
+    return __uint_as_float(masked_or(word >> bit / 16 * 16, mask, exponent)) -
+           __uint_as_float(exponent);
+  }
+
+  float biases_ = 0;
+};
 
 }  // namespace tilewright::embedding

@@ -2,50 +2,21 @@
 #pragma once
 
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <span>
 
 #include "embedding/job.hpp"
 
 namespace tilewright::embedding {
 
-/// Says which row an index updates. Keys are sorted by that alone, and carry the feature along.
-struct Key {
-  /// For an index that updates nothing. It sorts last.
-  static constexpr std::uint64_t none = UINT64_MAX;
-
-  [[nodiscard]] static constexpr std::uint64_t of(std::uint64_t row, int feature) {
-    return row << feature_bits | static_cast<std::uint64_t>(feature);
-  }
-  [[nodiscard]] static constexpr std::uint64_t row(std::uint64_t key) {
-    return key >> feature_bits;
-  }
-  [[nodiscard]] static constexpr int feature(std::uint64_t key) {
-    return static_cast<int>(key % max_features);
-  }
-};
-
-/// What an index adds to its row's gradient.
-struct alignas(8) Term {
-  int gradient_row = 0;
-  float factor = 0;
-};
-
-struct Entry {
-  constexpr Entry(const Job& job, int position) {
-    const Owner owner = job.owner_of(position);
-    if (owner.bag_length == 0) return;
-    fault = job.fault_in_index(position, owner.feature);
-    if (fault) return;
-    const auto index = static_cast<std::uint64_t>(job.indices[position]);
-    key = Key::of(job.features[owner.feature].first_row + index, owner.feature);
-    term = {owner.output_row, job.weight_at(position) * job.factor_for(owner.bag_length)};
-  }
-
-  std::uint64_t key = Key::none;
-  Term term;
-  Fault fault;
-};
+/// MurmurHash3's finaliser.
+[[nodiscard]] constexpr std::uint32_t mixed(std::uint32_t x) {
+  x = (x ^ x >> 16) * 0x85ebca6bU;
+  x = (x ^ x >> 13) * 0xc2b2ae35U;
+  return x ^ x >> 16;
+}
 
 /// Rounds to one of the two nearest values of a 16-bit type, so that the mean over `noise` is
 /// exact.
@@ -63,22 +34,72 @@ struct Entry {
   return copysignf(lifted - lift, value);
 }
 
+/// A table's part in one update.
+struct alignas(16) Target {
+  [[nodiscard]] constexpr std::byte* operator[](std::uint32_t row) const {
+    return data + std::uint64_t{row} * stride;
+  }
+
+  [[nodiscard]] constexpr std::uint32_t seed_of(std::uint32_t row) const {
+    return mixed(seed + row);
+  }
+
+  std::byte* data = nullptr;
+  std::uint32_t stride = 0;
+  int dim = 0;
+  float rate = 0;  ///< From `Step::start`, as are the seed and the next count.
+  std::uint32_t seed = 0;
+  std::uint32_t rows = 0;  ///< 0 if the update leaves it out.
+  DType dtype = f32;
+  std::uint64_t first_row = 0;  ///< If the rows of all targets are numbered in turn.
+  float* moments = nullptr;
+  float* first_moments = nullptr;
+  std::int64_t* count = nullptr;  ///< Of its steps.
+  std::int64_t next_count = 0;
+};
+
 struct Step {
-  /// A row's moment after a gradient whose squares add up to `squares`.
+  [[nodiscard]] constexpr bool is_skipped() const {
+    return found_inf != nullptr && *found_inf != 0;
+  }
+
+  [[nodiscard]] constexpr float factor() const {
+    return gradient_factor == nullptr ? 1 : *gradient_factor;
+  }
+
+  /// Reads what only the tables' device knows.
+  __host__ __device__ void start(Target& target, int table) const {
+    target.next_count = (target.count == nullptr ? 0 : *target.count) + 1;
+    target.rate = device_lr == nullptr ? lr : *device_lr;
+    if (optimizer == Optimizer::adam) {
+      const auto steps = static_cast<double>(target.next_count);
+      target.rate =
+          static_cast<float>(target.rate * sqrt(1 - pow(beta2, steps)) / (1 - pow(beta1, steps)));
+    }
+    const auto stir = [&](std::uint64_t bits) {
+      target.seed = mixed(mixed(target.seed + static_cast<std::uint32_t>(bits)) +
+                          static_cast<std::uint32_t>(bits >> 32));
+    };
+    stir(seed);
+    stir(target.next_count);
+    stir(table);
+  }
+
+  /// Adagrad's moment for a row, after a gradient whose squares add up to `squares`.
   [[nodiscard]] static constexpr float moment_after(float moment, float squares, int dim) {
     return moment + squares / static_cast<float>(dim);
   }
 
-  [[nodiscard]] __host__ __device__ float rate_for(float moment) const {
-    if (optimizer == Optimizer::sgd) return lr;
+  [[nodiscard]] __host__ __device__ float over_root(float value, float moment) const {
     const float root = sqrtf(moment) + eps;
-    return root == 0 ? 0 : lr / root;  // A row whose gradients have all been zero stays put.
+    return root == 0 ? 0 : value / root;  // What has had no gradient but zero stays put.
   }
 
-  [[nodiscard]] constexpr std::uint32_t seed_of(std::uint64_t row) const {
-    return mixed(static_cast<std::uint32_t>(row) +
-                 mixed(static_cast<std::uint32_t>(row >> 32 ^ seed >> 32) +
-                       mixed(static_cast<std::uint32_t>(seed))));
+  /// Advances an item's moments, and returns what Adam follows in place of the gradient.
+  [[nodiscard]] __host__ __device__ float adam(float gradient, float& first, float& second) const {
+    first = fmaf(gradient - first, static_cast<float>(1 - beta1), first);
+    second = fmaf(fmaf(gradient, gradient, -second), static_cast<float>(1 - beta2), second);
+    return over_root(first, second);
   }
 
   /// An item's new value, which `dtype` holds exactly.
@@ -87,7 +108,7 @@ struct Step {
                                                        int column) {
     const float exact = fmaf(-rate, gradient, value);
     if (dtype == f32) return exact;
-    // A graph replays one seed for ever, so the value stirs the noise too.
+    // Without a step count a graph replays one seed for ever, so the value stirs the noise too.
     std::uint32_t bits = 0;
     memcpy(&bits, &exact, sizeof(bits));
     const std::uint32_t place = row_seed + static_cast<std::uint32_t>(column) * 0x9e3779b9U;
@@ -98,14 +119,30 @@ struct Step {
   float lr = 0;
   float eps = 0;
   std::uint64_t seed = 0;
-
- private:
-  /// MurmurHash3's finaliser.
-  [[nodiscard]] static constexpr std::uint32_t mixed(std::uint32_t x) {
-    x = (x ^ x >> 16) * 0x85ebca6bU;
-    x = (x ^ x >> 13) * 0xc2b2ae35U;
-    return x ^ x >> 16;
-  }
+  double beta1 = 0;
+  double beta2 = 0;
+  const float* device_lr = nullptr;
+  const float* gradient_factor = nullptr;
+  const float* found_inf = nullptr;
 };
+
+/// One step on the sum of several jobs' gradients.
+struct Update {
+  [[nodiscard]] std::uint64_t row_count() const {
+    return targets.back().first_row + targets.back().rows;
+  }
+
+  std::span<Job> jobs;
+  std::span<Target> targets;  ///< One for each table.
+  Step step;
+  float* squared_norms = nullptr;  ///< For each table. If given, nothing else is written.
+};
+
+/// Of all the jobs.
+[[nodiscard]] inline std::int64_t count_indices(std::span<const Job> jobs) {
+  std::int64_t count = 0;
+  for (const Job& job : jobs) count += job.indices.size;
+  return count;
+}
 
 }  // namespace tilewright::embedding

@@ -12,10 +12,10 @@
 
 namespace tilewright::embedding {
 
-inline constexpr int feature_bits = 20;
-inline constexpr std::int64_t max_features = 1 << feature_bits;
+inline constexpr std::int64_t max_features = 1 << 20;
 inline constexpr std::int64_t max_dim = 1 << 28;
 inline constexpr std::int64_t max_rows = UINT32_MAX;  ///< Rows pass between lanes as 32 bits.
+inline constexpr std::uint32_t no_row = UINT32_MAX;
 
 /// Where the parts of a row lie, in bytes.
 struct RowLayout {
@@ -61,12 +61,8 @@ struct Affine {
     return {__half2float(__half_raw{halves[0]}), __half2float(__half_raw{halves[1]})};
   }
 
-  [[nodiscard]] __host__ __device__ float value_of(std::uint32_t code) const {
-    // A GPU converts integers at a quarter of the rate of these two steps.
-    const std::uint32_t bits = 0x4b000000U | code;
-    float shifted = 0;
-    memcpy(&shifted, &bits, sizeof(shifted));
-    return fmaf(shifted - 0x1p23F, scale, bias);
+  [[nodiscard]] __host__ __device__ float value_of(float code) const {
+    return fmaf(code, scale, bias);
   }
 
   float scale;
@@ -100,7 +96,7 @@ struct Rows {
     const auto byte = static_cast<std::uint32_t>(
         start[layout.items_at + (layout.item_bits == 4 ? column / 2 : column)]);
     return Affine::at(start + layout.scale_at, layout.dtype)
-        .value_of(byte >> bit & ((1U << layout.item_bits) - 1));
+        .value_of(static_cast<float>(byte >> bit & ((1U << layout.item_bits) - 1)));
   }
 
   RowLayout layout;
@@ -112,8 +108,7 @@ struct Rows {
 
 struct Feature {
   Rows rows;
-  float* moments = nullptr;
-  std::uint64_t first_row = 0;  ///< Of its table, if the rows of all tables are numbered in turn.
+  std::uint32_t padding = no_row;
   int table = 0;
   int column = 0;  ///< Its first in the output.
 };

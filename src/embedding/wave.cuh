@@ -2,6 +2,8 @@
 // through it, always with every lane present.
 #pragma once
 
+#include <bit>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 
@@ -60,31 +62,12 @@ struct NativeWave {
   }
 };
 
-/// A block's two warps acting as one wave, so that an NVIDIA GPU can test the code of 64 lanes.
-struct PairedWave {
-  static constexpr int width = block_threads;
-
-  [[nodiscard]] __device__ int lane() const { return static_cast<int>(threadIdx.x); }
-  [[nodiscard]] __device__ std::int64_t index() const { return blockIdx.x; }
-
-  template <class T>
-  [[nodiscard]] __device__ T shuffle(T value, int source) const {
-    __shared__ T values[width];
-    values[lane()] = value;
-    __syncthreads();
-    const T result = values[source % width];
-    __syncthreads();
-    return result;
-  }
-
-  [[nodiscard]] __device__ bool any(bool holds) const { return __syncthreads_or(holds) != 0; }
-
-  __device__ static void prefetch(const void* line) { NativeWave::prefetch(line); }
-};
-
 // NOLINTEND(readability-convert-member-functions-to-static)
 
 #endif
+
+template <class Wave>
+inline constexpr int log_width = std::countr_zero(unsigned{Wave::width});
 
 /// A shuffle of a whole structure.
 template <class T>
@@ -98,24 +81,31 @@ template <class T>
 
 /// For waves whose lanes each hold a row, and whose groups take those in turn. A few turns before a
 /// lane's own, it asks L2 for its row. Any earlier, all the waves' rows would not fit there.
-__device__ void prefetch_in_time(const auto& wave, int turn, int own_turn, const std::byte* row,
-                                 int bytes) {
+[[nodiscard]] constexpr bool is_time_to_prefetch(int turn, int own_turn) {
   constexpr int lead = 3;
+  return turn == (own_turn > lead ? own_turn - lead : 0);
+}
+
+__device__ void prefetch_row(const auto& wave, const void* row, int bytes) {
   constexpr int max_bytes = 8 * line_bytes;
-  if (turn != (own_turn > lead ? own_turn - lead : 0)) return;
-  for (int at = 0; at < bytes && at < max_bytes; at += line_bytes) wave.prefetch(row + at);
+  for_each_index<max_bytes / line_bytes>([&](int line) {
+    if (line * line_bytes < bytes)
+      wave.prefetch(static_cast<const std::byte*>(row) + line * line_bytes);
+  });
 }
 
 /// Gives each run of `lanes`, a power of two, the combination of its values.
-[[nodiscard]] __device__ float reduce(const auto& wave, float value, int lanes, auto combine) {
+template <class T>
+[[nodiscard]] __device__ T reduce(const auto& wave, T value, int lanes, auto combine) {
   for (int distance = 1; distance < lanes; distance *= 2) {
     value = combine(value, wave.shuffle(value, wave.lane() ^ distance));
   }
   return value;
 }
 
-[[nodiscard]] __device__ float sum_across(const auto& wave, float value, int lanes) {
-  return reduce(wave, value, lanes, [](float a, float b) { return a + b; });
+template <class T>
+[[nodiscard]] __device__ T sum_across(const auto& wave, T value, int lanes) {
+  return reduce(wave, value, lanes, [](T a, T b) { return a + b; });
 }
 
 template <class Wave>

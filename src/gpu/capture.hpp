@@ -1,6 +1,9 @@
+// Living with the capture of CUDA graphs.
 #pragma once
 
 #include <cuda_runtime_api.h>
+
+#include <memory>
 
 namespace tilewright::runtime {
 
@@ -15,5 +18,9 @@ class RelaxedCapture {
  private:
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
 };
+
+/// The graph that `stream` is capturing, and all that is made from it, become owners of `object`.
+/// The last of them lets go on a thread of CUDA's, where no CUDA call may be made.
+void share_with_graph(cudaStream_t stream, std::shared_ptr<void> object);
 
 }  // namespace tilewright::runtime

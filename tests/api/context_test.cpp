@@ -144,6 +144,7 @@ TEST_F(Contexts, TablesThatOutliveAResetDoNotFreeOthersMemory) {
     require(cudaDeviceReset());
     std::array<void*, 16> fresh{};
     for (void*& data : fresh) data = allocate();
+    EXPECT_TRUE(throws("outlived its GPU context", [&] { tables->check(); }));
     tables.reset();
     for (void* data : fresh) EXPECT_EQ(cudaFree(data), cudaSuccess);
   });

@@ -1,9 +1,11 @@
-// Bad indices and offsets add nothing, touch nothing out of bounds, and are reported. Both back
-// ends are held to the same messages.
+// Bad indices and offsets are never silent, and touch nothing out of bounds. The host refuses them.
+// A GPU makes their bags NaN, skips the update and reports later. Both are held to the same
+// messages.
 #include <array>
 #include <cstdint>
 #include <limits>
 #include <random>
+#include <semaphore>
 #include <string>
 #include <vector>
 
@@ -37,7 +39,9 @@ class BadBagsTest : public OnEachBackEnd {
       EXPECT_EQ(trial.report(), "") << "It was reported twice: " << trial.describe();
     };
     expect(trial.run_lookups());
-    expect(trial.run_weights_gradient());
+    if (workload.pooling != Pooling::max) expect(trial.run_weights_gradient());
+    expect(trial.run_rows_gradient());
+    expect(trial.run_norms());
     expect(trial.run_update(adagrad));
     expect_strict_refusal(workload, message);
   }
@@ -46,14 +50,17 @@ class BadBagsTest : public OnEachBackEnd {
     workload.strict = true;
     EmbeddingTrial trial(workload, device());
     EXPECT_TRUE(throws(message, [&] { trial.launch_lookup(); })) << trial.describe();
-    EXPECT_TRUE(throws(message, [&] { trial.launch_weights_gradient(); })) << trial.describe();
+    if (workload.pooling != Pooling::max) {
+      EXPECT_TRUE(throws(message, [&] { trial.launch_weights_gradient(); })) << trial.describe();
+    }
     EXPECT_TRUE(throws(message, [&] { trial.launch_update(adagrad); })) << trial.describe();
     EXPECT_EQ(trial.changes(), "") << trial.describe();
     EXPECT_EQ(trial.report(), "") << "It was reported twice: " << trial.describe();
   }
 
   /// For offsets that fall. Two bags may then share a position, which only a pooled lookup counts
-  /// in both: the other calls have only to be safe, and to do as the host does. Returns the report.
+  /// in both: the other calls have only to be safe, and to report as the host does. Returns the
+  /// report.
   static std::string expect_agreement(const Workload& workload) {
     if (workload.pooling != Pooling::none) {
       EXPECT_TRUE(EmbeddingTrial(workload, device()).run_lookups());
@@ -66,11 +73,10 @@ class BadBagsTest : public OnEachBackEnd {
         EXPECT_TRUE(each->check_surroundings());
       }
       EXPECT_EQ(trial.last_report(), on_host.last_report()) << trial.describe();
-      EXPECT_EQ(trial.differences(on_host), "") << trial.describe();
     };
     expect_same([](EmbeddingTrial& each) { each.launch_lookup(); });
     expect_same([](EmbeddingTrial& each) { each.launch_weights_gradient(); });
-    expect_same([](EmbeddingTrial& each) { each.launch_update(sgd); });
+    EXPECT_TRUE(trial.run_update(sgd));
     return trial.last_report();
   }
 };
@@ -111,16 +117,46 @@ TEST_P(EmbeddingBadBags, AnyIndexIntoATableWithNoRows) {
                 "bad index for table 0 (feature 0): indices[0] is 0, but the table has 0 rows");
 }
 
-TEST_P(EmbeddingBadBags, ABadIndexAddsNoBiasAndNoNanFromItsWeight) {
+TEST_P(EmbeddingBadBags, ASkippedIndexAddsNoBiasAndNoNanFromItsWeight) {
   for (const Format format : all_formats) {
     EmbeddingTrial trial({.tables = {{format, 16, 4}},
                           .offsets = {0, 1, 4},
                           .indices = {4, 1, -1, 2},
-                          .weights = contiguous},
+                          .weights = contiguous,
+                          .skip_bad_indices = true},
                          device());
     fill(block(trial.weights().shadow(), 0, 2, 1, 1), std::numeric_limits<float>::quiet_NaN());
     trial.weights().upload();
     EXPECT_TRUE(trial.run_everything());
+  }
+}
+
+TEST_P(EmbeddingBadBags, SkippingLeavesOutBadIndicesButNotBadOffsets) {
+  for (const Pooling pooling : all_poolings) {
+    Workload workload = good_bags(pooling);
+    workload.skip_bad_indices = true;
+    workload.indices[0] = workload.indices[5] = -1;
+    workload.indices[1] = 10;
+    for (const bool strict : {true, false}) {
+      workload.strict = strict;
+      EmbeddingTrial trial(workload, device());
+      EXPECT_TRUE(trial.run_everything());
+      EXPECT_EQ(trial.last_report(), "");
+    }
+    workload.offsets.back() = 9;
+    expect_report(workload,
+                  "bad offset for table 0 (feature 1): offsets[6] is 9, but it must be "
+                  "from 0 to the number of indices, 8");
+  }
+}
+
+TEST_P(EmbeddingBadBags, ALastBagIsNotDropped) {
+  for (const Pooling pooling : all_poolings) {
+    expect_report(
+        {.tables = {{}}, .pooling = pooling, .offsets = {0, 2, 4}, .indices = {0, 1, 2, 3, 4, 5}},
+        "bad offset for table 0 (feature 0): offsets[2] is 4 and is the last, but there are 6 "
+        "indices: turn off include_last_offset if the rest are a bag, or set padded if they are "
+        "padding");
   }
 }
 
@@ -152,7 +188,7 @@ TEST_P(EmbeddingBadBags, AnOffsetOutsideTheIndices) {
   }
 }
 
-TEST_P(EmbeddingBadBags, AStrayOffsetDoesNotCostOtherBagsTheirUpdate) {
+TEST_P(EmbeddingBadBags, AStrayOffsetDoesNotSpoilOtherBags) {
   for (const Pooling pooling : all_poolings) {
     for (const int stray : {-1, 99}) {
       for (int place = 1; place < 8; ++place) {
@@ -200,28 +236,6 @@ TEST_P(EmbeddingBadBags, RandomBagsAreNeitherUnsafeNorTreatedDifferentlyOnAGpu) 
   }
 }
 
-TEST_P(EmbeddingBadBags, AReportIsNeitherLostToALaterCallNorSharedWithOtherTables) {
-  Workload workload = good_bags(Pooling::sum);
-  const EmbeddingTrial good(workload, device());
-  workload.indices[4] = 31;
-  EmbeddingTrial bad(workload, device());
-  bad.launch_lookup();
-  bad.library().lookup(good.bags(), good.output().view(), {.stream = bad.stream});
-  EXPECT_EQ(good.report(), "");
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "indices[4] is 31", bad.report());
-}
-
-TEST_P(EmbeddingBadBags, AReportThatWasTakenDoesNotHideALaterPosition) {
-  Workload workload = good_bags(Pooling::sum);
-  workload.indices[6] = 66;
-  const EmbeddingTrial late(workload, device());
-  workload.offsets.front() = -1;
-  EmbeddingTrial early(workload, device());
-  ASSERT_TRUE(early.run_lookups());
-  early.library().lookup(late.bags(), late.output().view(), {.stream = early.stream});
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "indices[6] is 66", early.report());
-}
-
 TEST_P(EmbeddingBadBags, StrictModeDoesNotRefuseGoodBags) {
   for (const Pooling pooling : all_poolings) {
     Workload workload = good_bags(pooling);
@@ -230,6 +244,65 @@ TEST_P(EmbeddingBadBags, StrictModeDoesNotRefuseGoodBags) {
     EXPECT_TRUE(EmbeddingTrial({.pooling = pooling, .batch = 0, .strict = true}, device())
                     .run_everything());
   }
+}
+
+using EmbeddingLateReports = OnGpu;
+
+Workload with_bad_index(int position) {
+  Workload workload = good_bags(Pooling::sum);
+  workload.indices[position] = 31;
+  return workload;
+}
+
+TEST_F(EmbeddingLateReports, AreThrownOnceByTheNextCallAndNotByOtherTables) {
+  EmbeddingTrial good(good_bags(Pooling::sum), any_gpu);
+  EmbeddingTrial bad(with_bad_index(4), any_gpu);
+  const auto next_call = [&] {
+    bad.library().lookup(good.bags(), good.output().view(), {.stream = bad.stream});
+  };
+  for (int round = 0; round < 3; ++round) {
+    bad.launch_lookup();
+    bad.await();
+    EXPECT_TRUE(good.run_lookups());
+    EXPECT_TRUE(throws("indices[4] is 31", next_call));
+    EXPECT_EQ(good.changes(), "");
+    next_call();
+    EXPECT_TRUE(good.check_lookup());
+    EXPECT_EQ(bad.report(), "");
+  }
+}
+
+TEST_F(EmbeddingLateReports, OneThatWasTakenDoesNotHideALaterPosition) {
+  const EmbeddingTrial late(with_bad_index(6), any_gpu);
+  Workload workload = good_bags(Pooling::sum);
+  workload.offsets.front() = -1;
+  EmbeddingTrial early(workload, any_gpu);
+  ASSERT_TRUE(early.run_lookups());
+  early.library().lookup(late.bags(), late.output().view(), {.stream = early.stream});
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "indices[6] is 31", early.report());
+}
+
+TEST_F(EmbeddingLateReports, NeitherBreakACaptureNorAreLostToIt) {
+  EmbeddingTrial trial(with_bad_index(4), any_gpu);
+  trial.launch_lookup();
+  trial.await();
+  const Graph graph([&] { trial.launch_lookup(); });
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "indices[4] is 31", trial.report());
+}
+
+// The stream is held until the calls have returned, so one that waited would never return.
+TEST_F(EmbeddingLateReports, CostNoWait) {
+  EmbeddingTrial trial(with_bad_index(4), any_gpu);
+  trial.launch_lookup();
+  trial.await();
+  std::binary_semaphore gate(0);
+  require(cudaLaunchHostFunc(
+      trial.stream, [](void* held) { static_cast<std::binary_semaphore*>(held)->acquire(); },
+      &gate));
+  EXPECT_TRUE(throws("indices[4] is 31", [&] { trial.launch_lookup(); }));
+  EXPECT_NO_THROW(trial.launch_lookup());
+  gate.release();
+  EXPECT_TRUE(trial.check_lookup());
 }
 
 }  // namespace

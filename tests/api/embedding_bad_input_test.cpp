@@ -44,17 +44,30 @@ struct Arguments {
   [[nodiscard]] EmbeddingTables library() const {
     return EmbeddingTables(tables, {feature_table, pooling});
   }
-  [[nodiscard]] embedding::Bags bags() const { return {indices, offsets, weights}; }
+  [[nodiscard]] embedding::Bags bags() const {
+    return {indices,
+            offsets,
+            has_weights ? std::optional(weights) : std::nullopt,
+            include_last_offset,
+            false,
+            count,
+            argmax};
+  }
 
   std::vector<Table> tables;
   std::vector<int> feature_table;
   Pooling pooling = Pooling::sum;
   embedding::Integers indices, offsets;
   Vector weights;
+  bool has_weights = true;
+  bool include_last_offset = true;
+  std::optional<std::int64_t> count;
+  std::span<std::int32_t> argmax;
   Matrix output, gradient;
   Vector result;
   std::string kernel;
   embedding::UpdateOptions step;
+  std::vector<embedding::Trained> trained;
 };
 
 void construct(const Arguments& x) { std::ignore = x.library(); }
@@ -63,7 +76,11 @@ void measure(const Arguments& x) { std::ignore = x.library().workspace_bytes(x.b
 void look_up(const Arguments& x) {
   x.library().lookup(x.bags(), x.output, {x.kernel, x.step.stream});
 }
-void update(const Arguments& x) { x.library().update(x.bags(), x.gradient, x.step); }
+void update(const Arguments& x) {
+  embedding::UpdateOptions options = x.step;
+  options.tables = x.trained;
+  x.library().update(x.bags(), x.gradient, options);
+}
 void differentiate(const Arguments& x) {
   x.library().weights_gradient(x.bags(), x.gradient, x.result, x.step.stream);
 }
@@ -115,6 +132,50 @@ TEST_P(EmbeddingBadInput, ATablesFormatOrSize) {
   }
 }
 
+TEST_P(EmbeddingBadInput, APaddingIndexOutsideItsTable) {
+  for (const int index : {-1, 23}) {
+    EXPECT_REFUSED(construct, x.tables[1].padding_index = index,
+                   "table 1 has a padding index of " + std::to_string(index) +
+                       ", but it must be one of its 23 rows");
+  }
+}
+
+TEST_P(EmbeddingBadInput, TheArgumentsOfMaxPooling) {
+  const auto use_max = [](Arguments& x, const void* argmax, std::size_t size) {
+    x.pooling = Pooling::max;
+    x.has_weights = false;
+    x.argmax = {static_cast<std::int32_t*>(const_cast<void*>(argmax)), size};
+  };
+  EXPECT_REFUSED(look_up, x.pooling = Pooling::max, "max pooling takes no weights");
+  EXPECT_REFUSED(differentiate, use_max(x, x.output.data, 80), "max pooling takes no weights");
+  EXPECT_REFUSED(update, use_max(x, nullptr, 0), "needs the bags' argmax");
+  EXPECT_REFUSED(look_up, use_max(x, x.gradient.data, 79),
+                 "argmax must have a value for each of the 80 elements of the output, not 79");
+  EXPECT_REFUSED(look_up, use_max(x, x.output.data, 80), "argmax overlaps the output");
+  EXPECT_REFUSED(look_up, (use_max(x, x.gradient.data, 80), x.pooling = Pooling::sum),
+                 "argmax is only for max pooling");
+}
+
+TEST_P(EmbeddingBadInput, TheTablesAndTheStateOfAnUpdate) {
+  const auto list = [](Arguments& x, int table, std::size_t moments) {
+    x.trained.push_back({table, {x.tables[0].moments, moments}});
+  };
+  EXPECT_REFUSED(update, list(x, 2, 23), "the options name table 2, but there are 2 tables");
+  EXPECT_REFUSED(update, (list(x, 0, 23), list(x, 0, 23)), "the options name table 0 twice");
+  EXPECT_REFUSED(update, list(x, 0, 22), "table 0 has 22 moments, but rowwise_adagrad needs 23");
+  EXPECT_REFUSED(update, (list(x, 0, 23), x.tables[1].data = x.tables[0].data),
+                 "table 0 overlaps table 1");
+  EXPECT_REFUSED(update, x.step.optimizer = Optimizer::adam,
+                 "table 0 has no step count, which adam needs");
+  EXPECT_REFUSED(update, x.step.beta2 = 1, "beta2 is 1, but it must be at least 0 and below 1");
+  EXPECT_REFUSED(update, x.step.device_lr = x.tables[1].moments,
+                 "table 1's moments overlaps device_lr");
+  if (device() == host) return;
+  const float on_host = 0;
+  EXPECT_REFUSED(update, x.step.found_inf = &on_host,
+                 "found_inf is a view of GPU memory, but points to host memory");
+}
+
 TEST_P(EmbeddingBadInput, ATablesStride) {
   for (const std::int64_t stride : std::array<std::int64_t, 4>{28, 34, -32, two_to(32) + 32}) {
     EXPECT_REFUSED(construct, x.tables[1].row_stride_bytes = stride,
@@ -139,7 +200,7 @@ TEST_P(EmbeddingBadInput, ATablesPointers) {
 
 TEST_P(EmbeddingBadInput, TheFeatures) {
   EXPECT_REFUSED(construct, x.tables.clear(), "there are no tables");
-  EXPECT_REFUSED(construct, x.pooling = Pooling{3}, "unknown pooling");
+  EXPECT_REFUSED(construct, x.pooling = Pooling{4}, "unknown pooling");
   EXPECT_REFUSED(construct, x.feature_table.assign({0, 2}),
                  "feature_table[1] is 2, but there are 2 tables");
   EXPECT_REFUSED(construct, x.feature_table.assign({-1, 0}),
@@ -163,6 +224,17 @@ TEST_P(EmbeddingBadInput, TheSizesOfIndicesOrOffsets) {
     EXPECT_REFUSED(call, x.offsets.size = 10,
                    "there are 10 offsets, but 2 features and B samples need 2 * B + 1");
     EXPECT_REFUSED(call, (x.offsets.size = 0, x.tables.pop_back()), "there are 0 offsets");
+    EXPECT_REFUSED(call, x.include_last_offset = false,
+                   "there are 11 offsets, but 2 features and B samples need 2 * B, as "
+                   "include_last_offset is off");
+    EXPECT_REFUSED(call, x.offsets.size = 1,
+                   "turn off include_last_offset if they are a bag, or set padded");
+    EXPECT_REFUSED(call, x.count = 2, "the bags have both a count and offsets");
+    EXPECT_REFUSED(call, (x.offsets = {}, x.count = 29), "the count of bags is 29, but 2 features");
+    EXPECT_REFUSED(call, (x.offsets = {}, x.count = -2), "the count of bags is -2");
+    EXPECT_REFUSED(call, (x.offsets = {}, x.count = 10),
+                   "58 indices are not 10 bags of one length");
+    EXPECT_REFUSED(call, (x.offsets = {}, x.count = 0), "58 indices are not 0 bags of one length");
   }
 }
 
@@ -176,7 +248,9 @@ TEST_P(EmbeddingBadInput, TheMemoryOfTheBags) {
                    "the pointer of indices is not aligned to the 4 bytes");
     EXPECT_REFUSED(call, x.offsets.bits = 64,
                    "the pointer of offsets is not aligned to the 8 bytes");
-    EXPECT_REFUSED(call, x.weights.dtype = f16, "weights must be f32, not f16");
+    EXPECT_REFUSED(call, x.weights.dtype = e4m3,
+                   "weights is e4m3, but it must be f32, f16 or bf16");
+    EXPECT_REFUSED(call, x.indices.stride = -two_to(60), "too large for any memory");
     EXPECT_REFUSED(call, x.weights.size = 57,
                    "weights must have a value for each of the 58 indices, not 57");
     EXPECT_REFUSED(call, x.weights.data = nullptr, "weights is 1x58, but its pointer is null");
@@ -208,7 +282,8 @@ TEST_P(EmbeddingBadInput, TheOutputOrTheGradient) {
 }
 
 TEST_P(EmbeddingBadInput, TheResultOfTheWeightsGradient) {
-  EXPECT_REFUSED(differentiate, x.result.dtype = bf16, "the result must be f32, not bf16");
+  EXPECT_REFUSED(differentiate, x.result.dtype = e4m3,
+                 "the result is e4m3, but it must be f32, f16 or bf16");
   EXPECT_REFUSED(differentiate, x.result.size = 59,
                  "the result must have a value for each of the 58 indices, not 59");
   EXPECT_REFUSED(differentiate, x.result.data = nullptr,
@@ -233,12 +308,12 @@ TEST_P(EmbeddingBadInput, AnOutputThatOverlaps) {
 }
 
 TEST_P(EmbeddingBadInput, AKernelThatIsNoCandidate) {
-  EXPECT_REFUSED(look_up, x.kernel = "lookup_w32_b3",
-                 "kernel \"lookup_w32_b3\" cannot run this lookup");
+  EXPECT_REFUSED(look_up, x.kernel = "lookup_b3_s1",
+                 "kernel \"lookup_b3_s1\" cannot run this lookup");
 }
 
 TEST_P(EmbeddingBadInput, TheOptimizersSettings) {
-  EXPECT_REFUSED(update, x.step.optimizer = Optimizer{2}, "unknown optimizer");
+  EXPECT_REFUSED(update, x.step.optimizer = Optimizer{3}, "unknown optimizer");
   EXPECT_REFUSED(update, x.step.lr = NAN, "lr is nan, but it must be finite");
   EXPECT_REFUSED(update, x.step.lr = INFINITY, "lr is inf, but it must be finite");
   EXPECT_REFUSED(update, x.step.eps = NAN, "eps is nan, but it must be finite and not negative");

@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <future>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -194,6 +195,20 @@ TEST_F(EmbeddingGraphs, AReplayDoesNotKeepTheBagsOrTheReportOfTheLast) {
       graph.replay();
       EXPECT_TRUE((trial.*step.check)());
     }
+  }
+}
+
+// Other sets come and go, and would take the memory that described this one.
+TEST_F(EmbeddingGraphs, AGraphThatOutlivesItsSetDoesNotReadAnothers) {
+  EmbeddingTrial trial(typical(Pooling::sum), any_gpu);
+  const EmbeddingTrial other(typical(Pooling::sum, 1), any_gpu);
+  std::optional<EmbeddingTables> set(std::in_place, trial.tables());
+  const Graph graph(
+      [&] { set->lookup(trial.bags(), trial.output().view(), {.stream = trial.stream}); });
+  for (int round = 0; round < 3; ++round) {
+    set.emplace(other.tables());
+    graph.replay();
+    EXPECT_TRUE(trial.check_lookup());
   }
 }
 

@@ -103,7 +103,9 @@ TEST_P(EmbeddingLimits, TablesWithOver32BitsOfRowsBetweenThemAreNotConfused) {
                       .device = device() == host ? host : gpu(current_gpu())};
   const std::array tables{trial.tables()[0], between, trial.tables()[1]};
   const EmbeddingTables vast(tables, {.feature_table = std::array{0, 2}});
-  vast.update(trial.bags(), trial.gradient().view(), {.lr = sgd.lr, .stream = trial.stream});
+  const std::array<embedding::Trained, 3> all{{{0}, {1}, {2}}};
+  vast.update(trial.bags(), trial.gradient().view(),
+              {.lr = sgd.lr, .stream = trial.stream, .tables = all});
   EXPECT_TRUE(trial.check_update_with(sgd));
 }
 

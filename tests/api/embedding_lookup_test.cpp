@@ -1,9 +1,11 @@
 // Lookups give the right values at any size, type and layout, on every kernel that takes them.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "support/embedding_trial.hpp"
@@ -94,6 +96,21 @@ TEST_P(EmbeddingLookup, NoBagIsLostWhenAWaveTakesMany) {
                         .weights = contiguous}));
   EXPECT_TRUE(looks_up(
       {.tables = {{Format::f16, 72, 500}}, .batch = batch / 4, .lengths = {1, 2, 0, 1, 1}}));
+}
+
+// Waves take more bags of a feature with short ones, and of a row's narrow last slice.
+TEST_P(EmbeddingLookup, NoBagIsLostWhenFeaturesDifferInLengthAndWidth) {
+  const int batch = device() == host ? 203 : 10'003;
+  Workload workload{
+      .tables = {{Format::f16, 16, 500}, {Format::f32, 136, 500}, {Format::f32, 4, 9}},
+      .feature_table = {0, 1, 2, 0, 1},
+      .offsets = {0}};
+  for (const int longest : {24, 2, 0, 1, 5}) {
+    for (int sample = 0; sample < batch; ++sample) {
+      workload.offsets.push_back(workload.offsets.back() + sample % (longest + 1));
+    }
+  }
+  EXPECT_TRUE(looks_up(workload));
 }
 
 TEST_P(EmbeddingLookup, NoMixOfIndexWidthsWeightsPoolingAndOutputTypeIsMishandled) {
@@ -205,17 +222,83 @@ TEST_P(EmbeddingLookup, EmptyViewsNeedNoPointers) {
 }
 
 // What lies outside the bags is no index at all, so it must not even be reported.
-TEST_P(EmbeddingLookup, IndicesBeforeTheFirstOffsetAndAfterTheLastAreIgnored) {
+TEST_P(EmbeddingLookup, IndicesBeforeTheFirstOffsetAndPaddingAfterTheLastAreIgnored) {
   for (const Pooling pooling : all_poolings) {
     Workload workload{.pooling = pooling,
                       .offsets = {2, 3, 5, 5, 6},
                       .indices = {-1, 99, 4, 22, 0, 7, 23, 1},
-                      .weights = contiguous};
+                      .weights = contiguous,
+                      .padded = true};
     workload.indices.resize(300, -5);
     for (const bool strict : {false, true}) {
       workload.strict = strict;
       EXPECT_TRUE(EmbeddingTrial(workload, device()).run_everything());
     }
+  }
+}
+
+TEST_P(EmbeddingLookup, NoBagIsLostWithoutTheLastOffsetOrWithoutAny) {
+  int turn = 0;
+  for (const Pooling pooling : all_poolings) {
+    for (const std::int64_t batch : {0, 1, 37}) {
+      const Workload ragged{.pooling = pooling, .batch = batch, .given = Offsets::all_but_last};
+      ASSERT_TRUE(EmbeddingTrial(varied(ragged, turn++), device()).run_everything());
+      for (const int length : {0, 1, 7}) {
+        const Workload even{
+            .pooling = pooling, .batch = batch, .lengths = {length}, .given = Offsets::none};
+        ASSERT_TRUE(EmbeddingTrial(varied(even, turn++), device()).run_everything());
+      }
+    }
+  }
+}
+
+// With three rows, some bags are all padding.
+TEST_P(EmbeddingLookup, PaddingIsNeitherPooledNorCountedNorTrained) {
+  int turn = 0;
+  for (const Pooling pooling : all_poolings) {
+    for (const Format format : all_formats) {
+      for (const std::vector<int>& lengths : {std::vector{1, 1, 0}, {3, 0, 1, 9, 2, 70, 4}}) {
+        const int dim = std::array{4, 33, 128, 200, 16}[turn % 5];
+        const Workload workload{.tables = {{format, dim, 3, contiguous, 0},
+                                           {format, dim, 3},
+                                           {format, dim, 4, contiguous, 3}},
+                                .pooling = pooling,
+                                .batch = 9,
+                                .lengths = lengths};
+        ASSERT_TRUE(EmbeddingTrial(varied(workload, turn++), device()).run_everything());
+      }
+    }
+  }
+}
+
+// Small integers tie often, and only the first of them may get the gradient.
+TEST_P(EmbeddingLookup, AMaximumIsNotZeroForNegativeRowsNorSharedByEqualOnes) {
+  int turn = 0;
+  for (const Format format : all_formats) {
+    for (const int dim : {1, 3, 8, 33, 128, 132, 520}) {
+      Workload workload =
+          varied({.tables = {{format, dim}, {format, 4}}, .pooling = Pooling::max}, turn++);
+      if (turn % 3 == 0) workload.values = {.low = -3, .high = -1, .integers = true};
+      ASSERT_TRUE(EmbeddingTrial(workload, device()).run_everything());
+    }
+  }
+}
+
+TEST_P(EmbeddingLookup, FbgemmsRowsNeedNoPadding) {
+  for (const auto& [format, bytes] :
+       {std::pair(Format::fbgemm_int8, 36), {Format::fbgemm_int4, 20}}) {
+    EmbeddingTrial trial({.tables = {{format, 32}}}, device());
+    const Matrix padded = trial.table(0).shadow();
+    const Shadowed tight(device(), e4m3, {.rows = padded.rows, .cols = bytes}, contiguous, true);
+    for (std::int64_t row = 0; row < padded.rows; ++row) {
+      std::ranges::copy(bytes_of(block(padded, row, 0, 1, bytes)),
+                        bytes_of(block(tight.shadow(), row, 0, 1, bytes)).begin());
+    }
+    tight.upload();
+    const Table table{tight.view().data, format, padded.rows, 32, bytes, device()};
+    EmbeddingTables({&table, 1})
+        .lookup(trial.bags(), trial.output().view(), {.stream = trial.stream});
+    EXPECT_TRUE(trial.check_lookup());
   }
 }
 

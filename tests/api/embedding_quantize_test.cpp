@@ -1,14 +1,17 @@
 // Quantised rows have the layouts that other programs expect, and hold their values closely.
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "support/fixtures.hpp"
 #include "support/interference.hpp"
 #include "support/quantising.hpp"
+#include "support/throws.hpp"
 
 namespace tilewright::test {
 namespace {
@@ -93,6 +96,27 @@ TEST_P(EmbeddingQuantize, NoStrideOrMisalignmentIsIgnored) {
         ASSERT_TRUE(Quantising({format, 40, 5, table}, device(), {.layout = values}).run());
       }
     }
+  }
+}
+
+TEST_P(EmbeddingQuantize, ARowThatItsFormatCannotHoldIsNamedAndNothingIsWritten) {
+  for (const Format format : quantised_formats) {
+    const float big = format == Format::torch_int8 ? 3e38F : 1e5F;
+    for (const auto& [one, other] :
+         {std::pair(NAN, 0.0F), {INFINITY, 0}, {-INFINITY, 0}, {-big, big}, {-3e38F, 3e38F}}) {
+      const Quantising call({format, 70, 300}, device(), {.dtype = f32});
+      for (const int row : {77, 78, 299}) {
+        fill(block(call.values.shadow(), row, 65, 1, 1), one);
+        fill(block(call.values.shadow(), row, 2, 1, 1), other);
+      }
+      call.values.upload();
+      const std::string cause =
+          std::isfinite(one) ? "its least value or its range" : "it has a NaN";
+      EXPECT_TRUE(throws("row 77 cannot be quantised: " + cause, [&] { call.launch(); }));
+      EXPECT_EQ(call.bytes.changes(), "");
+    }
+    EXPECT_TRUE(
+        Quantising({format, 9, 4}, device(), {.dtype = f32, .values = {-6e4F, 6e4F}}).run());
   }
 }
 

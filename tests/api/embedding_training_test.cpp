@@ -16,7 +16,8 @@ namespace {
 class TrainingTest : public OnEachBackEnd {
  protected:
   static testing::AssertionResult trains(const Workload& workload) {
-    return EmbeddingTrial(workload, device()).run_training();
+    EmbeddingTrial trial(workload, device());
+    return workload.pooling == Pooling::max ? trial.run_everything() : trial.run_training();
   }
 };
 
@@ -118,7 +119,8 @@ TEST_P(EmbeddingTraining, TheLastRowIsNotLostWhenTheRowsComeToAPowerOfTwo) {
     const int last = rows - 1;
     EXPECT_TRUE(trains({.tables = {{Format::f32, 2, rows}, {Format::f32, 2, rows}},
                         .offsets = {0, 2, 4, 7, 9},
-                        .indices = {last, 0, last / 2, last, last, -1, 0, last, rows, 0}}));
+                        .indices = {last, 0, last / 2, last, last, -1, 0, last, rows, 0},
+                        .skip_bad_indices = true}));
   }
 }
 
@@ -169,8 +171,10 @@ TEST_P(EmbeddingTraining, NothingChangesWithoutIndicesOrSamples) {
   for (const Pooling pooling : all_poolings) {
     EXPECT_TRUE(trains({.pooling = pooling, .lengths = {0}}));
     EXPECT_TRUE(trains({.pooling = pooling, .batch = 0}));
-    EXPECT_TRUE(EmbeddingTrial({.pooling = pooling, .batch = 0, .indices = {1, 2, 3}}, device())
-                    .run_everything());
+    EXPECT_TRUE(
+        EmbeddingTrial({.pooling = pooling, .batch = 0, .indices = {1, 2, 3}, .padded = true},
+                       device())
+            .run_everything());
   }
 }
 

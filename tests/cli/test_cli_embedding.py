@@ -22,7 +22,8 @@ def measured(report):
 def test_no_group_is_left_out(report):
     assert report["complete"]
     groups = {each["group"] for each in report["results"]}
-    assert groups == {"uniform", "zipf", "single", "quantized", "odd", "mlperf", "backward"}
+    lookups = {"uniform", "zipf", "ragged", "single", "quantized", "odd", "mlperf"}
+    assert groups == {*lookups, "backward"}
     assert all("GB of memory" in each["skipped"] for each in report["results"] if each["skipped"])
     uniform = [each for each in report["results"] if each["group"] == "uniform"]
     assert [(each["format"], each["row_bytes"]) for each in uniform] == [
@@ -42,7 +43,7 @@ def test_bandwidth_counts_the_rows_and_the_output_once(report):
 
 
 def test_a_mean_does_not_mix_types_or_groups(report):
-    assert set(report["groups"]) == {"uniform", "zipf"}
+    assert set(report["groups"]) == {"uniform", "zipf", "ragged"}
     for group, means in report["groups"].items():
         assert set(means) == {"f32", "f16"}
         for name, mean in means.items():
@@ -52,7 +53,7 @@ def test_a_mean_does_not_mix_types_or_groups(report):
                 if (each["group"], each["format"]) == (group, name)
             ]
             expected = None if None in rates else pytest.approx(geometric_mean(rates))
-            assert (mean["results"], mean["gb_per_s"]) == (4, expected)
+            assert (mean["results"], mean["gb_per_s"]) == (9 if group == "ragged" else 4, expected)
 
 
 def test_all_times_every_lookups_candidates_with_the_choice_first(report):

@@ -105,6 +105,12 @@ hipError_t hipFree(void* pointer) {
   return hipSuccess;
 }
 
+hipError_t hipHostMalloc(void** pointer, std::size_t bytes, unsigned) {
+  return hipMalloc(pointer, bytes);
+}
+
+hipError_t hipHostFree(void* pointer) { return hipFree(pointer); }
+
 hipError_t hipMemcpyAsync(void* to, const void* from, std::size_t bytes, hipMemcpyKind,
                           hipStream_t) {
   std::memcpy(to, from, bytes);

@@ -42,7 +42,7 @@ TEST_F(Hip, NoTargetLacksAKernel) {
     }
   }
   EXPECT_TRUE(has(symbols, "general_kernel"));
-  EXPECT_TRUE(has(symbols, "lookup_kernel"));
+  EXPECT_TRUE(has(symbols, "pool_kernel"));
 }
 
 TEST_F(Hip, SixteenBitTypesDoNotLoseTiesOrSpecialValues) {
@@ -125,19 +125,15 @@ class HipEmbedding : public Hip {
 };
 
 TEST_F(HipEmbedding, AWaveIsNotSizedForThirtyTwoLanes) {
-  const embedding::Explanation plan = tables.explain(bags_of_one(10));
-  EXPECT_EQ(plan.kernel, "lookup_w64_b1");
-  EXPECT_EQ(plan.lanes, std::vector{64});
-
   tables.lookup(bags_of_one(10), output(10));
   ASSERT_EQ(launches.size(), 1U);
-  EXPECT_TRUE(has(launches[0].symbol, "lookup_kernel"));
+  EXPECT_TRUE(has(launches[0].symbol, "pool_kernel"));
   EXPECT_EQ(launches[0].threads, 10U * 64);
 }
 
 TEST_F(HipEmbedding, AHugeLookupDoesNotOverflowTheLaunch) {
   constexpr std::int64_t count = 1 << 27;
-  tables.lookup(bags_of_one(count), output(count), {.kernel = "lookup_w64_b1"});
+  tables.lookup(bags_of_one(count), output(count), {.kernel = "lookup_b1_s1"});
   std::uint64_t threads = 0;
   for (const FakeGpu::Launch& launch : launches) {
     EXPECT_LE(launch.threads, UINT32_MAX);

@@ -1,5 +1,8 @@
 """Lookups in plain and quantised tables, and their refusals."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -105,24 +108,104 @@ def test_every_candidate_can_be_forced(backend):
         module(*arguments, kernel="nonsense")
 
 
+BAD_BAGS = [
+    ([0, 1, 4], [0, 1, 3], 1, r"table 1 .*indices\[2\] is 4"),
+    ([-1, 1, 2], [0, 1, 3], 0, r"table 0 .*indices\[0\] is -1"),
+    ([0, 1, 2], [0, 1, 9], 1, r"table 1 .*offsets\[2\] is 9"),
+    ([0, 1, 2], [0, 1, 2], 1, r"(?s)include_last_offset.*padded|padded.*include_last_offset"),
+]
+
+
+@pytest.mark.parametrize("later_call", [False, True])
+@pytest.mark.parametrize(("indices", "offsets", "bag", "message"), BAD_BAGS)
+def test_a_bad_value_is_reported_once(backend, indices, offsets, bag, message, later_call):
+    tables = [backend.full((4, 1), 1.0) for _ in range(2)]
+    bad = integers(backend, *indices), integers(backend, *offsets)
+    good = integers(backend, 0, 1), integers(backend, 0, 1, 2)
+    module = tw.EmbeddingTables(tables)
+    report = partial(module, *bad)
+    if backend.name == "cuda":
+        assert exact(module(*bad))[0, bag].isnan()
+        report = partial(module, *good) if later_call else module.check
+    with pytest.raises(tw.Error, match=message):
+        report()
+    module.check()
+    assert exact(module(*good)).tolist() == [[1, 1]]
+    with pytest.raises(tw.Error, match=message):
+        tw.EmbeddingTables(tables, strict=True)(*bad)
+
+
 @pytest.mark.parametrize(
-    ("indices", "offsets", "sums", "message"),
+    ("options", "indices", "offsets", "expected"),
     [
-        ([0, 1, 4], [0, 1, 3], [1, 1], r"table 1 .*indices\[2\] is 4"),
-        ([-1, 1, 2], [0, 1, 3], [0, 2], r"table 0 .*indices\[0\] is -1"),
-        ([0, 1, 2], [0, 1, 9], [1, 0], r"table 1 .*offsets\[2\] is 9"),
+        ({"include_last_offset": False}, [0, 1, 2, 3, 0, 1], [0, 2, 4], [3, 12, 3]),
+        ({"padded": True}, [0, 1, 2, 3, 99, 1], [0, 2, 4], [3, 12]),
+        ({"skip_bad_indices": True, "pooling": "mean"}, [4, 1, -1], [0, 2, 3], [2, 0]),
+        ({"padding_idx": -1, "pooling": "mean"}, [3, 1, 3], [0, 2, 3], [2, 0]),
+        ({"padding_idx": [3], "pooling": "max"}, [3, 1, 2, 3], [0, 3, 4], [4, 0]),
+        ({}, [[0, 1], [2, 2]], None, [3, 8]),
+        ({}, [[], []], None, [0, 0]),
     ],
 )
-def test_a_bad_value_adds_nothing_and_is_reported_once(backend, indices, offsets, sums, message):
-    tables = [backend.full((4, 1), 1.0) for _ in range(2)]
-    arguments = integers(backend, *indices), integers(backend, *offsets)
-    module = tw.EmbeddingTables(tables)
-    assert exact(module(*arguments)).tolist() == [sums]
-    with pytest.raises(tw.Error, match=message):
-        module.check()
+def test_the_forms_of_bags(backend, options, indices, offsets, expected):
+    module = tw.EmbeddingTables([backend.put(torch.tensor([[1], [2], [4], [8]]))], **options)
+    result = module(integers(backend, *indices), offsets and integers(backend, *offsets))
+    assert exact(result).flatten().tolist() == expected
     module.check()
-    with pytest.raises(tw.Error, match=message):
-        tw.EmbeddingTables(tables, strict=True)(*arguments)
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "f32"])
+def test_a_matrix_of_indices_has_a_row_for_each_bag(backend, dtype):
+    tables = [backend.random(7, 4), backend.random(7, 9)]
+    indices, weights = torch.randint(7, (3, 10)).T, backend.random(3, 10, dtype=dtype).T
+    bags = Bags([0, 1], indices.flatten(), torch.arange(0, 31, 3), exact(weights).flatten())
+    assert_pooled(
+        tw.EmbeddingTables(tables)(backend.move(indices.T).T, None, weights), tables, bags
+    )
+
+
+def jagged(keys, indices, offsets, weights, is_ragged=False):
+    """The methods of TorchRec's KeyedJaggedTensor that matter here."""
+    return SimpleNamespace(
+        keys=lambda: keys,
+        values=lambda: indices,
+        offsets=lambda: offsets,
+        weights_or_none=lambda: weights,
+        variable_stride_per_key=lambda: is_ragged,
+    )
+
+
+@pytest.mark.parametrize("include_last_offset", [False, True])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_keyed_jagged_tensor(tensors, weighted, include_last_offset):
+    tables = [tensors.random(7, 4), tensors.random(7, 9)]
+    module = tw.EmbeddingTables(tables, include_last_offset=include_last_offset)
+    bags = Bags.random(tables, weighted=weighted)
+    assert_pooled(module(jagged(["a", "b"], *bags.on(tensors))), tables, bags)
+    for batch, message in [
+        (jagged(["a"], *bags.on(tensors)), "1 keys for 2 features"),
+        (jagged(["b", "a"], *bags.on(tensors)), r"came in the order \['a', 'b'\]"),
+        (jagged(["a", "b"], *bags.on(tensors), is_ragged=True), "same number of samples"),
+    ]:
+        with pytest.raises(tw.Error, match=message):
+            module(batch)
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+@pytest.mark.parametrize(("format", "width"), [("fbgemm_int8", 36), ("fbgemm_int4", 20)])
+def test_fbgemms_rows_need_no_padding(backend, format, width, rows):
+    padded = tw.embedding.quantize(backend.random(rows, 32), format)
+    tight = QuantizedTable(backend.move(as_tensor(padded.data)[:, :width].contiguous()), format, 32)
+    bags = Bags.random([padded.data])
+    assert_pooled(tw.EmbeddingTables([tight])(*bags.on(backend)), [decode(padded)], bags)
+
+
+@pytest.mark.parametrize("value", [float("nan"), float("inf"), -1e5])
+def test_a_row_that_cannot_be_quantised_is_named(backend, value):
+    table = backend.random(5, 8, dtype="f32")
+    table[3, 2] = value
+    with pytest.raises(tw.Error, match="row 3"):
+        tw.embedding.quantize(table, "fbgemm_int8")
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -175,15 +258,15 @@ def test_wrong_tables_and_options_are_refused(backend):
         ([codes], {}, "wrap it in tw.embedding.QuantizedTable"),
         ([table], {"feature_table": [0, 1]}, r"feature_table\[1\] is 1, but the last table is 0"),
         ([table], {"feature_table": []}, "feature_table is empty"),
-        ([table], {"pooling": "max"}, "pooling must be .* not 'max'"),
+        ([table], {"pooling": "min"}, "pooling must be .* not 'min'"),
         ([table, table[:, :3]], {"pooling": "none"}, "dim"),
         ([table], {"out_dtype": "fp8"}, "out_dtype is e4m3"),
         ([table], {"strict": 1}, "strict must be True or False"),
-        ([table], {"optimizer": "adam"}, "optimizer must be .* not 'adam'"),
-        ([table], {"lr": -1}, "lr must be a finite number"),
-        ([table], {"eps": float("nan")}, "eps must be a finite number"),
-        ([table], {"seed": 0.5}, "seed must be an integer"),
-        ([QuantizedTable(codes, "torch_int8", 8)], {"optimizer": "sgd"}, "cannot be trained"),
+        ([table], {"feature_table": 0}, "feature_table must be a list"),
+        ([table], {"padding_idx": -5}, r"padding_idx is -5, but tables\[0\] has 4 rows"),
+        ([table], {"padding_idx": 0.5}, "padding_idx must be None, an integer"),
+        ([table], {"padding_idx": [0, 0]}, "padding_idx has 2 entries for 1 tables"),
+        ([table], {"padded": True, "include_last_offset": False}, "padded needs include_last"),
     ]:
         with pytest.raises(tw.Error, match=message):
             tw.EmbeddingTables(tables, **options)
@@ -199,7 +282,10 @@ def test_wrong_bags_are_refused(backend):
         ((indices, offsets[:2]), "offsets"),
         ((indices, offsets[:0]), "offsets"),
         ((indices, offsets, backend.random(3, dtype="f32")), "weights"),
-        ((indices, offsets, backend.random(2, dtype="f16")), "weights"),
+        ((indices, offsets, indices), "weights"),
+        ((indices,), "indices without offsets.* must be int32 or int64 with two"),
+        ((indices[None], offsets), "indices.* must be int32 or int64 with one"),
+        ((indices[None],), "2 features"),
         ((indices, offsets, backend.random(2, 1, dtype="f32")), r"weights has shape \(2, 1\)"),
     ]:
         with pytest.raises(tw.Error, match=message):
@@ -224,7 +310,7 @@ def test_numpy_refuses_what_it_lacks_and_takes_foreign_byte_order_in_bags():
     assert tw.EmbeddingTables([table])(indices, offsets).tolist() == [[0, 0, 1]]
     with pytest.raises(tw.Error, match="NumPy has no bfloat16"):
         tw.EmbeddingTables([table], out_dtype="bf16")(indices, offsets)
-    with pytest.raises(tw.Error, match="only PyTorch tensors can be trained"):
-        tw.EmbeddingTables([table], optimizer="sgd")
+    with pytest.raises(tw.Error, match="EmbeddingTables of PyTorch tensors"):
+        tw.optim.SGD(tw.EmbeddingTables([table]), 0.1)
     with pytest.raises(tw.Error, match="native byte order"):
         tw.EmbeddingTables([table.astype(">f4")])

@@ -16,16 +16,19 @@ from backends import exact
 from bags import Bags, assert_pooled
 
 SAMPLE = Path(__file__).parents[1] / "data" / "embedding_state_v1.json"
+OPTIMIZER_SAMPLE = SAMPLE.with_name("embedding_optimizer_state_v1.json")
 
 
-def trainable(tensors, dtype="f16"):
+def trainable(tensors, dtype="f16", name="RowwiseAdagrad"):
     tables = [tensors.random(7, 40, dtype=dtype), tensors.random(5, 3, dtype=dtype)]
-    tables[1] = torch.nn.Parameter(tables[1])
-    return tw.EmbeddingTables(tables, optimizer="rowwise_adagrad", lr=0.01, seed=3)
+    module = tw.EmbeddingTables([tables[0].requires_grad_(), torch.nn.Parameter(tables[1])])
+    return module, getattr(tw.optim, name)(module, lr=0.01, seed=3)
 
 
-def train(module, tensors, bags):
-    module(*bags.on(tensors)).sum().backward()
+def train(module, optimizer, bags):
+    optimizer.zero_grad()
+    module(*bags).sum().backward()
+    optimizer.step()
 
 
 def snapshot(module):
@@ -38,35 +41,42 @@ def through_torch(value, **options):
     return torch.load(io.BytesIO(file.getvalue()), **options)
 
 
-def through_safetensors(module, target):
-    target.load_state_dict(safetensors.torch.load(safetensors.torch.save(module.state_dict())))
+def through_safetensors(source, target):
+    target[0].load_state_dict(
+        safetensors.torch.load(safetensors.torch.save(source[0].state_dict()))
+    )
+    target[1].load_state_dict(through_torch(source[1].state_dict(), map_location="cpu"))
     return target
 
 
-def assigned_from_meta(module, target):
-    target.to("meta").load_state_dict(through_torch(module.state_dict()), assign=True)
+def assigned_from_meta(source, target):
+    target[0].to("meta").load_state_dict(through_torch(source[0].state_dict()), assign=True)
+    target[1].load_state_dict(source[1].state_dict())
     return target
 
 
+@pytest.mark.parametrize("name", ["SGD", "RowwiseAdagrad", "Adam"])
 @pytest.mark.parametrize(
     "duplicate",
     [
         through_safetensors,
         assigned_from_meta,
-        lambda module, _: copy.deepcopy(module),
-        lambda module, _: pickle.loads(pickle.dumps(module)),
-        lambda module, _: through_torch(module, weights_only=False),
+        lambda source, _: copy.deepcopy(source),
+        lambda source, _: pickle.loads(pickle.dumps(source)),
+        lambda source, _: through_torch(source, weights_only=False),
     ],
 )
-def test_a_copy_trains_on_alone_to_the_same_bits(tensors, duplicate):
-    module = trainable(tensors)
-    bags = Bags.random(module.tables)
-    train(module, tensors, bags)
-    twin, before = duplicate(module, trainable(tensors)), snapshot(module)
-    train(twin, tensors, bags)
-    assert snapshot(module) == before != snapshot(twin)
-    train(module, tensors, bags)
-    assert snapshot(module) == snapshot(twin)
+def test_a_copy_trains_on_alone_to_the_same_bits(tensors, duplicate, name):
+    module, _ = source = trainable(tensors, "bf16", name)
+    bags = Bags.random(module.tables, weighted=True).on(tensors)
+    train(*source, bags)
+    twin, before = duplicate(source, trainable(tensors, "bf16", name)), snapshot(module)
+    train(*twin, bags)
+    assert snapshot(module) == before != snapshot(twin[0])
+    train(*source, bags)
+    assert snapshot(module) == snapshot(twin[0])
+    states = (optimizer.state_dict()["state"] for _, optimizer in (source, twin))
+    torch.testing.assert_close(*states, rtol=0, atol=0)
 
 
 def test_a_pickle_of_quantised_tables_reads_its_own_memory(backend):
@@ -90,7 +100,7 @@ def sample_model(device):
     formats = ["fbgemm_int8", "fbgemm_int4", "torch_int8", "torch_int4"]
     quantised = [tw.embedding.quantize(torch.zeros(1, 2), format) for format in formats]
     modules = {
-        "trained": tw.EmbeddingTables(plain, optimizer="rowwise_adagrad"),
+        "trained": tw.EmbeddingTables(plain).requires_grad_(),
         "quantised": tw.EmbeddingTables(quantised),
     }
     return torch.nn.ModuleDict(modules).to(device)
@@ -102,9 +112,73 @@ def test_version_1_opens_for_ever(tensors):
     model.load_state_dict(state)
     indices, offsets = tensors.move(torch.tensor([0] * 4)), tensors.move(torch.arange(5))
     assert model.quantised(indices, offsets).tolist() == [[1, 256, 2, 17, 3, 258, 4, 19]]
-    assert model.trained(indices, offsets[:3]).tolist() == [[0, 1, 2, 3, -1, -2]]
-    assert model.trained.moments_0.tolist() == [0, 3, 0]
-    assert model.trained.state_dict()["_extra_state"][1] == 3
+    assert model.trained(indices[:2], offsets[:3]).tolist() == [[0, 1, 2, 3, -1, -2]]
+    assert snapshot(model) == {name: tensor.tolist() for name, tensor in state.items()}
+
+
+def state_of(optimizer):
+    states = optimizer.state_dict()["state"].values()
+    return [{name: value.tolist() for name, value in state.items()} for state in states]
+
+
+@pytest.mark.parametrize("assign", [False, True])
+@pytest.mark.parametrize("optimizer_is_first", [False, True])
+def test_the_moments_of_version_1_reach_the_optimizer(tensors, optimizer_is_first, assign):
+    model = sample_model("meta" if assign else "cpu")
+    optimizer = tw.optim.RowwiseAdagrad(model.trained, 1, 0) if optimizer_is_first else None
+    model.load_state_dict(sample_state(), assign=assign)
+    model.to(tensors.name)
+    optimizer = optimizer or tw.optim.RowwiseAdagrad(model.trained, 1, 0)
+    model.load_state_dict(model.state_dict())  # It no longer has them, and must not undo them.
+    assert state_of(optimizer) == [
+        {"step": 3, "moments": [0, 3, 0]},
+        {"step": 3, "moments": [0, 0]},
+    ]
+    train(model.trained, optimizer, [tensors.move(torch.tensor([[1], [0]]))])
+    assert model.trained.tables[0][1].tolist() == [3, 4, 5, 6]
+
+
+def test_the_count_of_version_1_reaches_sgd():
+    model = sample_model("cpu")
+    model.load_state_dict({k: v for k, v in sample_state().items() if "moments" not in k})
+    assert state_of(tw.optim.SGD(model.trained, 1)) == [{"step": 3}] * 2
+
+
+def optimizer_sample(name):
+    stored = json.loads(OPTIMIZER_SAMPLE.read_text())[name]
+    states = [{key: torch.tensor(v) for key, v in state.items()} for state in stored["state"]]
+    return stored | {"state": dict(enumerate(states))}, stored["state"]
+
+
+@pytest.mark.parametrize("name", ["SGD", "RowwiseAdagrad", "Adam"])
+def test_version_1_of_an_optimizer_opens_for_ever(tensors, name):
+    """The sample must never be written again: users have such files."""
+    lr = torch.tensor(9.0, device=tensors.name)
+    optimizer = getattr(tw.optim, name)(sample_model(tensors.name).trained, lr)
+    held = [value for state in optimizer.state.values() for value in state.values()]
+    state_dict, expected = optimizer_sample(name)
+    optimizer.load_state_dict(state_dict)
+    assert state_of(optimizer) == expected
+    # A captured step reads these very tensors.
+    assert [value.tolist() for value in held] == [v for state in expected for v in state.values()]
+    assert optimizer.param_groups[0]["lr"] is lr
+    assert (lr.item(), optimizer.param_groups[0]["seed"]) == (0.5, 7)
+
+
+def test_an_optimizers_state_that_does_not_fit_changes_nothing():
+    optimizer = tw.optim.RowwiseAdagrad(sample_model("cpu").trained, 1)
+    (good, _), before = optimizer_sample("RowwiseAdagrad"), state_of(optimizer)
+    (group,) = good["param_groups"]
+    for wrong, message in [
+        ({"param_groups": [group | {"version": 2}]}, "format version 2"),
+        ({"param_groups": [group | {"params": [0]}]}, "not that of 2 tables"),
+        ({"state": good["state"] | {1: good["state"][0]}}, "the state of table 1 has"),
+        (optimizer_sample("SGD")[0], "lacks .'eps'"),
+        (optimizer_sample("Adam")[0], "the state of table 0 has"),
+    ]:
+        with pytest.raises(tw.Error, match=message):
+            optimizer.load_state_dict(good | wrong)
+    assert (state_of(optimizer), optimizer.param_groups[0]["lr"]) == (before, 1)
 
 
 def test_a_state_that_does_not_fit_changes_nothing():
@@ -129,7 +203,7 @@ def test_conversions_change_only_the_type_of_plain_tables(tensors):
     before = snapshot(model)
     model.half().type(torch.float64).to(tensors.name, torch.bfloat16)
     assert snapshot(model) == before
-    assert model.trained.moments_0.dtype == torch.float32
+    optimizer = tw.optim.RowwiseAdagrad(model.trained, 1)
     assert model.quantised.tables[0].data.dtype == torch.uint8
 
     bags = Bags.random(model.trained.tables)
@@ -137,7 +211,9 @@ def test_conversions_change_only_the_type_of_plain_tables(tensors):
     assert result.dtype == torch.bfloat16
     assert_pooled(result, model.trained.tables, bags)
     result.sum().backward()
-    assert snapshot(model) != before
+    model.float()  # The gradient follows its table.
+    optimizer.step()
+    assert snapshot(model)["trained.table_0"] != before["trained.table_0"]
 
 
 @pytest.mark.parametrize(
@@ -149,21 +225,19 @@ def test_conversions_change_only_the_type_of_plain_tables(tensors):
         lambda module, new: module.table_0.resize_(new.shape).copy_(new),
     ],
 )
-def test_a_table_that_was_replaced_is_followed_and_no_fault_is_lost(tensors, replace):
+def test_a_table_that_was_replaced_is_followed(tensors, replace):
     module, new = tw.EmbeddingTables([tensors.random(2, 4)]), tensors.random(30, 6)
-    module(tensors.move(torch.tensor([2])), tensors.move(torch.tensor([0, 1])))
+    module(tensors.move(torch.tensor([[1]])))
     replace(module, new)
     bags = Bags.random([new])
     assert_pooled(module(*bags.on(tensors)), [new], bags)
-    with pytest.raises(tw.Error, match=r"indices\[0\] is 2"):
-        module.check()
 
 
 def test_moments_that_no_longer_fit_their_table_are_refused(tensors):
-    module = trainable(tensors)
-    module.table_0 = tensors.random(9, 40)
-    with pytest.raises(tw.Error, match="moments_0 must be 9 contiguous float32 values"):
-        module(*Bags.random(module.tables).on(tensors))
+    module, optimizer = trainable(tensors)
+    module.table_0 = torch.nn.Parameter(tensors.random(9, 40))
+    with pytest.raises(tw.Error, match="moments"):
+        train(module, optimizer, Bags.random(module.tables).on(tensors))
 
 
 def test_a_module_on_the_meta_device_can_be_filled(tensors):
@@ -173,17 +247,25 @@ def test_a_module_on_the_meta_device_can_be_filled(tensors):
     assert_pooled(module(*bags.on(tensors)), module.tables, bags)
 
 
-def test_moments_that_leave_the_meta_device_start_at_zero(tensors):
-    module = tw.EmbeddingTables([torch.empty(5, 4, device="meta")], optimizer="rowwise_adagrad")
-    module._apply(lambda meta: torch.full_like(meta, torch.nan, device=tensors.name))
-    assert module.moments_0.tolist() == [0] * 5
+@pytest.mark.parametrize("optimizer_is_first", [False, True])
+@pytest.mark.parametrize("through_meta", [False, True])
+def test_to_empty_leaves_moments_of_zero(tensors, optimizer_is_first, through_meta):
+    model = sample_model(tensors.name)
+    model.load_state_dict(sample_state())
+    optimizer = tw.optim.RowwiseAdagrad(model.trained, 1) if optimizer_is_first else None
+    (model.to("meta") if through_meta else model).to_empty(device=tensors.name)
+    optimizer = optimizer or tw.optim.RowwiseAdagrad(model.trained, 1)
+    assert state_of(optimizer) == [{"step": 0, "moments": [0] * rows} for rows in (3, 2)]
+    for table in model.trained.tables:
+        torch.nn.init.ones_(table)
+    train(model.trained, optimizer, [tensors.move(torch.tensor([[1], [0]]))])
+    assert model.trained.tables[0][:, 0].tolist() == [1, 0, 1]
 
 
-def test_old_tables_and_dropped_modules_are_freed_at_once(tensors):
-    module = trainable(tensors, "f32")
-    train(module, tensors, Bags.random(module.tables))
-    old_table, dropped = weakref.ref(module.table_0), weakref.ref(module)
-    module.half()
-    assert old_table() is None
-    del module
-    assert dropped() is None
+def test_a_dropped_module_is_freed_at_once_with_its_tables(tensors):
+    trainable(tensors)  # PyTorch's first optimiser imports modules, which leaves it in a cycle.
+    module, optimizer = trainable(tensors, "f32")
+    train(module, optimizer, Bags.random(module.tables).on(tensors))
+    dropped = [weakref.ref(each) for each in (module, *module.tables)]
+    del module, optimizer
+    assert [each() for each in dropped] == [None] * 3

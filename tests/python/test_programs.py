@@ -9,6 +9,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from ranks import run_on_ranks
 from tilewright import _host_bench
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -82,10 +83,30 @@ def test_the_embedding_example_agrees_with_pytorch_and_times_both(run):
     sizes = "--tables", 3, "--rows", 50, "--dim", 8, "--bags", 16, "--bag-length", 4
     *_, summary, _, _, forward, training = run(main, "--cpu", *sizes).splitlines()
     assert summary.startswith("3 tables of 50 x 8 f32, each with 16 bags of 4.")
-    for line, name in [(forward, "forward"), (training, "forward and update")]:
+    for line, name in [(forward, "forward, wall"), (training, "forward, backward and step, wall")]:
         label, ours, theirs, _ = line.rsplit(maxsplit=3)
         assert label == name
         assert min(float(ours), float(theirs)) > 0
+
+
+def assert_falls(losses):
+    """Without the tables' help, a model can do no better than a coin's 0.69."""
+    assert losses[-1] < min(0.8 * losses[0], 0.4)
+
+
+def test_the_dlrm_example_learns(run, tensors):
+    main = runpy.run_path(str(EXAMPLES / "dlrm.py"))["main"]
+    output = run(main, "--steps", 60, *["--cpu"] * (tensors.name == "cpu"))
+    assert_falls([float(line.split()[-1]) for line in output.splitlines()])
+
+
+def train_dlrm():
+    losses = runpy.run_path(str(EXAMPLES / "dlrm.py"))["train"]("cpu", steps=60, samples=128)
+    assert_falls(torch.tensor(losses).view(-1, 10).mean(1))
+
+
+def test_the_dlrm_example_learns_on_two_ranks():
+    run_on_ranks(train_dlrm)
 
 
 def test_the_llama_example_times_every_variant(run, tensors):

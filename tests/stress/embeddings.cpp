@@ -89,11 +89,21 @@ Workload draw_workload(Dice& dice, const Machine& machine, Operation operation, 
                     .seed = dice.bits(),
                     .own_workspace = dice.percent(60),
                     .tight = draw_tight(dice, machine)};
+  if (workload.pooling == Pooling::max && operation != Operation::lookup)
+    workload.pooling = Pooling::sum;
+  workload.weights_dtype = dice.one_of({f32, f32, f16, bf16});
+  workload.integer_stride = dice.one_of({1, 1, 1, 2});
+  workload.skip_bad_indices = dice.percent(30);
   if (dice.percent(40)) workload.weights = dice.one_of({contiguous, misaligned, {.col_step = -2}});
   draw_tables(dice, operation, workload);
   // This reference runs on the host, which is that much slower.
   draw_bags(dice, std::max<std::int64_t>(machine.effort >> 11, 1 << 13), workload);
   workload.strict = spoil_indices(dice, workload.indices) && may_wait && dice.percent(15);
+  workload.padded = std::ssize(workload.indices) > workload.offsets.back();
+  if (!workload.padded && dice.percent(30)) workload.given = Offsets::all_but_last;
+  for (TableShape& table : workload.tables) {
+    if (dice.percent(20)) table.padding_index = dice.between(0, dice.between(0, table.rows - 1));
+  }
   return workload;
 }
 

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <map>
 #include <random>
+#include <span>
 #include <sstream>
 #include <utility>
 
@@ -73,8 +74,19 @@ double element(const Matrix& view, std::int64_t row, std::int64_t col) {
 }
 
 std::int64_t element(const embedding::Integers& integers, std::int64_t position) {
+  position *= integers.stride;
   return integers.bits == 32 ? static_cast<const std::int32_t*>(integers.data)[position]
                              : static_cast<const std::int64_t*>(integers.data)[position];
+}
+
+/// With those that the bags leave out.
+std::vector<std::int64_t> all_offsets(const embedding::Bags& bags) {
+  std::vector<std::int64_t> offsets;
+  for (std::int64_t i = 0; i < bags.count.value_or(bags.offsets.size); ++i) {
+    offsets.push_back(bags.count ? i * bags.indices.size / *bags.count : element(bags.offsets, i));
+  }
+  if (bags.count || !bags.include_last_offset) offsets.push_back(bags.indices.size);
+  return offsets;
 }
 
 /// A sum of products, each of which may be divided by a bag's length.
@@ -238,51 +250,159 @@ std::string badly_quantised(const Table& table, const Matrix& values) {
 
 EmbeddingReference::EmbeddingReference(std::vector<Table> tables, const embedding::Options& options,
                                        const embedding::Bags& bags)
-    : tables_(std::move(tables)) {
+    : tables_(std::move(tables)), pooling_(options.pooling), argmax_(bags.argmax.data()) {
   const bool is_mapped = !options.feature_table.empty();
-  const bool is_pooled = options.pooling != Pooling::none;
+  const bool is_pooled = pooling_ != Pooling::none;
   const int features = static_cast<int>(is_mapped ? options.feature_table.size() : tables_.size());
-  const std::int64_t batch = (bags.offsets.size - 1) / features;
-  std::int64_t first_col = 0;
+  const std::vector<std::int64_t> offsets = all_offsets(bags);
+  const std::int64_t count = std::ssize(offsets) - 1;
+  const std::int64_t batch = count / features;
+  std::vector<bool> is_sound(bags.indices.size, count == 0);  // In a good bag, or clear of all.
+  Place place{};
   for (int feature = 0; feature < features; ++feature) {
     const int table = is_mapped ? options.feature_table[feature] : feature;
-    for (std::int64_t sample = 0; sample < batch; ++sample) {
-      const std::int64_t begin = element(bags.offsets, (feature * batch) + sample);
-      const std::int64_t end = element(bags.offsets, (feature * batch) + sample + 1);
-      if (begin < 0 || end < begin || end > bags.indices.size) {
+    place.dim = tables_[table].dim;
+    for (place.row = 0; place.row < batch; ++place.row) {
+      const std::int64_t bag = (feature * batch) + place.row;
+      const std::int64_t begin = offsets[bag];
+      const std::int64_t end = offsets[bag + 1];
+      const bool is_last = bag + 1 == count;
+      if (begin < 0 || end < begin || end > bags.indices.size ||
+          (is_last && !bags.padded && end < bags.indices.size)) {
         meets_bad_bags_ = true;
+        if (is_pooled) spoilt_.push_back(place);
         continue;
       }
-      for (std::int64_t position = begin; position < end; ++position) {
-        const std::int64_t row = element(bags.indices, position);
-        if (row < 0 || row >= tables_[table].rows) {
-          meets_bad_bags_ = true;
-          continue;
-        }
-        hits_.push_back({.position = position,
-                         .table = table,
-                         .row = row,
-                         .output_row = is_pooled ? sample : position,
-                         .output_col = first_col,
-                         .weight = bags.weights ? element(as_row(*bags.weights), 0, position) : 1,
-                         .divisor = options.pooling == Pooling::mean ? end - begin : 1});
-      }
+      std::fill(is_sound.begin() + (bag == 0 ? 0 : begin),
+                is_last ? is_sound.end() : is_sound.begin() + end, true);
+      add_bag(options, bags, table, place, begin, end);
     }
-    if (is_pooled) first_col += tables_[table].dim;
+    if (is_pooled) place.col += place.dim;
+  }
+  for (place.row = 0; !is_pooled && place.row < bags.indices.size; ++place.row) {
+    if (!is_sound[place.row]) spoilt_.push_back(place);
   }
 }
 
-std::string EmbeddingReference::wrong_output(const Matrix& output) const {
+void EmbeddingReference::add_bag(const embedding::Options& options, const embedding::Bags& bags,
+                                 int table, const Place& place, std::int64_t begin,
+                                 std::int64_t end) {
+  const bool is_pooled = pooling_ != Pooling::none;
+  const std::int64_t first = std::ssize(hits_);
+  std::int64_t bad = 0;
+  for (std::int64_t position = begin; position < end; ++position) {
+    const std::int64_t row = element(bags.indices, position);
+    const std::int64_t output_row = is_pooled ? place.row : position;
+    if (row < 0 || row >= tables_[table].rows) {
+      if (options.skip_bad_indices) continue;
+      meets_bad_bags_ = true;
+      spoilt_.push_back({output_row, place.col, place.dim});
+      ++bad;
+      continue;
+    }
+    const bool is_padding = tables_[table].padding_index == row;
+    if (is_padding && is_pooled) continue;
+    hits_.push_back({.position = position,
+                     .table = table,
+                     .row = row,
+                     .output_row = output_row,
+                     .output_col = place.col,
+                     .weight = bags.weights ? element(as_row(*bags.weights), 0, position) : 1,
+                     .divisor = 1,
+                     .is_padding = is_padding});
+  }
+  if (pooling_ != Pooling::mean) return;
+  const bool counts_bad = !tables_[table].padding_index;  // Either will do: the bag is NaN.
+  for (Hit& hit : std::span(hits_).subspan(first)) {
+    hit.divisor = std::ssize(hits_) - first + (counts_bad ? bad : 0);
+  }
+}
+
+double EmbeddingReference::slope(const Hit& hit, const Matrix& gradient, std::int64_t col) const {
+  col += hit.output_col;
+  const bool has_lost =
+      argmax_ != nullptr && argmax_[(hit.output_row * gradient.cols) + col] != hit.position;
+  return hit.is_padding || has_lost ? 0 : hit.weight * element(gradient, hit.output_row, col);
+}
+
+auto EmbeddingReference::totals_of(int table, const Matrix& gradient) const {
+  const std::int64_t dim = tables_[table].dim;
+  std::map<std::int64_t, std::vector<Total>> rows;
+  for (const Hit& hit : hits_) {
+    if (hit.table != table || hit.is_padding) continue;
+    std::vector<Total>& totals = rows.try_emplace(hit.row, dim).first->second;
+    for (std::int64_t col = 0; col < dim; ++col) {
+      totals[col].include(slope(hit, gradient, col), hit.divisor);
+    }
+  }
+  return rows;
+}
+
+void EmbeddingReference::add_gradients(int table, const Matrix& gradient,
+                                       RowGradients& sums) const {
+  for (const auto& [row, totals] : totals_of(table, gradient)) {
+    std::vector<double>& sum = sums.try_emplace(row, totals.size()).first->second;
+    for (std::size_t col = 0; col < totals.size(); ++col) sum[col] += totals[col].value;
+  }
+}
+
+std::string EmbeddingReference::wrong_output(const Matrix& output,
+                                             const std::int32_t* argmax) const {
   std::vector<Total> totals(output.rows * output.cols);
+  std::vector<std::int64_t> winners(totals.size(), -1);
   for (const Hit& hit : hits_) {
     const Row row(tables_[hit.table], hit.row);
     for (std::int64_t col = 0; col < tables_[hit.table].dim; ++col) {
-      Total& total = totals[(hit.output_row * output.cols) + hit.output_col + col];
-      total.include(hit.weight * row.scaled(col), hit.divisor);
-      total.include(hit.weight * row.bias(), hit.divisor);
+      const std::int64_t at = (hit.output_row * output.cols) + hit.output_col + col;
+      if (pooling_ == Pooling::max) {
+        const auto value = static_cast<float>(row.scaled(col) + row.bias());
+        const bool wins = winners[at] < 0 || value > static_cast<float>(totals[at].value);
+        if (!wins) continue;
+        winners[at] = hit.position;
+        totals[at] = {};
+      }
+      totals[at].include(hit.weight * row.scaled(col), hit.divisor);
+      totals[at].include(hit.weight * row.bias(), hit.divisor);
     }
   }
-  return wrong_totals(output, totals);
+  for (const auto& [row, first, dim] : spoilt_) {
+    for (std::int64_t col = 0; col < dim; ++col) totals[(row * output.cols) + first + col].add(NAN);
+  }
+  FaultList faults;
+  for (std::int64_t at = 0; argmax != nullptr && at < std::ssize(winners); ++at) {
+    const auto winner = static_cast<double>(winners[at]);
+    faults.judge(at / output.cols, at % output.cols, argmax[at], {winner, winner});
+  }
+  return wrong_totals(output, totals) + faults.text("of argmax");
+}
+
+std::string EmbeddingReference::wrong_rows_gradient(const Matrix& gradient,
+                                                    const Matrix& result) const {
+  std::vector<Total> totals(result.rows * result.cols);
+  for (const Hit& hit : hits_) {
+    for (std::int64_t col = 0; col < tables_[hit.table].dim; ++col) {
+      totals[(hit.position * result.cols) + col].include(slope(hit, gradient, col), hit.divisor);
+    }
+  }
+  return wrong_totals(result, totals);
+}
+
+std::string EmbeddingReference::wrong_norms(const Matrix& gradient, const Matrix& result) const {
+  FaultList faults;
+  for (int table = 0; table < result.cols; ++table) {
+    Total squares;
+    double error = 0;
+    for (const auto& [row, totals] : totals_of(table, gradient)) {
+      for (const Total& each : totals) {
+        squares.include(each.value * each.value, 1);
+        error += each.bound() * ((2 * std::abs(each.value)) + each.bound());
+      }
+    }
+    if (error > 0) squares.integers = false;
+    faults.judge(0, table, element(result, 0, table),
+                 to_nearest(meets_bad_bags_ ? NAN : squares.value, error + squares.bound(), f32));
+  }
+  return faults.text("norms");
 }
 
 std::string EmbeddingReference::wrong_weights_gradient(const Matrix& gradient,
@@ -291,9 +411,9 @@ std::string EmbeddingReference::wrong_weights_gradient(const Matrix& gradient,
   for (const Hit& hit : hits_) {
     const Row row(tables_[hit.table], hit.row);
     for (std::int64_t col = 0; col < tables_[hit.table].dim; ++col) {
-      const double slope = element(gradient, hit.output_row, hit.output_col + col);
-      totals[hit.position].include(slope * row.scaled(col), hit.divisor);
-      totals[hit.position].include(slope * row.bias(), hit.divisor);
+      const double given = element(gradient, hit.output_row, hit.output_col + col);
+      totals[hit.position].include(given * row.scaled(col), hit.divisor);
+      totals[hit.position].include(given * row.bias(), hit.divisor);
     }
   }
   return wrong_totals(result, totals);
@@ -303,15 +423,8 @@ std::string EmbeddingReference::wrong_update(int table, const Table& updated,
                                              const Matrix& gradient,
                                              const embedding::UpdateOptions& options) const {
   const Table& old = tables_[table];
-  std::map<std::int64_t, std::vector<Total>> gradients;
-  for (const Hit& hit : hits_) {
-    if (hit.table != table) continue;
-    std::vector<Total>& totals = gradients.try_emplace(hit.row, old.dim).first->second;
-    for (std::int64_t col = 0; col < old.dim; ++col) {
-      totals[col].include(hit.weight * element(gradient, hit.output_row, hit.output_col + col),
-                          hit.divisor);
-    }
-  }
+  auto gradients = totals_of(table, gradient);
+  if (meets_bad_bags_) gradients.clear();
 
   const bool is_adagrad = options.optimizer == Optimizer::rowwise_adagrad;
   const std::size_t row_size = embedding::row_bytes(old.format, old.dim);

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -52,7 +53,19 @@ class EmbeddingReference {
 
   [[nodiscard]] bool meets_bad_bags() const { return meets_bad_bags_; }
 
-  [[nodiscard]] std::string wrong_output(const Matrix& output) const;
+  /// A bag with a fault must be NaN. Only max pooling has an `argmax`.
+  [[nodiscard]] std::string wrong_output(const Matrix& output, const std::int32_t* argmax) const;
+
+  [[nodiscard]] std::string wrong_rows_gradient(const Matrix& gradient, const Matrix& result) const;
+
+  /// `result` is one row.
+  [[nodiscard]] std::string wrong_norms(const Matrix& gradient, const Matrix& result) const;
+
+  /// Of each row that a bag asks for.
+  using RowGradients = std::map<std::int64_t, std::vector<double>>;
+
+  /// Adds these bags' part to `sums`.
+  void add_gradients(int table, const Matrix& gradient, RowGradients& sums) const;
 
   /// `result` is one row.
   [[nodiscard]] std::string wrong_weights_gradient(const Matrix& gradient,
@@ -72,10 +85,24 @@ class EmbeddingReference {
     std::int64_t output_col;  ///< The first of its feature's.
     double weight;
     std::int64_t divisor;
+    bool is_padding;  ///< Which counts only without pooling.
   };
+
+  /// A feature's columns in a row of the output.
+  struct Place {
+    std::int64_t row, col, dim;
+  };
+
+  void add_bag(const embedding::Options& options, const embedding::Bags& bags, int table,
+               const Place& place, std::int64_t begin, std::int64_t end);
+  [[nodiscard]] double slope(const Hit& hit, const Matrix& gradient, std::int64_t col) const;
+  [[nodiscard]] auto totals_of(int table, const Matrix& gradient) const;
 
   std::vector<Table> tables_;
   std::vector<Hit> hits_;
+  std::vector<Place> spoilt_;
+  Pooling pooling_;
+  const std::int32_t* argmax_;
   bool meets_bad_bags_ = false;
 };
 

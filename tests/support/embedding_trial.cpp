@@ -25,6 +25,7 @@ const TableShape& table_of(const Workload& workload, std::int64_t feature) {
 
 /// Gives it the offsets and indices that it lacks, and the batch that they make.
 Workload completed(Workload workload) {
+  if (workload.pooling == Pooling::max) workload.weights.reset();
   auto& offsets = workload.offsets;
   if (offsets.empty()) {
     offsets = {0};
@@ -73,21 +74,39 @@ std::vector<Shadowed> make_moments(const Workload& workload, Device device) {
 }
 
 /// As a row of 32-bit words. Its guard bands read as -1, which `check` would report.
-Shadowed make_integers(const std::vector<std::int64_t>& values, int bits, Device device,
-                       bool tight) {
-  Shadowed words(device, f32, {.cols = std::ssize(values) * bits / 32},
-                 {.packed = true, .offset = bits / 32}, tight);
+Shadowed make_integers(std::span<const std::int64_t> values, int bits, const Workload& workload,
+                       Device device) {
+  const int step = workload.integer_stride * bits / 8;
+  Shadowed words(device, f32, {.cols = std::ssize(values) * step / 4},
+                 {.packed = true, .offset = bits / 32}, workload.tight);
   std::byte* next = bytes_of(words.shadow()).data();
   for (const std::int64_t& value : values) {
     std::memcpy(next, &value, bits / 8);  // The low bytes come first.
-    next += bits / 8;
+    next += step;
   }
   return words;
 }
 
+std::span<const std::int64_t> given_offsets(const Workload& workload) {
+  if (workload.given == Offsets::none) return {};
+  return {workload.offsets.begin(),
+          workload.offsets.end() - (workload.given == Offsets::all ? 0 : 1)};
+}
+
+Shape argmax_shape(const Workload& workload) {
+  const Shape output = output_shape(workload);
+  return {.cols = workload.pooling == Pooling::max ? output.rows * output.cols : 0};
+}
+
+std::span<std::int32_t> positions_in(const Matrix& row) {
+  if (row.cols == 0) return {};
+  return {static_cast<std::int32_t*>(const_cast<void*>(row.data)),
+          static_cast<std::size_t>(row.cols)};
+}
+
 Shadowed one_for_each_index(const Workload& workload, Device device) {
   return {device,
-          f32,
+          workload.weights_dtype,
           {.cols = std::ssize(workload.indices)},
           workload.weights.value_or(contiguous),
           workload.tight};
@@ -120,7 +139,8 @@ Shadowed make_table(const TableShape& shape, Device device, bool tight) {
 Table table_in(const Matrix& rows, const TableShape& shape) {
   const std::int64_t stride =
       rows.row_stride == rows.cols ? 0 : rows.row_stride * size_of(rows.dtype);
-  return {rows.data, shape.format, shape.rows, shape.dim, stride, rows.device};
+  return {rows.data, shape.format, shape.rows, shape.dim,
+          stride,    rows.device,  nullptr,    shape.padding_index};
 }
 
 Workload varied(Workload workload, int turn) {
@@ -130,6 +150,8 @@ Workload varied(Workload workload, int turn) {
   workload.out_dtype = std::array{f32, f16, f32, bf16, f32}[turn % 5];
   if (turn % 3 == 1) workload.weights = contiguous;
   if (turn % 7 % 2 == 1) workload.values = reals;
+  workload.weights_dtype = std::array{f32, f32, f16, bf16}[turn % 13 % 4];
+  if (turn % 17 % 4 == 3) workload.integer_stride = 3;
   workload.seed = turn;
   return workload;
 }
@@ -140,14 +162,15 @@ EmbeddingTrial::EmbeddingTrial(Workload workload, Device device)
       device_(device),
       tables_(make_tables(workload_, device)),
       moments_(make_moments(workload_, device)),
-      indices_(make_integers(workload_.indices, workload_.index_bits, device, workload_.tight)),
-      offsets_(make_integers(workload_.offsets, workload_.offset_bits, device, workload_.tight)),
+      indices_(make_integers(workload_.indices, workload_.index_bits, workload_, device)),
+      offsets_(make_integers(given_offsets(workload_), workload_.offset_bits, workload_, device)),
       weights_(one_for_each_index(workload_, device)),
       weights_gradient_(one_for_each_index(workload_, device)),
       output_(device, workload_.out_dtype, output_shape(workload_), workload_.output,
               workload_.tight),
       gradient_(device, workload_.out_dtype, output_shape(workload_),
                 workload_.gradient.value_or(workload_.output), workload_.tight),
+      argmax_(device, f32, argmax_shape(workload_), contiguous, workload_.tight),
       library_(tables(), options()) {
   fill_inputs();
   if (!workload_.own_workspace || !is_trainable()) return;
@@ -187,17 +210,22 @@ std::vector<Table> EmbeddingTrial::tables_in(Side side) const {
 }
 
 embedding::Bags EmbeddingTrial::bags_in(Side side) const {
-  const auto integers = [](const Matrix& words, int bits) {
-    return embedding::Integers{words.data, bits, words.cols * 32 / bits, words.device};
+  const auto integers = [stride = workload_.integer_stride](const Matrix& words, int bits) {
+    return embedding::Integers{words.data, bits, words.cols * 32 / bits / stride, words.device,
+                               stride};
   };
   embedding::Bags bags{.indices = integers((indices_.*side)(), workload_.index_bits),
-                       .offsets = integers((offsets_.*side)(), workload_.offset_bits)};
+                       .offsets = integers((offsets_.*side)(), workload_.offset_bits),
+                       .include_last_offset = workload_.given == Offsets::all,
+                       .padded = workload_.padded,
+                       .argmax = positions_in((argmax_.*side)())};
+  if (workload_.given == Offsets::none) bags.count = std::ssize(workload_.offsets) - 1;
   if (workload_.weights) bags.weights = as_vector((weights_.*side)());
   return bags;
 }
 
 embedding::Options EmbeddingTrial::options() const {
-  return {workload_.feature_table, workload_.pooling, workload_.strict};
+  return {workload_.feature_table, workload_.pooling, workload_.strict, workload_.skip_bad_indices};
 }
 
 EmbeddingReference EmbeddingTrial::reference() const {
@@ -208,14 +236,26 @@ std::span<std::byte> EmbeddingTrial::workspace() const {
   return workspace_ ? bytes_of(workspace_->view()) : std::span<std::byte>{};
 }
 
+void EmbeddingTrial::attempt(const std::function<void()>& call) {
+  try {
+    call();
+  } catch (const Error& error) {
+    if (device_ != host || workload_.strict || !reference().meets_bad_bags()) throw;
+    refusal_ = error.what();
+  }
+}
+
 void EmbeddingTrial::launch_lookup(const std::string& kernel) {
   last_call_ = "lookup on " + (kernel.empty() ? "the library's choice" : kernel);
-  library_.lookup(bags(), output_.view(), {.kernel = kernel, .stream = stream});
+  attempt([&] { library_.lookup(bags(), output_.view(), {.kernel = kernel, .stream = stream}); });
 }
 
 void EmbeddingTrial::launch_weights_gradient() {
   last_call_ = "weights_gradient";
-  library_.weights_gradient(bags(), gradient_.view(), as_vector(weights_gradient_.view()), stream);
+  attempt([&] {
+    library_.weights_gradient(bags(), gradient_.view(), as_vector(weights_gradient_.view()),
+                              stream);
+  });
 }
 
 void EmbeddingTrial::launch_update(const embedding::UpdateOptions& options) {
@@ -224,18 +264,23 @@ void EmbeddingTrial::launch_update(const embedding::UpdateOptions& options) {
   last_update_ = options;
   last_update_.workspace = workspace();
   last_update_.stream = stream;
-  library_.update(bags(), gradient_.view(), last_update_);
+  attempt([&] { library_.update(bags(), gradient_.view(), last_update_); });
 }
 
 AssertionResult EmbeddingTrial::check_lookup() {
+  if (!refusal_.empty()) return verdict("");
   await();
   const Operand found = output_.download();
   output_.upload();
-  const std::string faults = labelled("Wrong", reference().wrong_output(found.view()));
-  return verdict(faults + strays_around(found));
+  const Operand argmax = argmax_.download();
+  argmax_.accept();
+  const std::string faults =
+      labelled("Wrong", reference().wrong_output(found.view(), positions_in(argmax.view()).data()));
+  return verdict(faults + strays_around(found) + strays_around(argmax));
 }
 
 AssertionResult EmbeddingTrial::check_weights_gradient() {
+  if (!refusal_.empty()) return verdict("");
   await();
   const Operand found = weights_gradient_.download();
   weights_gradient_.upload();
@@ -280,7 +325,9 @@ AssertionResult EmbeddingTrial::check_surroundings() {
 
 AssertionResult EmbeddingTrial::verdict(std::string faults) {
   faults += changes();
-  last_report_ = report();
+  const bool has_run = refusal_.empty();
+  last_report_ = has_run ? report() : std::exchange(refusal_, "");
+  if (device_ == host && has_run && !last_report_.empty()) faults += "The host did not refuse.\n";
   if (reference().meets_bad_bags() == last_report_.empty()) {
     faults += last_report_.empty() ? "The bags are bad, but nothing was reported.\n"
                                    : "The bags are good, but check threw: " + last_report_ + '\n';
@@ -325,8 +372,40 @@ AssertionResult EmbeddingTrial::run_update(const embedding::UpdateOptions& optio
   return run([&] { launch_update(options); }, &EmbeddingTrial::check_update);
 }
 
+AssertionResult EmbeddingTrial::run_rows_gradient() {
+  last_call_ = "rows_gradient";
+  Shape shape{.rows = std::ssize(workload_.indices)};
+  for (std::int64_t feature = 0; feature < feature_count(workload_); ++feature) {
+    shape.cols = std::max(shape.cols, table_of(workload_, feature).dim);
+  }
+  const Shadowed result(device_, workload_.out_dtype, shape, workload_.output, workload_.tight);
+  attempt([&] { library_.rows_gradient(bags(), gradient_.view(), result.view(), stream); });
+  await();
+  if (!refusal_.empty()) return verdict(result.changes());
+  const Operand found = result.download();
+  const std::string faults = reference().wrong_rows_gradient(gradient_.shadow(), found.view());
+  return verdict(faults + strays_around(found));
+}
+
+AssertionResult EmbeddingTrial::run_norms() {
+  last_call_ = "squared_norms";
+  const Shadowed result(device_, f32, {.cols = std::ssize(tables_)}, contiguous, workload_.tight);
+  const std::array batches{embedding::Batch{bags(), gradient_.view()}};
+  attempt([&] {
+    library_.squared_norms(batches, {floats_of(result.view()), tables_.size()},
+                           {.workspace = workspace(), .stream = stream});
+  });
+  await();
+  if (!refusal_.empty()) return verdict(result.changes());
+  const Operand found = result.download();
+  const std::string faults = reference().wrong_norms(gradient_.shadow(), found.view());
+  return verdict(faults + strays_around(found));
+}
+
 AssertionResult EmbeddingTrial::run_training() {
-  AssertionResult result = run_weights_gradient();
+  AssertionResult result = run_rows_gradient();
+  if (result && workload_.pooling != Pooling::max) result = run_weights_gradient();
+  if (result && is_trainable()) result = run_norms();
   for (const embedding::UpdateOptions& options : {sgd, adagrad}) {
     if (result && is_trainable()) result = run_update(options);
   }
@@ -373,7 +452,8 @@ std::string EmbeddingTrial::report() const {
 std::vector<std::pair<std::string, const Shadowed*>> EmbeddingTrial::operands() const {
   std::vector<std::pair<std::string, const Shadowed*>> all{
       {"indices", &indices_},   {"offsets", &offsets_}, {"weights", &weights_},
-      {"gradient", &gradient_}, {"output", &output_},   {"weights' gradient", &weights_gradient_}};
+      {"gradient", &gradient_}, {"output", &output_},   {"weights' gradient", &weights_gradient_},
+      {"argmax", &argmax_}};
   for (std::size_t i = 0; i < tables_.size(); ++i) {
     all.emplace_back("table " + std::to_string(i), &tables_[i]);
     all.emplace_back("moments " + std::to_string(i), &moments_[i]);
@@ -383,8 +463,9 @@ std::vector<std::pair<std::string, const Shadowed*>> EmbeddingTrial::operands() 
 
 std::string EmbeddingTrial::describe_operands() const {
   std::ostringstream text;
-  text << "pooling " << std::array{"sum", "mean", "none"}[static_cast<int>(workload_.pooling)]
-       << ", B " << workload_.batch << ", int" << workload_.index_bits << " indices, int"
+  text << "pooling "
+       << std::array{"sum", "mean", "none", "max"}[static_cast<int>(workload_.pooling)] << ", B "
+       << workload_.batch << ", int" << workload_.index_bits << " indices, int"
        << workload_.offset_bits << " offsets, "
        << (workload_.values.integers ? "integers" : "reals") << ", seed " << workload_.seed
        << ", workspace " << workspace().size() << (workload_.strict ? ", strict\n" : "\n");

@@ -22,7 +22,7 @@ namespace tilewright::test {
 inline constexpr Layout contiguous{.packed = true};
 inline constexpr Layout misaligned{.packed = true, .offset = 1};
 
-inline constexpr std::array all_poolings{Pooling::sum, Pooling::mean, Pooling::none};
+inline constexpr std::array all_poolings{Pooling::sum, Pooling::mean, Pooling::none, Pooling::max};
 
 // With small integers, this rate keeps a step exact.
 inline constexpr embedding::UpdateOptions sgd{.lr = 2};
@@ -34,6 +34,7 @@ struct TableShape {
   std::int64_t dim = 8;
   std::int64_t rows = 23;
   Layout layout = contiguous;  ///< Of a quantised table, in bytes.
+  std::optional<std::int64_t> padding_index{};
 };
 
 /// A blank table. A quantised one is a matrix of bytes.
@@ -41,6 +42,9 @@ struct TableShape {
 
 /// The table that lies in `rows`, which is either side of such an operand.
 [[nodiscard]] Table table_in(const Matrix& rows, const TableShape& shape);
+
+/// Those that the library is given.
+enum class Offsets : std::uint8_t { all, all_but_last, none };
 
 /// A whole embedding problem, described in one aggregate.
 struct Workload {
@@ -53,7 +57,7 @@ struct Workload {
   std::vector<std::int64_t> indices{};  ///< If empty, they are drawn at random.
   int index_bits = 32;
   int offset_bits = 32;
-  std::optional<Layout> weights{};  ///< Also that of their gradient.
+  std::optional<Layout> weights{};  ///< Also that of their gradient. Max pooling has none.
   DType out_dtype = f32;            ///< Also that of the gradient.
   Layout output = contiguous;
   std::optional<Layout> gradient{};  ///< By default that of the output.
@@ -62,6 +66,11 @@ struct Workload {
   bool strict = false;
   bool own_workspace = true;  ///< If false, the library allocates it.
   bool tight = false;         ///< No guard bands: allocations end where their operands do.
+  Offsets given = Offsets::all;
+  bool padded = false;
+  bool skip_bad_indices = false;
+  int integer_stride = 1;  ///< Of the indices and the offsets.
+  DType weights_dtype = f32;
 };
 
 /// At -1, 0 and +1 from each width that a vector, a group of lanes or a wave might cover.
@@ -74,7 +83,8 @@ inline constexpr std::array edge_dims{1,  2,   3,   4,   5,   7,   8,   9,   16,
 
 /// Starts with seeded inputs and blank outputs. Each call has three parts: `launch_` is the
 /// library's call alone; `check_` waits, judges the results and all around them, and makes ready
-/// for the next launch; `run_` does both, and takes a refusal for a failure.
+/// for the next launch; `run_` does both, and takes a refusal for a failure. The host must
+/// refuse bad bags, which `launch_` keeps for `check_` as their report.
 class EmbeddingTrial {
  public:
   EmbeddingTrial(Workload workload, Device device);
@@ -95,7 +105,10 @@ class EmbeddingTrial {
   [[nodiscard]] testing::AssertionResult check_update_with(const embedding::UpdateOptions& options);
   [[nodiscard]] testing::AssertionResult run_update(const embedding::UpdateOptions& options);
 
-  /// The weights' gradient, and then a step of each optimiser.
+  [[nodiscard]] testing::AssertionResult run_rows_gradient();
+  [[nodiscard]] testing::AssertionResult run_norms();
+
+  /// Each gradient, the norms, and then a step of SGD and of Adagrad.
   [[nodiscard]] testing::AssertionResult run_training();
 
   /// All of the above that the tables allow.
@@ -128,6 +141,7 @@ class EmbeddingTrial {
   [[nodiscard]] std::vector<Table> tables() const { return tables_in(&Shadowed::view); }
   [[nodiscard]] embedding::Bags bags() const { return bags_in(&Shadowed::view); }
   [[nodiscard]] std::span<std::byte> workspace() const;
+  [[nodiscard]] EmbeddingReference reference() const;
 
   [[nodiscard]] const Shadowed& table(int index) const { return tables_[index]; }
   [[nodiscard]] const Shadowed& moments(int index) const { return moments_[index]; }
@@ -149,7 +163,7 @@ class EmbeddingTrial {
   [[nodiscard]] std::vector<Table> tables_in(Side side) const;
   [[nodiscard]] embedding::Bags bags_in(Side side) const;
   [[nodiscard]] embedding::Options options() const;
-  [[nodiscard]] EmbeddingReference reference() const;
+  void attempt(const std::function<void()>& call);
   [[nodiscard]] testing::AssertionResult verdict(std::string faults);
   [[nodiscard]] testing::AssertionResult run(const std::function<void()>& launch,
                                              testing::AssertionResult (EmbeddingTrial::*check)());
@@ -164,11 +178,13 @@ class EmbeddingTrial {
   Shadowed weights_gradient_;
   Shadowed output_;
   Shadowed gradient_;
+  Shadowed argmax_;
   EmbeddingTables library_;
   std::optional<Operand> workspace_;
   std::string last_call_ = "a call by the test itself";
   embedding::UpdateOptions last_update_;
   std::string last_report_;
+  std::string refusal_;  ///< Of the last launch.
 };
 
 }  // namespace tilewright::test

@@ -17,7 +17,7 @@
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming,cert-dcl*): CUDA's names.
 inline float __uint_as_float(std::uint32_t bits) { return std::bit_cast<float>(bits); }
 inline std::uint32_t __float_as_uint(float value) { return std::bit_cast<std::uint32_t>(value); }
-inline void __threadfence() {}
+inline void __threadfence_system() {}
 inline int atomicExch(int* at, int value) { return std::exchange(*at, value); }
 inline int atomicCAS(int* at, int expected, int value) {
   return std::exchange(*at, *at == expected ? value : *at);

@@ -43,6 +43,21 @@ void add_row_sizes(std::vector<Workload>& all, bool is_zipf) {
   }
 }
 
+// Neither the rows nor the bags fill a power of two.
+void add_ragged(std::vector<Workload>& all) {
+  for (const auto& [format, dtype] : {std::pair(Format::f32, f32), {Format::f16, f16}}) {
+    for (const int bytes : {384, 640, 1280}) {
+      for (const int bag : {7, 17, 45}) {
+        all.push_back({.group = "ragged",
+                       .format = format,
+                       .dim = bytes / size_of(dtype),
+                       .features = alike(1'000'000, bag),
+                       .is_averaged = true});
+      }
+    }
+  }
+}
+
 void add_updates(std::vector<Workload>& all) {
   for (const Optimizer optimizer : {Optimizer::sgd, Optimizer::rowwise_adagrad}) {
     const auto add = [&](Format format, const std::vector<Feature>& features, bool is_zipf) {
@@ -131,6 +146,7 @@ std::string Workload::label() const {
 std::vector<Workload> embedding_workloads(Device device) {
   std::vector<Workload> all;
   for (const bool is_zipf : {false, true}) add_row_sizes(all, is_zipf);
+  add_ragged(all);
   for (const int samples : {2048, 16384}) {
     all.push_back({"single", Format::f16, usual_dim, alike(1'000'000, 1), samples});
   }

@@ -29,15 +29,14 @@ std::vector<EntryPoint> repack::entry_points() { return {}; }
 std::vector<EntryPoint> skinny::mma::partials_entry_points() { return {}; }
 std::vector<EntryPoint> sparse::entry_points() { return {}; }
 
-runtime::Kernel<embedding::LookupParams> embedding::paired_lookup() { return nullptr; }
-
-std::size_t embedding::update_workspace_bytes(const Job&, int) { refuse(training); }
-
-void embedding::launch_update(const Job&, const Step&, int, std::uint64_t, const LaunchContext&) {
+std::size_t embedding::update_workspace_bytes(std::span<const Job>, std::size_t, int) {
   refuse(training);
 }
 
-void embedding::launch_weights_gradient(const Job&, const Vector&, int, const LaunchContext&) {
+void embedding::launch_update(const Update&, int, bool, const LaunchContext&) { refuse(training); }
+
+void embedding::launch_gradient(const Job&, Gradient, const Matrix&, const Grouping&,
+                                const LaunchContext&) {
   refuse(training);
 }
 

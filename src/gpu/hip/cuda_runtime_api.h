@@ -13,6 +13,7 @@
 #define cudaError_t hipError_t
 #define cudaFree hipFree
 #define cudaFreeAsync hipFreeAsync
+#define cudaFreeHost hipHostFree
 #define cudaFuncAttributes hipFuncAttributes
 #define cudaFuncGetAttributes hipFuncGetAttributes
 #define cudaGetDevice hipGetDevice

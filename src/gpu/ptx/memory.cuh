@@ -34,6 +34,14 @@ __device__ inline std::uint32_t load_global_if(bool condition, const void* point
 
 /// The words keep their values if the condition fails.
 __device__ inline void load_global_if(bool condition, const void* pointer,
+                                      std::uint32_t (&words)[2]) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.v2.b32 {%0, %1}, [%3]; }"
+               : "+r"(words[0]), "+r"(words[1])
+               : "r"(condition ? 1 : 0), "l"(pointer)
+               : "memory");
+}
+
+__device__ inline void load_global_if(bool condition, const void* pointer,
                                       std::uint32_t (&words)[4]) {
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %4, 0; @p ld.global.v4.b32 {%0, %1, %2, %3}, [%5]; }"
                : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])

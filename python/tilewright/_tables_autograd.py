@@ -68,10 +68,10 @@ def _gradients(wanted: _Wanted, *tensors: Any) -> tuple[Tensor | None, ...]:
 
 
 def _backward(
-    table_set: TableSet, needs: Sequence[bool], *tensors: Any
+    table_set: TableSet, needs: Sequence[bool], *tensors: Any, is_dense: bool = False
 ) -> tuple[Tensor | None, ...]:
     # The tensors of `torch.func` cannot wrap sparse ones.
-    wanted = _Wanted(table_set, needs, is_dense=is_transformed())
+    wanted = _Wanted(table_set, needs, is_dense or is_transformed())
     may_be_derived = torch.is_grad_enabled() or wanted.is_dense or forward_ad._current_level >= 0
     return (_Gradients.apply if may_be_derived else _gradients)(wanted, *tensors)
 
@@ -167,7 +167,10 @@ class TransformedLookup(Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor, _: object) -> tuple[Tensor | None, ...]:
         saved, needs = ctx.saved_tensors, ctx.needs_input_grad[4:]
-        return *[None] * 4, *_backward(ctx.table_set, needs, *saved[:4], gradient, *saved[4:])
+        # `vmap` slices a stack of tables, and a slice's backward takes no sparse gradient.
+        is_dense = not all(table.is_leaf for table in saved[4:])
+        tensors = *saved[:4], gradient, *saved[4:]
+        return *[None] * 4, *_backward(ctx.table_set, needs, *tensors, is_dense=is_dense)
 
     @staticmethod
     def vmap(info: Any, dims: Any, *arguments: Any) -> Any:

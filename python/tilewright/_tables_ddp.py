@@ -15,12 +15,12 @@ def exchanges_sparse(ddp: DistributedDataParallel, table: Tensor) -> bool:
 
 def expect_sparse(ddp: Any, tables: Iterable[Tensor]) -> None:
     """Amend the one list of parameters that its constructor is about to make."""
-    marked, build = set(tables), ddp._build_parameters_for_reducer
+    marked, build = set(tables), ddp._build_params_for_reducer
 
     def build_once() -> tuple[list[nn.Parameter], list[bool]]:
-        vars(ddp).pop("_build_parameters_for_reducer", None)
+        vars(ddp).pop("_build_params_for_reducer", None)
         parameters, are_sparse = build()
         pairs = zip(parameters, are_sparse, strict=True)
         return parameters, [is_sparse or each in marked for each, is_sparse in pairs]
 
-    ddp._build_parameters_for_reducer = build_once
+    ddp._build_params_for_reducer = build_once

@@ -349,16 +349,12 @@ class _ShareOverflow(Function):
             return None, None, *gradients
         sums = torch.stack([g.detach()._values().sum(dtype=torch.float32) for g in gradients])
         flags, row = ctx.ranks.sum(sums * 0), sums.new_zeros(1, dtype=torch.int64)
-        return (
-            None,
-            None,
-            *(
-                each
-                if is_held
-                else sparse_rows(row, flag.to(each.dtype).repeat(each.shape), each.shape)
-                for each, is_held, flag in zip(gradients, ctx.held, flags, strict=True)
-            ),
-        )
+        shared = list(gradients)
+        for place, each in enumerate(gradients):
+            if not ctx.held[place]:  # Added, so that every rank refuses a second derivative.
+                values = flags[place].to(each.dtype).repeat(each.shape)
+                shared[place] = each + sparse_rows(row, values, each.shape)
+        return None, None, *shared
 
 
 def _outlines_of(tables: Sequence[Any], ranks: Ranks) -> list[_Outline]:

@@ -85,6 +85,8 @@ def test_vmap_over_tables_and_weights_and_then_backward(case):
 
 def test_any_derivative_of_what_follows_a_lookup(case):
     """A gradient penalty, which also trains the table."""
+    # `embedding_bag` itself fails under `func.grad` with a table from outside.
+    case.stock = lambda table, _, indices: table[indices].sum(1)
 
     def program(lookup):
         def loss(x):

@@ -12,7 +12,7 @@ from ._hints import Hints
 from ._product_autograd import Product
 from ._product_operators import LINEAR, MATMUL, TENSORS, Call
 from ._product_shapes import holds
-from ._suitability import is_distributed
+from ._suitability import is_distributed, is_exporting_to_onnx
 from ._tensor_weight import DTYPES, TensorWeight
 
 
@@ -118,7 +118,7 @@ def multiply(is_linear: bool, arguments: tuple[Any, ...], keywords: Hints, defau
     form = LINEAR if is_linear else MATMUL
     if not _needs_dispatcher():
         result = Product.apply(form.run, form, call, *arrays)
-    elif _product_onnx.is_exporting():
+    elif is_exporting_to_onnx():
         result = _product_onnx.decomposed(is_linear, call)
     else:
         result = form.as_operator(call)

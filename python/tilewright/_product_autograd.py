@@ -19,6 +19,7 @@ from . import _product_operators as operators
 from ._product_gradients import Backward, save, through_activation
 from ._product_operators import TENSORS, Call, Form
 from ._product_shapes import narrow, widen
+from ._suitability import is_exporting_to_onnx
 from ._tensor_weight import TensorWeight
 
 
@@ -76,21 +77,22 @@ def _primal(tensor: Tensor) -> Tensor:
     return torch._unpack_dual(tensor, 0)[0]
 
 
+_BELOW_AUTOGRAD = torch._C._after_autograd_keyset.raw_repr()
 _BACKENDS = {torch._C.DispatchKeySet(key).raw_repr() for key in (DispatchKey.CPU, DispatchKey.CUDA)}
 
 
 def _autograd_kernel(operator: Any, keys: Any, *arguments: Any) -> Any:
     form, call = operators.read(operator, arguments)
-    keys &= torch._C._after_autograd_keyset
-    if keys.raw_repr() in _BACKENDS:  # Compiled code comes this way, and a redispatch is slow.
-        return Product.apply(partial(operators.run_kernel, form), form, call, *call[:TENSORS])
-    return _differentiate(operator, keys, arguments, form, call)
+    # Compiled code comes this way, and a redispatch is slow.
+    if keys.raw_repr() & _BELOW_AUTOGRAD in _BACKENDS:
+        return Product.apply(form.run_kernel, form, call, *call[:TENSORS])
+    return _differentiate(operator, keys & torch._C._after_autograd_keyset, arguments, form, call)
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _differentiate(operator: Any, keys: Any, arguments: Any, form: Form, call: Call) -> Any:
     if torch._C._len_torch_dispatch_stack():
-        if _product_onnx.is_exporting():
+        if is_exporting_to_onnx():
             return _product_onnx.decomposed(form.is_linear, call)
         _product_flops.inform_counters()
 

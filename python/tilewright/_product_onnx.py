@@ -1,6 +1,5 @@
 """A product in PyTorch's own operators, which are all that ONNX's exporters know."""
 
-import sys
 from functools import partial
 from typing import Any
 
@@ -18,16 +17,6 @@ _ACTIVATIONS: dict[str | None, Any] = {
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
     "silu": functional.silu,
 }
-
-
-def is_exporting() -> bool:
-    """Not while Dynamo traces for an exporter, which then traces Dynamo's graph again."""
-    return bool(
-        not torch.compiler.is_dynamo_compiling()
-        and (torch._C._len_torch_dispatch_stack() or torch._C._is_tracing())
-        and "torch.onnx" in sys.modules
-        and torch.onnx.is_in_onnx_export()
-    )
 
 
 def decomposed(is_linear: bool, call: Call) -> Any:

@@ -50,20 +50,28 @@ class Call(NamedTuple):
         return {"accumulate": accumulate, "tf32": tf32, "batch_invariant": batch_invariant}
 
     def for_extension(self, is_linear: bool) -> tuple[Any, ...]:
-        constant = self.constant == "b" if is_linear else self.constant
-        options = self.out_dtype, self.activation, self.alpha, self.beta, constant, self.kernel
-        return (*self[:TENSORS], None, *options), NO_HINTS, self.hints
+        a, b, bias, c, scale_a, scale_b, dtype, activation, alpha, beta, constant, kernel, *_ = self
+        if is_linear:
+            constant = constant == "b"
+        terms = (
+            a,
+            b,
+            bias,
+            c,
+            scale_a,
+            scale_b,
+            None,
+            dtype,
+            activation,
+            alpha,
+            beta,
+            constant,
+            kernel,
+        )
+        return terms, NO_HINTS, self.hints
 
 
 TENSORS = 6  # The fields of a `Call` that come first.
-
-
-def run_kernel(form: "Form", call: Call) -> Any:
-    """All that is left of an operator below the dispatcher."""
-    if form.packed_rows is not None:
-        call = call._replace(b=_as_weight(call.b, form.packed_rows))
-    run = _native.linear_in_operator if form.is_linear else _native.matmul_in_operator
-    return run(*call.for_extension(form.is_linear))
 
 
 def _as_weight(packed: Tensor, n: int) -> Any:
@@ -76,7 +84,7 @@ def _as_weight(packed: Tensor, n: int) -> Any:
 
 
 def _run_sparse(n: int, *arguments: Any) -> Any:
-    return run_kernel(Form(True, n), Call(*arguments))
+    return Form(True, n).run_kernel(Call(*arguments))
 
 
 def _unpack(packed: Tensor, n: int, k: int, dtype: torch.dtype) -> Any:
@@ -140,13 +148,13 @@ def _define(name: str, parameters: str, work: Any, fake: Any) -> Any:
 matmul = _define(
     "matmul",
     f"Tensor a, Tensor b, {_TERMS}",
-    lambda *arguments: run_kernel(MATMUL, Call(*arguments)),
+    lambda *arguments: MATMUL.run_kernel(Call(*arguments)),
     partial(_fake_dense, False),
 )
 linear = _define(
     "linear",
     f"Tensor x, Tensor weight, {_TERMS}",
-    lambda *arguments: run_kernel(LINEAR, Call(*arguments)),
+    lambda *arguments: LINEAR.run_kernel(Call(*arguments)),
     partial(_fake_dense, True),
 )
 # A tracer sees only the count of a packed weight's bytes, so `n` gives its rows.
@@ -172,6 +180,14 @@ class Form(NamedTuple):
         if self.is_linear and isinstance(packed := call.b, TensorWeight):
             return sparse_linear(packed.dense_shape[0], call.a, packed._as_operand, *call[2:])
         return linear(*call) if self.is_linear else matmul(*call)
+
+    def run_kernel(self, call: Call) -> Any:
+        """All that is left of an operator below the dispatcher."""
+        is_linear, packed_rows = self
+        if packed_rows is not None:
+            call = call._replace(b=_as_weight(call.b, packed_rows))
+        run = _native.linear_in_operator if is_linear else _native.matmul_in_operator
+        return run(*call.for_extension(is_linear))
 
     def run(self, call: Call) -> Any:
         """Directly if possible: the dispatcher takes several times as long as the extension."""

@@ -10,18 +10,29 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 
-from . import _hints, _native, _product_onnx
+from . import _hints, _native
 from ._hints import Hints
 from ._tensor_weight import TensorWeight
 
 TYPES = (torch.float16, torch.bfloat16, torch.float32)
 # Any other subclass may have its own idea of a product, as quantised weights do.
 _PLAIN = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
+_STRIDED = torch.strided
 _CUBLAS_MAY_USE_TF32 = os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
 
 
 def is_distributed(tensor: object) -> bool:
     return isinstance(tensor, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
+
+
+def is_exporting_to_onnx() -> bool:
+    """Not while Dynamo traces for an exporter, which then traces Dynamo's graph again."""
+    return bool(
+        not torch.compiler.is_dynamo_compiling()
+        and (torch._C._len_torch_dispatch_stack() or torch._C._is_tracing())
+        and "torch.onnx" in sys.modules
+        and torch.onnx.is_in_onnx_export()
+    )
 
 
 def _leaves_functions_alone(tensor: Any) -> bool:
@@ -42,7 +53,7 @@ def obstacle_in(tensor: Any, insists: bool = False) -> str | None:
             return f"is a {type(tensor).__name__}"
     if tensor.dtype not in TYPES:
         return f"is {tensor.dtype}"
-    return "is sparse or nested" if tensor.is_nested or tensor.layout != torch.strided else None
+    return "is sparse or nested" if tensor.is_nested or tensor.layout is not _STRIDED else None
 
 
 def _obstacle(first: Tensor, others: tuple[Any, ...], insists: bool) -> str | None:
@@ -50,12 +61,20 @@ def _obstacle(first: Tensor, others: tuple[Any, ...], insists: bool) -> str | No
         return f"an operand {obstacle}"
     if not (first.is_cuda or first.is_cpu):
         return f"an operand is on {first.device.type}"
+    dtype = first.dtype
     for other in others:
-        if other is None or type(other) is TensorWeight:
+        if other is None or (kind := type(other)) is TensorWeight:
             continue
+        if (
+            kind in _PLAIN
+            and other.dtype is dtype
+            and other.layout is _STRIDED
+            and not other.is_nested
+        ):
+            continue  # The usual operand, in less time.
         if obstacle := obstacle_in(other, insists):
             return f"an operand {obstacle}"
-        if other.dtype != first.dtype and not torch.is_autocast_enabled(first.device.type):
+        if other.dtype != dtype and not torch.is_autocast_enabled(first.device.type):
             return "the operands' types differ"
     # PyTorch's own operators pass through these in far less host time.
     is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
@@ -72,9 +91,9 @@ def obstacle_to_running(defaults: Hints, first: Tensor, *others: Tensor | None) 
     Raises:
         Error: It would have to be left, and a hint would be lost.
     """
-    if _product_onnx.is_exporting():
+    if is_exporting_to_onnx():
         return "it is being exported to ONNX"
-    obstacle = _obstacle(first, others, insists=False)
+    obstacle = _obstacle(first, others, False)
     if obstacle and demand_on(first, defaults):
         obstacle = _obstacle(first, others, insists=True)
         refuse_to_drop_hints(first, defaults, obstacle)

@@ -210,7 +210,10 @@ __device__ inline bool pool_single_rows(const PoolParams& params, const Task& ta
     Loaded<access, false, count> loaded(job, reader, source, positions);
     for (const bool is_bad : loaded.are_bad) are_single &= !is_bad;
     if (!are_single) return;
-#pragma unroll 1  // The rows move up in their registers, so that the stores are compiled once.
+// The rows move up in their registers, so that the stores are compiled once.
+#ifdef __CUDA_ARCH__
+#pragma unroll 1
+#endif
     for (int turn = 0; turn < count; ++turn) {
       Sums<access> sums;
       sums.add(loaded.shares[0], loaded.weights[0], reader.has_f32_scale);
@@ -247,7 +250,9 @@ __device__ void pool(const Wave& wave, const PoolParams& params) {
   const int bags = is_plain ? 1 : params.spread.bags;
   bool has_fault = false;
   with_access<is_plain ? vector_accesses : accesses.size()>(choice, [&]<Access access>() {
+#ifdef __CUDA_ARCH__
 #pragma unroll 1
+#endif
     for (int turn = 0; turn < bags; ++turn, ++task.sample) {
       has_fault |= pool_bag<access, is_plain>(wave, params, task);
     }

@@ -181,6 +181,10 @@ def _embeddings(results: Results, *groups: str) -> list[Any]:
     return [each for each in results["embedding"]["results"] if each["group"] in groups]
 
 
+def embedding_card(results: Results) -> str:
+    return f"These tables are from an {results['embedding']['device']}."
+
+
 def lookups(results: Results) -> str:
     rows: dict[str, list[str]] = {}
     means = ["Mean"]
@@ -194,6 +198,14 @@ def lookups(results: Results) -> str:
         means += [*(whole(by_format[name]["gb_per_s"]) for name in ("f32", "f16")), ""]
     heading = "Row bytes | f32, GB/s | f16, GB/s | Gathering | f32, Zipf | f16, Zipf | Gathering"
     return table(heading, [*([size, *cells] for size, cells in rows.items()), means])
+
+
+def ragged_lookups(results: Results) -> str:
+    rows: dict[str, list[str]] = {}
+    for each in _embeddings(results, "ragged"):
+        rows.setdefault(whole(each["row_bytes"]), []).append(whole(each["gb_per_s"]))
+    heading = "Row bytes | f32, bags of 7 | 17 | 45 | f16, bags of 7 | 17 | 45"
+    return table(heading, ([size, *cells] for size, cells in rows.items()))
 
 
 def other_lookups(results: Results) -> str:
@@ -255,7 +267,7 @@ def printed(results: Results, run: str) -> str:
 TABLES: dict[str, Callable[[Results], str]] = {
     **{each.__name__: each for each in (hardware, overview, headline, decode_layers, invariant)},
     **{each.__name__: each for each in (sparse, packing, selection, host, ladder)},
-    **{each.__name__: each for each in (lookups, other_lookups, updates)},
+    **{each.__name__: each for each in (embedding_card, lookups, ragged_lookups, other_lookups, updates)},
     **{run: partial(products, run=run) for run in ("unaligned", "types", "batched", "epilogues")},
     **{run: partial(printed, run=run) for run in ("llama", "embedding_training")},
     "counters": lambda results: results.text("counters"),

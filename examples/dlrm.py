@@ -34,7 +34,7 @@ class Interaction(nn.Module):
         self.top = mlp(features * (features + DIM), 32, 1)
 
     def forward(self, dense: Tensor, pooled: Tensor) -> Tensor:
-        vectors = torch.cat([self.bottom(dense), pooled], dim=1).unflatten(1, (-1, DIM))
+        vectors = torch.cat([self.bottom(dense), pooled], dim=1).view(len(dense), -1, DIM)
         logits: Tensor = self.top(torch.cat([vectors, vectors @ vectors.mT], dim=2).flatten(1))
         return logits.squeeze(1)
 

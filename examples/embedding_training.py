@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile
 
 import tilewright as tw
@@ -112,7 +111,7 @@ def gpu_us(step: Step, batches: list[Batch]) -> float:
     """The time of the step's kernels and copies, without the gaps between them."""
     with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
         wall_us(step, batches)
-    events = [e for e in profiler.events() if e.device_type == DeviceType.CUDA]
+    events = [e for e in profiler.events() if e.device_type.name == "CUDA"]
     return float(sum(e.device_time for e in events if not e.is_user_annotation)) / len(batches)
 
 

@@ -5,18 +5,20 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.autograd import forward_ad
 from torch.autograd.function import Function
+from torch.utils.hooks import unserializable_hook
 
 from . import _native
 from ._tables import TableSet
-from ._tables_batch import Arrays, Batch, with_memory
+from ._tables_batch import Arrays, Batch, is_capturing, with_memory
 from ._tables_gradient import PooledGradient, Terms
 
 is_transformed = torch._C._are_functorch_transforms_active
 
 
-def refuse_tangent(*_: object) -> NoReturn:
+def refuse_tangent(*_: Any, **__: Any) -> NoReturn:
     raise _native.Error("a lookup has no forward-mode gradient; use reverse mode, or detach")
 
 
@@ -114,6 +116,15 @@ def _stamps(tables: Sequence[Tensor]) -> list[tuple[int, int]]:
     return [(table.data_ptr(), 0 if table.is_inference() else table._version) for table in tables]
 
 
+@unserializable_hook  # type: ignore[untyped-decorator]
+def _copy_replayed(gradient: Tensor | None) -> Tensor | None:
+    """`make_graphed_callables` hands autograd a sparse gradient that its next replay overwrites,
+    and autograd would keep that as `.grad`."""
+    if gradient is None or not gradient.is_sparse or is_capturing(gradient):
+        return None
+    return gradient.clone()
+
+
 class _Lookup(Function):
     jvp = staticmethod(refuse_tangent)
 
@@ -134,7 +145,7 @@ class _Lookup(Function):
         return result
 
     @staticmethod
-    @torch._disable_dynamo
+    @_disable_dynamo
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         needs, tables = ctx.needs_input_grad[1:], ctx.tables
         if needs[0] and _stamps(tables) != ctx.stamps:
@@ -142,11 +153,16 @@ class _Lookup(Function):
                 "the gradient of weights needs the rows that forward read, but the tables "
                 "have changed since; call backward before the step"
             )
+        if not ctx.table_set.pools_gradients() and is_capturing(gradient):
+            for table in tables:
+                hooks = table._backward_hooks or {}
+                if table.requires_grad and _copy_replayed not in hooks.values():
+                    table.register_hook(_copy_replayed)
         return None, *_backward(ctx.table_set, needs, *ctx.saved_tensors, gradient, *tables)
 
 
 # `Function.apply` searches every table for what `torch.func` left, which takes too long.
-recorded_lookup = super(Function, _Lookup).apply  # type: ignore[misc]
+recorded_lookup = super(Function, _Lookup).apply
 
 
 class TransformedLookup(Function):

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.utils._foreach_utils import _foreach_supported_types
 from torch.utils._pytree import tree_map_only
 
@@ -55,19 +56,17 @@ class PooledGradient(Tensor):
         cls: Any, terms: Terms, shape: Any, dtype: torch.dtype, device: Any, strides: Any = None
     ) -> Any:
         self = Tensor._make_wrapper_subclass(cls, shape, strides, dtype=dtype, device=device)
-        self.terms = terms  # type: ignore[attr-defined]
+        self.terms = terms
         return self
 
     @classmethod
-    @torch._disable_dynamo
-    def __torch_dispatch__(  # type: ignore[override]
-        cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+    @_disable_dynamo
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         kwargs = kwargs or {}
         result = _HANDLERS[func](*args, **kwargs) if func in _HANDLERS else NotImplemented
         return _on_dense_values(func, args, kwargs) if result is NotImplemented else result
 
-    @torch._disable_dynamo
+    @_disable_dynamo
     def values_of(self) -> Tensor:
         """A new plain tensor, which is sparse unless something dense was added."""
         number, rest = self.terms.number, self.terms.rest
@@ -89,6 +88,12 @@ class PooledGradient(Tensor):
     def to_sparse(self, *args: Any, **kwargs: Any) -> Tensor:
         return self.values_of().to_sparse(*args, **kwargs)
 
+    def tolist(self) -> list[Any]:
+        return self.to_dense().tolist()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        return self.to_dense().numpy(force=force)
+
     def __repr__(self) -> str:  # type: ignore[override]
         size, batches = tuple(self.shape), len(self.terms.batches)
         return f"PooledGradient({size=}, dtype={self.dtype}, device='{self.device}', {batches=})"
@@ -102,11 +107,12 @@ class PooledGradient(Tensor):
     def with_terms(self, terms: Terms | None = None, strides: Any = None) -> "PooledGradient":
         """A gradient of the same table, and by default of zeros."""
         terms = terms or Terms(self.terms.table_set, self.terms.number)
-        return PooledGradient(terms, self.shape, self.dtype, self.device, strides)
+        result: PooledGradient = PooledGradient(terms, self.shape, self.dtype, self.device, strides)
+        return result
 
 
 # So that `clip_grad_norm_` asks for all the norms at once. DTensor enrols in the same way.
-_foreach_supported_types.append(PooledGradient)
+_foreach_supported_types.append(PooledGradient)  # type: ignore[arg-type]
 
 
 def pooled_batches(gradient: Tensor) -> tuple[Batch, ...]:
@@ -323,7 +329,7 @@ def _vector_norm(
 
 
 def _check_and_unscale_(gradients: Sequence[Tensor], found_inf: Tensor, factor: Tensor) -> None:
-    """For `GradScaler`. A norm is finite just if all that reaches the table's rows is."""
+    """For `GradScaler`. A norm is finite only if all that reaches the table's rows is."""
     ours = [each for each in gradients if isinstance(each, PooledGradient)]
     found_inf.masked_fill_(~torch.stack(_norms(ours, 2)).isfinite().all(), 1)
     _change(ours, lambda values: values.mul_(factor.reshape(())))

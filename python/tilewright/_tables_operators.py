@@ -57,7 +57,7 @@ def output_dtype(settings: Settings, tables: Sequence[Tensor]) -> torch.dtype:
 
 def _refuse_tangents(*tensors: Tensor | None) -> None:
     """A custom operator would drop them in silence."""
-    if any(each is not None and unpack_dual(each).tangent is not None for each in tensors):
+    if any(each is not None and unpack_dual(each).tangent is not None for each in tensors):  # type: ignore[no-untyped-call]
         refuse_tangent()
 
 

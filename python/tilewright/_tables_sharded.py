@@ -180,14 +180,10 @@ class ShardedTables(TensorTables):
 
     def _tables_of_call(self, headers: list[_Header]) -> list[Tensor]:
         """A stand-in is frozen and thawed with its table."""
-        for number, (name, outline) in enumerate(
-            zip(self._table_names, self._outlines, strict=True)
-        ):
-            table, trains = getattr(self, name), bool(headers[outline.owner].trains[number])
-            if table.requires_grad != trains:
-                setattr(self, name, table if name in self._parameters else nn.Parameter(table))
-                getattr(self, name).requires_grad_(trains)
         tables = self._arrays()
+        for number, table in self._stand_ins():
+            table.requires_grad_(bool(headers[self._outlines[number].owner].trains[number]))
+        self._promote_thawed()
         trained = [number for number, table in enumerate(tables) if table.requires_grad]
         if trained and torch.is_grad_enabled() and not self._set.optimizers:
             held = [self._holds(number) for number in trained]

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
 from torch.nn.parallel import DistributedDataParallel
 
-from . import _native, _tables_ddp, _tables_operators
+from . import _native, _tables_operators
 from ._tables import EmbeddingTables, refuse_old_pickle
 from ._tables_autograd import TransformedLookup, is_transformed, recorded_lookup
+from ._tables_ddp import expect_sparse
 from ._tables_gradient import plain
 
 # A state_dict's `_extra_state` is int64: this version, a count of steps, and then each table's
@@ -56,20 +57,23 @@ class TensorTables(nn.Module, EmbeddingTables):
         elif is_transformed():
             result, _ = TransformedLookup.apply(self._set, kernel, *bags, *tables)  # type: ignore[no-untyped-call]
         elif torch.is_grad_enabled() and torch._C._any_requires_grad(tables, weights):
-            result = recorded_lookup((self._set, indices, offsets, kernel), weights, *tables)
+            result = recorded_lookup((self._set, indices, offsets, kernel), weights, *tables)  # type: ignore[no-untyped-call]
         else:
             result = _native.lookup(self._set.handle, tables, *bags, kernel)
         return result
 
     def requires_grad_(self, requires_grad: bool = True) -> Any:
         """A table that was given as a plain tensor becomes a parameter."""
-        for name, table in zip(self._table_names, self._arrays(), strict=True):
-            if requires_grad and name in self._buffers and table.is_floating_point():
-                del self._buffers[name]
-                self._register(name, table.requires_grad_())
-        super().requires_grad_(requires_grad)
+        for table in self._arrays():
+            table.requires_grad_(requires_grad and table.is_floating_point())
         self._inform_optimizers()
         return self
+
+    def _promote_thawed(self) -> None:
+        """As buffers they would escape `zero_grad`, clipping and DistributedDataParallel."""
+        for name, table in zip(self._table_names, self._arrays(), strict=True):
+            if name in self._buffers and table.requires_grad and table.is_leaf:
+                self._register(name, self._buffers.pop(name))
 
     def _hold(self, arrays: list[Any]) -> None:
         self._table_names = [f"table_{i}" for i in range(len(arrays))]
@@ -114,6 +118,7 @@ class TensorTables(nn.Module, EmbeddingTables):
         self._inform_optimizers(are_emptied)
 
     def _inform_optimizers(self, are_emptied: bool = False) -> None:
+        self._promote_thawed()
         is_taken = False
         for optimizer in self._set.optimizers:
             optimizer._follow_tables(are_emptied)
@@ -137,6 +142,7 @@ class TensorTables(nn.Module, EmbeddingTables):
             return tensor.to(converted.device)
 
         are_emptied = _discards_values(fn)
+        self._promote_thawed()
         for table in self.parameters():
             if table.grad is not None:
                 table.grad = None if are_emptied else plain(table.grad)
@@ -150,10 +156,8 @@ class TensorTables(nn.Module, EmbeddingTables):
         raise _native.Error("DataParallel cannot replicate EmbeddingTables")
 
     def _enter_ddp(self, ddp: DistributedDataParallel) -> None:
-        is_sparse = _tables_ddp.exchanges_sparse(ddp, self._arrays()[0])
-        self._set.exchange = "sparse" if is_sparse else "dense"
-        if is_sparse:
-            _tables_ddp.expect_sparse(ddp, self._arrays())
+        self._promote_thawed()
+        self._set.exchange = "sparse" if expect_sparse(ddp, self._arrays()) else "dense"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         refuse_old_pickle(state)
@@ -174,7 +178,7 @@ class TensorTables(nn.Module, EmbeddingTables):
         return [quantization or ("float", table.shape[1]) for table, quantization in pairs]
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *rest: Any) -> None:
-        super()._save_to_state_dict(destination, prefix, *rest)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, *rest)
         for number, moments in self._stored_moments.items():
             destination[f"{prefix}moments_{number}"] = moments
 

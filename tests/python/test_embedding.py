@@ -135,6 +135,14 @@ def test_a_bad_value_is_reported_once(backend, indices, offsets, bag, message, l
         tw.EmbeddingTables(tables, strict=True)(*bad)
 
 
+def test_offsets_that_fall_are_reported_and_left_as_they_were(backend):
+    module = tw.EmbeddingTables([backend.random(5, 8)])
+    indices, offsets = integers(backend, 0, 1, 2, 3, 4), integers(backend, 0, 3, 2, 5)
+    with pytest.raises(tw.Error, match=r"table 0 .*offsets\[2\] is 2"):
+        module(indices, offsets), module.check()
+    assert (indices.tolist(), offsets.tolist()) == ([0, 1, 2, 3, 4], [0, 3, 2, 5])
+
+
 @pytest.mark.parametrize(
     ("options", "indices", "offsets", "expected"),
     [

@@ -164,6 +164,14 @@ def look_up(device):
     with pytest.raises(tw.Error, match="no second derivative"):
         torch.autograd.grad(loss + gradient.sum(), x)
 
+    # Only its own rank thaws a table that was given as a plain tensor.
+    own = share_of([torch.ones(3, 4, device=device)], [0])
+    sharded = tw.embedding.ShardedTables(own)
+    if own[0] is not None:
+        own[0].requires_grad_()
+    sharded(indices[None, 1:3]).sum().backward()
+    assert [name for name, _ in sharded.named_parameters()] == ["table_0"]
+
     # In a group of its own, a rank holds every table.
     alone, _ = dist.new_subgroups(1)
     bags = Bags.random(tables[:2])

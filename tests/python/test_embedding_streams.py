@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 import torch
+from torch.profiler import ProfilerActivity, profile
 
 import tilewright as tw
 from backends import Backend, exact, needs_gpu
@@ -212,6 +213,18 @@ def test_a_step_that_runs_out_of_memory_changes_no_table(module):
     with no_more_memory(), pytest.raises(torch.OutOfMemoryError):
         optimizer.step()
     assert_same_tables(module, stock)
+
+
+def test_a_strict_step_takes_no_memory_but_pytorchs(module):
+    """So it runs when PyTorch's cache holds all the rest, which would starve the other tests."""
+    strict, bags = tw.EmbeddingTables(module.tables, strict=True), Bags.random(module.tables)
+    optimizer, bags = tw.optim.Adam(strict, 1), bags.on(gpu)
+    step(module, tw.optim.Adam(module, 1), bags)  # Fills the cache.
+    with profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]) as profiler:
+        step(strict, optimizer, bags)
+    calls = {event.name for event in profiler.events() if event.name.startswith("cu")}
+    assert any("Launch" in name for name in calls)
+    assert not [name for name in calls if "alloc" in name.lower()]
 
 
 def test_bags_on_another_device_are_refused(module):

@@ -3,6 +3,7 @@
 import copy
 import pickle
 import weakref
+from datetime import timedelta
 
 import pytest
 import torch
@@ -145,6 +146,21 @@ def test_a_scaler_unscales_and_skips(tensors, row, unscales):
         assert (row.change(), scaler.get_scale()) == (pytest.approx(-0.00125, rel=1e-4), scale)
 
 
+@pytest.mark.parametrize("name", ["RowwiseAdagrad", "Adam"])
+def test_a_scaler_reaches_neither_the_moments_nor_the_count(tensors, name):
+    row, scaler = OneRow(tensors.name), torch.amp.GradScaler(tensors.name, 1024)
+    row.optimizer = getattr(tw.optim, name)(row.module, 0.25)
+    for factor, change, count in [(torch.nan, 0, 0), (3, -0.25, 1)]:
+        row.optimizer.zero_grad()
+        scaler.scale(row().sum() * factor).backward()
+        scaler.step(row.optimizer)
+        scaler.update()
+        state = row.optimizer.state[row.table]
+        assert (row.change(), state["step"].item()) == (pytest.approx(change), count)
+    squares = state["moments"] if name == "RowwiseAdagrad" else state["exp_avg_sq"][:, 0] * 1000
+    assert squares.tolist() == pytest.approx([0, 9, 0], rel=1e-4)
+
+
 def test_a_scaler_trains_sixteen_bit_tables_and_results(tensors):
     for dtype in (torch.float16, torch.bfloat16):
         row, scaler = OneRow(tensors.name, dtype=dtype), torch.amp.GradScaler(tensors.name, 1024)
@@ -209,6 +225,22 @@ def test_plain_tensors_train_once_they_require_a_gradient(tensors):
     optimizer.step()
     assert table.tolist() == [[1, 1], [0, 0]]
     assert [*module.parameters()] == [table]
+
+
+@pytest.mark.parametrize("is_moved", [False, True])
+def test_a_table_that_is_thawed_by_itself_becomes_a_parameter(tensors, is_moved):
+    module = tw.EmbeddingTables([tensors.full((2, 2), 1.0, "f32") for _ in range(2)])
+    module.table_0.requires_grad_()
+    optimizer = tw.optim.SGD(module, 1)
+    assert [name for name, _ in module.named_parameters()] == ["table_0"]
+    module.table_1.requires_grad_()
+    if is_moved:
+        module.half()
+    for _ in range(2):
+        module(tensors.move(torch.tensor([[1], [0]]))).sum().backward()
+        optimizer.step()
+        module.zero_grad()
+    assert [table[:, 0].tolist() for table in module.tables] == [[1, -1], [-1, 1]]
 
 
 def test_autograd_grad_returns_the_gradient_and_records_nothing(row):
@@ -331,6 +363,7 @@ def test_the_gradient_is_a_tensor_like_any_other(tensors, edit, change):
     for _ in range(2):
         row().sum().backward()
     assert (row.table.grad.abs().max(), row.table.grad.norm()) == (2, 4)
+    assert row.table.grad.tolist()[1] == row.table.grad.cpu().numpy()[1].tolist() == [2] * 4
     edit(row.table)
     assert row.step() == pytest.approx(change, rel=1e-5)
 
@@ -500,3 +533,18 @@ def train_replicas(device):
 @pytest.mark.parametrize(("device", "ranks"), GROUPS)
 def test_distributed_data_parallel_averages_the_gradients(device, ranks):
     run_on_ranks(train_replicas, device, device=device, ranks=ranks)
+
+
+def wrap_unequal_tables():
+    rank = torch.distributed.get_rank()
+    table = torch.full((3 + rank, 2), float(rank), requires_grad=True)
+    torch.distributed.barrier()
+    # Rank 0 has the shape that counts, and so only waits in vain for its peer.
+    group = torch.distributed.new_group(timeout=timedelta(seconds=3))
+    with pytest.raises(RuntimeError, match="appears not to match sizes" if rank else None):
+        DistributedDataParallel(tw.EmbeddingTables([table]), process_group=group)
+    assert (table == rank).all()
+
+
+def test_distributed_data_parallel_overwrites_no_table_with_another():
+    run_on_ranks(wrap_unequal_tables)

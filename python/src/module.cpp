@@ -41,10 +41,6 @@ struct TypeArguments {
   PyObject* out_dtype;
 };
 
-struct FunctionArguments {
-  PyObject* function;
-};
-
 /// Python hands on the tuple that it has, which is quicker than spreading it.
 struct ProductCall {
   PyObject* arguments;  ///< Those of `ProductArguments`, up to `kernel`.
@@ -147,16 +143,6 @@ Object name_output_type(const TypeArguments& arguments) {
   return own(PyUnicode_FromString(std::string(name_of(dtype)).c_str()));
 }
 
-/// A function of one argument, as a built-in one.
-Object as_builtin(const FunctionArguments& arguments) {
-  static PyMethodDef definition{"builtin",
-                                [](PyObject* function, PyObject* argument) {
-                                  return PyObject_CallFunctionObjArgs(function, argument, nullptr);
-                                },
-                                METH_O, nullptr};
-  return own(PyCFunction_NewEx(&definition, arguments.function, nullptr));
-}
-
 /// Unpacks positional arguments into the function's struct, and turns exceptions into Python's.
 template <class Arguments, Object (*function)(const Arguments&)>
 PyObject* entry(PyObject* module, PyObject* const* objects, Py_ssize_t count) {
@@ -191,7 +177,6 @@ PyObject* make_module() {
       method<ProductCall, multiply_if_direct<Form::linear>>("linear"),
       method<ProductCall, multiply_in_operator<Form::matmul>>("matmul_in_operator"),
       method<ProductCall, multiply_in_operator<Form::linear>>("linear_in_operator"),
-      method<FunctionArguments, as_builtin>("as_builtin"),
       method<ExplainArguments, explain>("explain"),
       method<HintArguments, resolve_hints>("resolve_hints"),
       method<TypeArguments, name_output_type>("name_output_type"),

@@ -63,7 +63,7 @@ def is_unchanged(array: Any) -> bool:
 
 
 # All else that an array offers either writes to it, or gives a view or a pointer that can. CuPy's
-# element-wise kernels, too, ask each argument for an attribute.
+# element-wise kernels, too, ask each positional argument for an attribute.
 _HARMLESS = {"device", "dtype", "get", "itemsize", "nbytes", "ndim", "shape", "size", "strides"}
 _HARMLESS |= {"__class__", "__reduce_ex__", "__deepcopy__", "_is_exposed", "to", *vars(Weight)}
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 import torch
+from torch._C._dynamo import eval_frame
 
 from . import _native
 from .sparse import Weight, _allow_in_checkpoints, load
@@ -52,9 +53,25 @@ def _keeping_the_weight(method: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
-def _untraced(getter: Any) -> Any:
-    """`torch.compile` reads a property with a built-in getter, and checks it before each call."""
-    return property(_native.as_builtin(getter))
+class _Untraced:
+    """A property that `torch.compile` reads, and checks before each call, instead of tracing it."""
+
+    def __init__(self, inner: Any) -> None:
+        self._inner = inner
+
+    def __get__(self, weight: object, owner: type | None = None) -> Any:
+        return self._inner.__get__(weight, owner)
+
+    def __set__(self, weight: object, value: object) -> None:
+        self._inner.__set__(weight, value)
+
+
+# Compiled code reads the property too, and PyTorch 2.10 would compile that call. Unlike
+# `torch.compiler.disable`, this neither imports the compiler nor costs host time.
+_SKIP: Any = eval_frame._FrameAction.SKIP
+eval_frame.set_code_exec_strategy(
+    _Untraced.__get__.__code__, eval_frame._FrameExecStrategy(_SKIP, _SKIP)
+)
 
 
 class TensorWeight(Weight, torch.Tensor):
@@ -62,8 +79,8 @@ class TensorWeight(Weight, torch.Tensor):
 
     __torch_function__: Any = torch._C._disabled_torch_function_impl
 
-    dense_shape: Any = _untraced(vars(Weight)["dense_shape"].fget)
-    dense_dtype: Any = _untraced(vars(Weight)["dense_dtype"].fget)
+    dense_shape: Any = _Untraced(Weight.dense_shape)
+    dense_dtype: Any = _Untraced(Weight.dense_dtype)
 
     _operand: Any = None
 
@@ -79,7 +96,7 @@ class TensorWeight(Weight, torch.Tensor):
         operand: torch.Tensor = self._operand
         return operand
 
-    _as_operand: Any = _untraced(_find_operand)
+    _as_operand: Any = _Untraced(property(_find_operand))
 
     def _forget_check(self) -> None:
         self._checked = self._operand = None

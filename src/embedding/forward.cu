@@ -13,9 +13,9 @@ namespace {
 constexpr std::int64_t max_waves = 1 << 16;
 
 #if __CUDA_ARCH__ == 750
-constexpr int min_blocks = 8;  // Turing holds no more.
+[[maybe_unused]] constexpr int min_blocks = 8;  // Turing holds no more.
 #else
-constexpr int min_blocks = blocks_an_sm;
+[[maybe_unused]] constexpr int min_blocks = blocks_an_sm;
 #endif
 
 /// The full kernel needs 64 registers.

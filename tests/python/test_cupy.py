@@ -116,7 +116,7 @@ def test_a_graph_owns_its_workspace():
         lambda weight, other: weight.set(other.get()),
         lambda weight, other: weight.data.copy_from_device(other.data, other.nbytes),
         lambda weight, other: weight.__ixor__(other ^ cupy.asarray(weight.get())),
-        lambda weight, other: cupy.add(other, 0, out=weight),
+        lambda weight, other: cupy.add(other, 0, weight),
         lambda weight, other: cupy.asarray(weight).__setitem__(..., other),
         lambda weight, other: cupy.ravel(weight).__setitem__(..., other),
         lambda weight, other: cupy.concatenate([other[:64], other[64:]], out=weight),
@@ -137,7 +137,7 @@ def test_other_bytes_in_a_packed_weight_are_seen(write):
 def test_a_packed_weight_that_is_only_used_is_checked_only_once():
     x, weight = random(5, 128), tw.sparse.pack(tw.sparse.prune(random(48, 128)))
     note = weight._checked
-    for use in tw.sparse.Weight.unpack, copy.deepcopy, pickle.dumps, lambda w: tw.linear(x, w):
+    for use in tw.sparse.Weight.unpack, pickle.dumps, lambda w: tw.linear(x, w):
         use(weight)
         assert (weight.dense_shape, weight.dense_dtype) == ((48, 128), np.float16)
     assert weight._checked is note

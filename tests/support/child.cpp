@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cstdlib>
+#include <exception>
 #include <iostream>
 #include <optional>
 #include <string>
@@ -12,7 +13,11 @@ namespace {
 
 // GoogleTest shows a child's standard error, but not its results.
 [[noreturn]] void run_and_exit(const std::function<void()>& body) {
-  body();
+  try {
+    body();
+  } catch (const std::exception& error) {
+    ADD_FAILURE() << error.what();
+  }
   const testing::TestResult& result =
       *testing::UnitTest::GetInstance()->current_test_info()->result();
   for (int i = 0; i < result.total_part_count(); ++i) std::cerr << result.GetTestPartResult(i);

@@ -147,7 +147,7 @@ def load(model: nn.Module, path: str | os.PathLike[str], strict: bool) -> None:
         raise Error(f"model must be a torch.nn.Module, not {type(model).__name__}")
     with Files(Path(path)) as files:
         refuse_erased_buffers(model)
-        targets = describe(model)
+        targets = describe(model, files.keys)
         reader = _Reader(targets, files)
         reader.check_keys(strict)
         # Everything is read twice, so that the checks need no memory for a second model.

@@ -1,5 +1,6 @@
 """Describes the tensors of a model that a checkpoint is loaded into."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -11,6 +12,7 @@ from torch.nn.parameter import is_lazy
 from ._checkpoint_values import is_quantised
 from ._layers import Accelerated, dense_dtype
 from ._suitability import is_distributed
+from ._tables import EmbeddingTables
 
 
 @dataclass(frozen=True)
@@ -74,8 +76,13 @@ def _describe(model: nn.Module, key: str, held: Any) -> Target:
     return Target(module, name, identity, dense_dtype(held), shape, held.device, span, obstacle)
 
 
-def describe(model: nn.Module) -> dict[str, Target]:
+def describe(model: nn.Module, stored: Set[str]) -> dict[str, Target]:
+    """Embedding tables also take any moments that are stored, for their optimiser."""
     state = model.state_dict(keep_vars=True)
+    for path, module in model.named_modules(remove_duplicate=False):
+        if isinstance(module, EmbeddingTables):
+            moments = {f"{path}.moments_{n}".lstrip(".") for n in range(len(module.tables))}
+            state |= dict.fromkeys(sorted(moments & stored))
     return {key: _describe(model, key, held) for key, held in state.items()}
 
 

@@ -125,4 +125,4 @@ def multiply(is_linear: bool, arguments: tuple[Any, ...], keywords: Hints, defau
     return result if out is None else _copy_to(out, result)
 
 
-_untraced_multiply = torch.compiler.disable(multiply)
+_untraced_multiply = torch.compiler.disable(multiply)  # type: ignore[no-untyped-call]

@@ -43,7 +43,8 @@ def note_earlier_graphs(stock_layers: Iterable[nn.Module]) -> None:
     graphs = weakref.WeakSet(each for each in gc.get_objects() if issubclass(type(each), CUDAGraph))
     if graphs:
         gc.collect()
-        _earlier.update(dict.fromkeys(on_gpu, weakref.WeakSet(filter(_holds_a_capture, graphs))))
+        captured = weakref.WeakSet(filter(_holds_a_capture, graphs))
+        _earlier.update((layer, captured) for layer in on_gpu)
 
 
 def is_captured(layer: Any) -> bool:

@@ -71,7 +71,7 @@ def _is_quantised(weight: Tensor) -> bool:
 def _weights_of(module: nn.Module) -> Iterator[Tensor]:
     """The matrices that it stores itself. Biases, norms and masks are not weights."""
     state: dict[str, object] = {}
-    module._save_to_state_dict(state, "", True)  # type: ignore[no-untyped-call]
+    module._save_to_state_dict(state, "", True)
     for name, value in state.items():
         for each in value if isinstance(value, tuple) else (value,):  # As torch.ao stores them.
             if isinstance(each, Tensor) and not nn.parameter.is_lazy(each):

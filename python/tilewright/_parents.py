@@ -22,7 +22,7 @@ class Habits:
 
 
 def habits_of(kind: type[nn.Module]) -> Habits:
-    names, read, used = ["forward"], set(), set()
+    names, read, used = ["forward"], set[str](), set[str]()
     for name in names:  # It grows by the methods that each one names.
         function = inspect.getattr_static(kind, name, None)
         code = inspect.isfunction(function) and getattr(inspect.unwrap(function), "__code__", None)

@@ -23,15 +23,16 @@ from ._suitability import is_exporting_to_onnx
 from ._tensor_weight import TensorWeight
 
 
-def _tangent(form: Form, call: Call, result: Tensor, tangents: Call) -> Tensor:
+def _tangent(form: Form, call: Call, result: Tensor, tangents: Call) -> Any:
     """Before its activation, the product is linear in each operand and scale, given the others."""
-    terms = []
     bare = call._replace(
         bias=None, c=None, beta=0.0, activation=None, constant=None, kernel=None
     )._replace(out_dtype=torch.float32)
-    for name in "a", "b", "scale_a", "scale_b":
-        if (tangent := getattr(tangents, name)) is not None:
-            terms.append(form.run(bare._replace(**{name: tangent.to(getattr(call, name).dtype)})))
+    terms = [
+        form.run(bare._replace(**{name: tangent.to(getattr(call, name).dtype)}))
+        for name in ("a", "b", "scale_a", "scale_b")
+        if (tangent := getattr(tangents, name)) is not None
+    ]
     if tangents.c is not None and call.beta != 0:
         terms.append(call.beta * tangents.c.float())
     if tangents.bias is not None:
@@ -44,6 +45,8 @@ def _tangent(form: Form, call: Call, result: Tensor, tangents: Call) -> Tensor:
 
 class Product(torch.autograd.function._SingleLevelFunction):
     """Eager code applies it directly, at a fraction of the dispatcher's host time."""
+
+    apply: Any
 
     @staticmethod
     def forward(ctx: Any, run: Callable[[Call], Tensor], form: Form, call: Call, *_: Any) -> Any:
@@ -63,17 +66,16 @@ class Product(torch.autograd.function._SingleLevelFunction):
         return None, None, None, *gradients
 
     @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> Tensor:
+    def jvp(ctx: Any, *tangents: Any) -> Any:
         # PyTorch turns forward mode off here, which would make an outer `jvp` of this one zero.
         with forward_ad._set_fwd_grad_enabled(True):
-            *primals, result = (
-                each if each is None or each.dtype == torch.uint8 else _primal(each)
-                for each in ctx.saved_tensors
-            )
+            *primals, result = map(_primal, ctx.saved_tensors)
             return _tangent(ctx.form, Call(*primals, *ctx.options), result, Call(*tangents[3:]))
 
 
-def _primal(tensor: Tensor) -> Tensor:
+def _primal(tensor: Tensor | None) -> Any:
+    if tensor is None or tensor.dtype == torch.uint8:
+        return tensor
     return torch._unpack_dual(tensor, 0)[0]
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from . import _product_operators as operators
-from ._product_operators import TENSORS, Call, Form
+from ._product_operators import Call, Form
 from ._product_shapes import column_scales, narrow, row_scales, widen
 
 
@@ -20,12 +20,13 @@ def _batched(form: Form, size: int, axes: Call, call: Call) -> Any:
     if form.packed_rows is not None and axes.b is not None:  # One weight serves a whole call.
         pairs = list(zip(call.tensors, axes.tensors, strict=True))
         slices = ([t if d is None else t.select(d, i) for t, d in pairs] for i in range(size))
-        return torch.stack([form.run(Call(*each, *call[TENSORS:])) for each in slices])
+        return torch.stack([form.run(Call(*each, *call.options)) for each in slices])
 
-    a, b, bias, c, scale_a, scale_b = (
+    mapped: list[Any] = [
         tensor if tensor is None else tensor[None] if axis is None else tensor.movedim(axis, 0)
         for tensor, axis in zip(call.tensors, axes.tensors, strict=True)
-    )
+    ]
+    a, b, bias, c, scale_a, scale_b = mapped
     has_rows, has_cols = a.ndim > 2, b.ndim > 2 or form.packed_rows is not None
     a = a if has_rows else a.unsqueeze(-2)
     b = b if has_cols else b.unsqueeze(-2 if form.is_linear else -1)
@@ -51,7 +52,7 @@ def _batched(form: Form, size: int, axes: Call, call: Call) -> Any:
         call = call._replace(bias=None, beta=1.0)
     # A forced kernel was for another shape, and a promise does not cover a copy.
     call = call._replace(constant=None, kernel=None)
-    result = form.run(Call(a, b, call.bias, c, scale_a, scale_b, *call[TENSORS:]))
+    result = form.run(Call(a, b, call.bias, c, scale_a, scale_b, *call.options))
     return narrow(result, has_rows, has_cols)
 
 

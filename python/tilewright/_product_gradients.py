@@ -88,7 +88,7 @@ def save(ctx: Any, call: Call, result: Tensor, wanted: Call) -> None:
     ctx.dtype, ctx.wanted = call.a.dtype, wanted
     if ctx.dtype == torch.float8_e4m3fn and (wanted.a or wanted.b):
         raise _native.Error("an fp8 operand cannot have a gradient; detach it")
-    ctx.layouts = Call(*map(_layout_of, call.tensors))
+    ctx.layouts = Call(*map(_layout_of, call.tensors))  # type: ignore[arg-type]
     if (rows := ctx.form.packed_rows) is not None:
         ctx.layouts = ctx.layouts._replace(b=_Layout(torch.Size((rows, call.a.shape[-1]))))
 

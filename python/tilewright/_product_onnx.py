@@ -25,7 +25,8 @@ def decomposed(is_linear: bool, call: Call) -> Any:
     out_dtype = output_type(call)
     is_scaled = call.alpha != 1 or call.scale_a is not None or call.scale_b is not None
     dtype = torch.float32 if is_scaled else out_dtype  # The unscaled product may overflow.
-    a, b, bias, c, scale_a, scale_b = (t if t is None else t.to(dtype) for t in call.tensors)
+    widened: list[Any] = [t if t is None else t.to(dtype) for t in call.tensors]
+    a, b, bias, c, scale_a, scale_b = widened
     sides = a.ndim > 1, b.ndim > 1
 
     result = widen(functional.linear(a, b) if is_linear else a @ b, *sides)

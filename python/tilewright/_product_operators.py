@@ -45,30 +45,18 @@ class Call(NamedTuple):
         return self[:TENSORS]
 
     @property
+    def options(self) -> tuple[Any, ...]:
+        return self[TENSORS:]
+
+    @property
     def hints(self) -> dict[str, Any]:
         accumulate, tf32, batch_invariant = self[-3:]
         return {"accumulate": accumulate, "tf32": tf32, "batch_invariant": batch_invariant}
 
     def for_extension(self, is_linear: bool) -> tuple[Any, ...]:
-        a, b, bias, c, scale_a, scale_b, dtype, activation, alpha, beta, constant, kernel, *_ = self
-        if is_linear:
-            constant = constant == "b"
-        terms = (
-            a,
-            b,
-            bias,
-            c,
-            scale_a,
-            scale_b,
-            None,
-            dtype,
-            activation,
-            alpha,
-            beta,
-            constant,
-            kernel,
-        )
-        return terms, NO_HINTS, self.hints
+        constant = self.constant == "b" if is_linear else self.constant
+        options = self.out_dtype, self.activation, self.alpha, self.beta, constant, self.kernel
+        return (*self[:TENSORS], None, *options), NO_HINTS, self.hints
 
 
 TENSORS = 6  # The fields of a `Call` that come first.
@@ -81,6 +69,10 @@ def _as_weight(packed: Tensor, n: int) -> Any:
     if (rows := weight.dense_shape[0]) != n:
         raise _native.Error(f"the packed weight has {rows} rows, but the call was made for {n}")
     return weight
+
+
+def _run_dense(is_linear: bool, *arguments: Any) -> Any:
+    return Form(is_linear).run_kernel(Call(*arguments))
 
 
 def _run_sparse(n: int, *arguments: Any) -> Any:
@@ -148,13 +140,13 @@ def _define(name: str, parameters: str, work: Any, fake: Any) -> Any:
 matmul = _define(
     "matmul",
     f"Tensor a, Tensor b, {_TERMS}",
-    lambda *arguments: MATMUL.run_kernel(Call(*arguments)),
+    partial(_run_dense, False),
     partial(_fake_dense, False),
 )
 linear = _define(
     "linear",
     f"Tensor x, Tensor weight, {_TERMS}",
-    lambda *arguments: LINEAR.run_kernel(Call(*arguments)),
+    partial(_run_dense, True),
     partial(_fake_dense, True),
 )
 # A tracer sees only the count of a packed weight's bytes, so `n` gives its rows.

@@ -45,5 +45,5 @@ def _run_reentrant_in_scope(ctx: Any, *arguments: Any) -> Any:
     return results
 
 
-checkpoint._CheckpointFrame.__init__ = _make_frame_in_scope  # type: ignore[method-assign]
+checkpoint._CheckpointFrame.__init__ = _make_frame_in_scope  # type: ignore[method-assign, assignment]
 checkpoint.CheckpointFunction.forward = staticmethod(_run_reentrant_in_scope)  # type: ignore[method-assign]

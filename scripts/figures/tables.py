@@ -267,7 +267,8 @@ def printed(results: Results, run: str) -> str:
 TABLES: dict[str, Callable[[Results], str]] = {
     **{each.__name__: each for each in (hardware, overview, headline, decode_layers, invariant)},
     **{each.__name__: each for each in (sparse, packing, selection, host, ladder)},
-    **{each.__name__: each for each in (embedding_card, lookups, ragged_lookups, other_lookups, updates)},
+    **{each.__name__: each for each in (lookups, ragged_lookups, other_lookups, updates)},
+    "embedding_card": embedding_card,
     **{run: partial(products, run=run) for run in ("unaligned", "types", "batched", "epilogues")},
     **{run: partial(printed, run=run) for run in ("llama", "embedding_training")},
     "counters": lambda results: results.text("counters"),

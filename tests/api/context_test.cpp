@@ -67,12 +67,17 @@ cudaStream_t stream_in(CUgreenCtx green) {
 /// On a whole Hopper, this one's K is shared in the largest clusters.
 constexpr Product deep{.m = 8, .n = 64, .k = 16384, .own_workspace = false};
 
-/// Every kind of kernel, with the library's workspace, and packing and embeddings too.
-void expect_right_results(cudaStream_t stream = thread_stream()) {
+/// With the library's workspace.
+std::vector<Product> products_of_every_kind() {
   std::vector<Product> products = all_typical_products();
   products.push_back(deep);
-  for (Product product : products) {
-    product.own_workspace = false;
+  for (Product& product : products) product.own_workspace = false;
+  return products;
+}
+
+/// Of every kind of kernel, and of packing and embeddings too.
+void expect_right_results(cudaStream_t stream = thread_stream()) {
+  for (const Product& product : products_of_every_kind()) {
     Trial trial(product, any_gpu);
     require(cudaStreamSynchronize(thread_stream()));
     trial.options.stream = stream;
@@ -158,14 +163,23 @@ TEST_F(Contexts, ASmallGreenOneIsGivenNoClusterThatItCannotHold) {
     auto* const green = smallest_green_context();
     expect_right_results(stream_in(green));
 
+    // A green context has no per-thread stream, so the harness stays in the primary one.
     CUcontext as_context = nullptr;
     DRIVER(cuCtxFromGreenCtx, 12040, &as_context, green);
-    enter(as_context);
-    expect_right_results();
-    expect_right_results(stream_in(green));
-    EXPECT_EQ(current_context(), as_context);
-
-    enter(primary);
+    for (const cudaStream_t stream : {cudaStream_t{}, stream_in(green)}) {
+      for (const Product& product : products_of_every_kind()) {
+        Trial trial(product, any_gpu);
+        trial.pack_b();
+        require(cudaStreamSynchronize(thread_stream()));
+        trial.options.stream = stream;
+        enter(as_context);
+        trial.launch();
+        EXPECT_EQ(current_context(), as_context);
+        require(cudaStreamSynchronize(stream));
+        enter(primary);
+        EXPECT_TRUE(trial.check());
+      }
+    }
     EXPECT_EQ(Trial(deep, any_gpu).plan().kernel, on_the_whole);
   });
 }

@@ -144,6 +144,16 @@ def test_the_moments_of_version_1_reach_the_optimizer(tensors, optimizer_is_firs
     assert model.trained.tables[0][1].tolist() == [3, 4, 5, 6]
 
 
+@pytest.mark.parametrize("strict", [True, False])
+def test_load_checkpoint_keeps_the_moments_of_version_1(tmp_path, strict):
+    safetensors.torch.save_file(sample_state(), tmp_path / "model.safetensors")
+    model = sample_model("cpu")
+    optimizer = tw.optim.RowwiseAdagrad(model.trained, 1)
+    tw.load_checkpoint(model, tmp_path / "model.safetensors", strict=strict)
+    assert state_of(optimizer)[0] == {"step": 3, "moments": [0, 3, 0]}
+    assert model.trained.tables[0].tolist() == sample_state()["trained.table_0"].tolist()
+
+
 def test_the_count_of_version_1_reaches_sgd():
     model = sample_model("cpu")
     model.load_state_dict({k: v for k, v in sample_state().items() if "moments" not in k})

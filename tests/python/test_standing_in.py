@@ -133,7 +133,7 @@ def test_what_only_pytorch_can_run_is_refused_under_a_demand(stand_in, hints, ch
 def test_a_scopes_demand_reaches_a_layer_and_a_routes_spares_other_types():
     layer, x = nn.Linear(4, 5), torch.ones(3, 4).double()
     tw.accelerate(layer)
-    with tw.hints(batch_invariant=True), pytest.raises(tw.Error, match="is torch.float64"):
+    with tw.hints(batch_invariant=True), pytest.raises(tw.Error, match=r"is torch.float64"):
         layer.double()(x)
     with tw.route(batch_invariant=True) as report:
         x @ x.T

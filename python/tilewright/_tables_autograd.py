@@ -22,6 +22,10 @@ def refuse_tangent(*_: Any, **__: Any) -> NoReturn:
     raise _native.Error("a lookup has no forward-mode gradient; use reverse mode, or detach")
 
 
+def refuse_second_derivative(*_: object) -> NoReturn:
+    raise _native.Error("a lookup has no second derivative; detach its gradients")
+
+
 def lookup_for_backward(
     table_set: TableSet, tables: Sequence[Tensor], *bags_and_kernel: Any
 ) -> tuple[Tensor, Tensor | None]:
@@ -97,15 +101,12 @@ class _Gradients(Function):
     node does not lead back to the tables, the weights or the incoming gradient."""
 
     forward = staticmethod(_gradients)
+    backward: Any = staticmethod(refuse_second_derivative)
     jvp = staticmethod(refuse_tangent)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
         ctx.set_materialize_grads(False)
-
-    @staticmethod
-    def backward(ctx: Any, *_: Any) -> NoReturn:
-        raise _native.Error("a lookup has no second derivative; detach its gradients")
 
     @staticmethod
     def vmap(info: Any, dims: Any, *arguments: Any) -> Any:

@@ -17,7 +17,12 @@ from torch.autograd.function import Function, once_differentiable
 
 from . import _native
 from ._tables import Settings, TableSet
-from ._tables_autograd import lookup_for_backward, refuse_tangent, table_gradients
+from ._tables_autograd import (
+    lookup_for_backward,
+    refuse_second_derivative,
+    refuse_tangent,
+    table_gradients,
+)
 from ._tables_batch import Arrays, Batch, sparse_rows, with_memory
 from ._tables_gradient import PooledGradient
 
@@ -127,10 +132,18 @@ def _(key: str, tables: Any, indices: Any, offsets: Any, weights: Tensor, gradie
     return weights.new_empty(weights.shape)
 
 
-@torch.library.custom_op(
-    "tilewright::embedding_tables_gradient", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe]
-)
-def _tables_gradient(
+def _define_sparse(name: str, work: Any, fake: Any) -> Any:
+    """In PyTorch 2.10 a `custom_op` cannot take or give a sparse tensor."""
+    full_name, schema = f"tilewright::{name}", torch.library.infer_schema(work, mutates_args=())
+    tags = torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe
+    torch.library.define(full_name, schema, tags=tags)
+    torch.library.impl(full_name, "CompositeExplicitAutograd", work)
+    torch.library.register_fake(full_name, fake)
+    torch.library.register_autograd(full_name, refuse_second_derivative)
+    return getattr(torch.ops.tilewright, name).default
+
+
+def _find_tables_gradient(
     key: str,
     rows: list[int],
     dims: list[int],
@@ -153,13 +166,19 @@ def _sparse_like(like: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Te
     return sparse_rows(rows, rows.new_empty(0, shape[1], dtype=dtype), shape)
 
 
-@_tables_gradient.register_fake
-def _(key: str, rows: Any, dims: Any, types: Any, indices: Tensor, *_: object) -> list[Tensor]:
+def _fake_tables_gradient(
+    key: str, rows: Any, dims: Any, types: Any, indices: Tensor, *_: object
+) -> list[Tensor]:
     return [
         _sparse_like(indices, (count, dim), _TYPE_CODES[code])
         for count, dim, code in zip(rows, dims, types, strict=True)
         if code >= 0
     ]
+
+
+_tables_gradient = _define_sparse(
+    "embedding_tables_gradient", _find_tables_gradient, _fake_tables_gradient
+)
 
 
 def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -217,17 +236,16 @@ class _Fork(Function):
         return _add_gradients(first, second)
 
 
-@torch.library.custom_op(
-    "tilewright::embedding_add_gradients", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe]
-)
-def _add_gradients(first: Tensor, second: Tensor) -> Tensor:
+def _add(first: Tensor, second: Tensor) -> Tensor:
     return first + second
 
 
-@_add_gradients.register_torch_dispatch(PooledGradient)
+_add_gradients = _define_sparse(
+    "embedding_add_gradients", _add, lambda first, _: _sparse_like(first, first.shape, first.dtype)
+)
+
+
+@torch.library.register_torch_dispatch(_add_gradients, PooledGradient)  # type: ignore[untyped-decorator]
 def _(cls: Any, func: Any, types: Any, args: Any, kwargs: Any) -> Tensor:
     total: PooledGradient = args[0] + args[1]
     return total.with_terms(total.terms, _SPARSE_STRIDES)
-
-
-_add_gradients.register_fake(lambda first, _: _sparse_like(first, first.shape, first.dtype))

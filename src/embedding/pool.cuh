@@ -22,26 +22,21 @@ struct Task {
   template <class Wave>
   __device__ Task(const Wave& wave, const PoolParams& params) {
     const auto index = static_cast<int>(wave.index());
-    const auto first_wave = [&](int of) {
-      return params.first_wave(of, params.lanes_before[of], log_width<Wave>);
-    };
-    int place = 0;  // Among the feature's waves.
-    if (params.lanes_before == nullptr) {
-      feature = index / params.waves_a_feature;
-      place = index % params.waves_a_feature;
-    } else {
-      for (int end = params.features; end - feature > 1;) {
-        const int middle = (feature + end) / 2;
-        if (first_wave(middle) <= index) {
-          feature = middle;
-        } else {
-          end = middle;
-        }
+    const bool must_search = params.lanes_before != nullptr;
+    feature = must_search ? 0 : index / params.waves_a_feature;
+    int start = feature * params.waves_a_feature.value();
+    for (int end = must_search ? params.features : 0; end - feature > 1;) {
+      const int middle = (feature + end) / 2;
+      const int first = params.first_wave(middle, params.lanes_before[middle], log_width<Wave>);
+      if (first <= index) {
+        feature = middle;
+        start = first;
+      } else {
+        end = middle;
       }
-      place = index - first_wave(feature);
     }
     const int log_shares = log_width<Wave> - params.spread.log_splits;
-    const int share = (place << log_shares) + (wave.lane() & ((1 << log_shares) - 1));
+    const int share = ((index - start) << log_shares) + (wave.lane() & ((1 << log_shares) - 1));
     const Divisor lanes = params.sources[feature].lanes;
     sample = params.first_sample + static_cast<unsigned>(share / lanes) * params.spread.bags;
     lane = share % lanes;
@@ -51,7 +46,7 @@ struct Task {
     return feature * job.samples.value() + static_cast<int>(sample);
   }
 
-  int feature = 0;
+  int feature;
   unsigned sample;  ///< The first. It may lie past the launch's last.
   int lane;         ///< Among those that share a row.
 };

@@ -81,7 +81,7 @@ struct Bags {
   Integers offsets{};               ///< F * B + 1 of them, or F * B without the last.
   std::optional<Vector> weights{};  ///< In f32, f16 or bf16: a factor for each index.
   bool include_last_offset = true;  ///< If not, the last bag ends with the indices.
-  bool padded = false;              ///< Indices past the last offset are ignored, and no fault.
+  bool padded = false;              ///< Indices that are in no bag are ignored, and no fault.
   /// In place of offsets: the indices are so many bags, F * B, of one length.
   std::optional<std::int64_t> count{};
   /// For max pooling: the position in `indices` that each element of the output came from, or -1,
@@ -175,7 +175,7 @@ struct Explanation {
 /// graph.
 ///
 /// An index outside its table is a *fault*, as are offsets that fall, lie outside the indices or
-/// end before them. On the host the call throws before it writes anything. On a GPU that bag's
+/// leave some out. On the host the call throws before it writes anything. On a GPU that bag's
 /// output is NaN, an update changes nothing, and the first call after the GPU has met the fault
 /// throws in place of running, unless it is being captured. None of that waits for the GPU.
 class TILEWRIGHT_API EmbeddingTables {

@@ -34,7 +34,7 @@ class Accelerated(nn.Module):
     def forward(self, input: Tensor) -> Any:
         weight, bias, hints = self.weight, self.bias, self._hints
         dtype = weight.dtype
-        is_packed = dtype == torch.uint8
+        is_packed = dtype is torch.uint8  # Unlike `==`, this is a bool under `torch.fx` too.
         if not is_packed and obstacle_to_running(hints, input, weight, bias):
             return super().forward(input)
         if dtype == torch.float32:

@@ -131,6 +131,8 @@ def _obstacle(product: _Product, rank: int | None) -> str | None:
         return f"an operand is {a.dtype}"
     if obstacle := obstacle_to_running(NO_HINTS, a, b, product.addend, product.out):
         return obstacle
+    if isinstance(product.alpha, int | float) and product.alpha == 0:
+        return "alpha is 0, so the operands must not be read"
     if rank and (a.ndim != rank or b.ndim != rank or (rank == 3 and holds(a.size(0) != b.size(0)))):
         return "the operands' shapes do not suit the function"
     return None

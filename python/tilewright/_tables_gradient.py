@@ -92,7 +92,19 @@ class PooledGradient(Tensor):
         return self.to_dense().tolist()
 
     def numpy(self, *, force: bool = False) -> Any:
-        return self.to_dense().numpy(force=force)
+        return self.view(self.shape).numpy(force=force)  # It sees writes, as any view does.
+
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, values: Tensor) -> None:
+        """PyTorch's own would swap the storage, which nothing reads."""
+        if (values.shape, values.dtype, values.device) != (self.shape, self.dtype, self.device):
+            raise _native.Error("a table's gradient must have its shape, type and device")
+        _refuse_if_replayed(self)
+        self.terms = replace(self.terms, batches=[], rest=plain(values).detach())
 
     def __repr__(self) -> str:  # type: ignore[override]
         size, batches = tuple(self.shape), len(self.terms.batches)
@@ -261,6 +273,10 @@ def _change(gradients: Iterable[Tensor], in_place: Callable[[Tensor], Tensor]) -
         batch.change(numbers, in_place)
 
 
+def scale_in_place(gradients: Iterable[Any], factor: Tensor) -> None:
+    _change(gradients, lambda values: values.mul_(factor))
+
+
 def _is_scalar(value: object) -> bool:
     return not isinstance(value, Tensor) or value.ndim == 0
 
@@ -332,7 +348,7 @@ def _check_and_unscale_(gradients: Sequence[Tensor], found_inf: Tensor, factor: 
     """For `GradScaler`. A norm is finite only if all that reaches the table's rows is."""
     ours = [each for each in gradients if isinstance(each, PooledGradient)]
     found_inf.masked_fill_(~torch.stack(_norms(ours, 2)).isfinite().all(), 1)
-    _change(ours, lambda values: values.mul_(factor.reshape(())))
+    scale_in_place(ours, factor.reshape(()))
     if others := [each for each in gradients if not isinstance(each, PooledGradient)]:
         torch._amp_foreach_non_finite_check_and_unscale_(others, found_inf, factor)
 

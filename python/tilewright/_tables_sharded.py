@@ -259,6 +259,11 @@ class ShardedTables(TensorTables):
 
         if fall_count or numbers[0] < 0 or numbers[-1] > count:
             raise Error(f"offsets must not fall, and must lie from 0 to the {count} indices")
+        if numbers[0] > 0 and not self._whole.padded:
+            raise Error(
+                f"the first offset is {numbers[0]}; it must be 0, unless padded=True ignores the "
+                "indices before it"
+            )
         if numbers[-1] < count and not self._whole.padded:
             raise Error(
                 f"the last offset is {numbers[-1]}, but there are {count} indices; pass "

@@ -69,10 +69,19 @@ class TensorTables(nn.Module, EmbeddingTables):
         self._inform_optimizers()
         return self
 
+    def named_modules(self, *arguments: Any, **keywords: Any) -> Any:
+        """Every search for parameters comes this way, a parent's too."""
+        self._promote_thawed()
+        return super().named_modules(*arguments, **keywords)  # type: ignore[no-untyped-call]
+
     def _promote_thawed(self) -> None:
         """As buffers they would escape `zero_grad`, clipping and DistributedDataParallel."""
-        for name, table in zip(self._table_names, self._arrays(), strict=True):
-            if name in self._buffers and table.requires_grad and table.is_leaf:
+        for name in self._table_names:
+            if (
+                (table := self._buffers.get(name)) is not None
+                and table.requires_grad
+                and table.is_leaf
+            ):
                 self._register(name, self._buffers.pop(name))
 
     def _hold(self, arrays: list[Any]) -> None:
@@ -101,7 +110,12 @@ class TensorTables(nn.Module, EmbeddingTables):
 
     def _arrays(self) -> list[Any]:
         held = self._buffers | self._parameters  # Far quicker than `getattr`.
-        return [held[name] for name in self._table_names]
+        try:
+            return [held[name] for name in self._table_names]
+        except KeyError as name:
+            raise _native.Error(
+                f"{name} is no longer the module's own: a table cannot be pruned or parametrized"
+            ) from None
 
     def _holds(self, number: int) -> bool:
         """Whether the table is on this rank."""
@@ -142,7 +156,6 @@ class TensorTables(nn.Module, EmbeddingTables):
             return tensor.to(converted.device)
 
         are_emptied = _discards_values(fn)
-        self._promote_thawed()
         for table in self.parameters():
             if table.grad is not None:
                 table.grad = None if are_emptied else plain(table.grad)

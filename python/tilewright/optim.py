@@ -15,12 +15,14 @@ from torch import Tensor
 from . import _native
 from ._tables import EmbeddingTables, TableSet
 from ._tables_batch import is_capturing
-from ._tables_gradient import by_rows, pooled_batches
+from ._tables_gradient import by_rows, pooled_batches, scale_in_place
 from ._tensor_tables import TensorTables
 
 __all__ = ["SGD", "Adam", "RowwiseAdagrad"]
 
 _STATE_VERSION = 1  # In the parameter group, which every way of storing a state_dict keeps.
+# Options of torch.optim, which a parameter group would take in silence.
+_UNSUPPORTED = "weight_decay", "momentum", "nesterov", "maximize", "amsgrad", "lr_decay"
 _FLOAT32_MAX = torch.finfo(torch.float32).max
 
 
@@ -149,6 +151,7 @@ class _TablesOptimizer(torch.optim.Optimizer):
         def on_device(value: Tensor | None) -> Tensor | None:
             return None if value is None else value.to(device, torch.float32)
 
+        factor = None if scale is None else on_device(scale.reciprocal())
         _native.update(
             self._launches(trained),
             self._rule,
@@ -156,10 +159,12 @@ class _TablesOptimizer(torch.optim.Optimizer):
             settings.get("eps", 0),
             *settings.get("betas", (0, 0)),
             int(settings["seed"]) % 2**63,
-            None if scale is None else on_device(scale.reciprocal()),
+            factor,
             on_device(getattr(self, "found_inf", None)),
         )
         torch.autograd.graph.increment_version([table for _, table in trained])
+        if factor is not None:  # Not before the update, since float16 might underflow.
+            scale_in_place([table.grad for _, table in trained], factor.reshape(()))
 
     def _launches(self, trained: list[tuple[int, Tensor]]) -> list[tuple[Any, ...]]:
         """As a rule there is one: the tables have the same batches, and nothing else."""
@@ -282,6 +287,8 @@ def _check_settings(settings: dict[str, Any]) -> None:
     def is_below(value: object, limit: float) -> bool:
         return isinstance(value, numbers.Real) and 0 <= float(value) < limit
 
+    if asked := [name for name in _UNSUPPORTED if settings.get(name)]:
+        raise _native.Error(f"tw.optim has no {asked[0]}; use an optimiser of torch.optim for that")
     lr, eps, betas = settings["lr"], settings.get("eps", 0), settings.get("betas", (0, 0))
     if isinstance(lr, Tensor) and lr.numel() == 1:
         lr = 0 if lr.is_cuda else lr.item()  # Reading it would wait for the GPU.

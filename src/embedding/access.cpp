@@ -7,8 +7,7 @@ namespace {
 
 bool can_read(const Access& access, const Rows& rows) {
   const RowLayout& layout = rows.layout;
-  if (access.item_bits != layout.item_bits) return false;
-  if (!layout.is_quantized() && access.dtype != layout.dtype) return false;
+  if (access.item_bits != layout.item_bits || access.dtype != layout.dtype) return false;
   const int load_bytes = layout.bytes_of(access.items);
   if (load_bytes == layout.bytes_of(1)) return true;
   // This aligns a quantised row's scale too.
@@ -16,10 +15,10 @@ bool can_read(const Access& access, const Rows& rows) {
          (reinterpret_cast<std::uintptr_t>(rows.data) | rows.stride) % load_bytes == 0;
 }
 
-std::uint8_t access_for(const Rows& rows) {
+int access_for(const Rows& rows) {
   const auto* access =
       std::ranges::find_if(accesses, [&](const Access& each) { return can_read(each, rows); });
-  return static_cast<std::uint8_t>(access - accesses.begin());
+  return static_cast<int>(access - accesses.begin());
 }
 
 }  // namespace
@@ -31,7 +30,6 @@ Source::Source(const Feature& feature)
       padding(feature.padding),
       bytes(feature.rows.layout.bytes_of(feature.rows.dim)),
       scale_at(feature.rows.layout.scale_at - feature.rows.layout.items_at),
-      scale_dtype(feature.rows.layout.dtype),
       access(access_for(feature.rows)),
       lanes(ceil_div(feature.rows.dim, accesses.at(access).share())),
       dim(feature.rows.dim),
@@ -40,7 +38,7 @@ Source::Source(const Feature& feature)
 Sources::Sources(std::span<const Feature> features) : all(features.begin(), features.end()) {
   for (const Source& source : all) {
     lanes_before.push_back(lanes_before.back() + source.lanes.value());
-    are_plain &= source.access < vector_accesses && source.padding == no_row;
+    are_plain &= accesses.at(source.access).is_vector() && source.padding == no_row;
     most_lanes = std::max(most_lanes, source.lanes.value());
   }
 }

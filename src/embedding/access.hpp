@@ -28,25 +28,28 @@ struct Access {
   }
 
   int item_bits;
-  DType dtype;  ///< Of items that are not codes.
+  DType dtype;  ///< Of the items, or of a quantised row's scale and bias.
   int items;
   int steps;
 };
 
 /// A feature gets the first that its type, width and alignment allow.
-inline constexpr std::array<Access, 12> accesses{{
+inline constexpr std::array<Access, 15> accesses{{
     {32, f32, 4, 1},
     {16, f16, 8, 1},
     {16, bf16, 8, 1},
     {16, f16, 4, 2},
     {16, bf16, 4, 2},
-    {8, f32, 4, 2},  // FBGEMM's codes are aligned only to four bytes.
-    {4, f32, 8, 1},
+    {8, f16, 4, 2},  // FBGEMM's codes are aligned only to four bytes.
+    {8, f32, 8, 1},
+    {8, f32, 4, 1},
+    {4, f16, 8, 1},
     {32, f32, 1, 4},
     {16, f16, 1, 4},
     {16, bf16, 1, 4},
+    {8, f16, 1, 4},
     {8, f32, 1, 4},
-    {4, f32, 2, 2},
+    {4, f16, 2, 2},
 }};
 
 /// They come first.
@@ -60,10 +63,9 @@ struct alignas(16) Source {
   std::uint32_t rows;
   std::uint32_t stride;
   std::uint32_t padding;
-  int bytes;     ///< Of a row's items.
-  int scale_at;  ///< From `items`.
-  DType scale_dtype;
-  std::uint8_t access;
+  int bytes;      ///< Of a row's items.
+  int scale_at;   ///< From `items`.
+  int access;     ///< Its place in `accesses`.
   Divisor lanes;  ///< So many threads share a row.
   int dim;
   int column;  ///< In the output.

@@ -58,7 +58,7 @@ __device__ void copy_rows(const Wave& wave, const CopyParams& params) {
     with_access<accesses.size()>(source.access, [&]<Access access>() {
       const Reader<access> reader(source, lane);
       Sums<access> sums;
-      sums.add(reader.load_if(pick.row != no_row, pick.row), pick.weight, reader.has_f32_scale);
+      sums.add(reader.load_if(pick.row != no_row, pick.row), pick.weight);
       sums.finish(pick.has_bad_offsets || pick.has_bad_index);
       sums.store(job, source, params.first_position + position, lane);
     });

@@ -14,6 +14,10 @@ std::string describe(const Fault& fault, std::span<const Feature> features) {
     return concat("bad index for ", table, ": indices", place, ", but the table has ", fault.limit,
                   " rows");
   }
+  if (fault.kind == Fault::Kind::offsets_start_late) {
+    return concat("bad offset for ", table, ": offsets", place,
+                  ", but the first must be 0: ", "set padded if the indices before it are padding");
+  }
   if (fault.kind == Fault::Kind::offsets_end_early) {
     return concat("bad offset for ", table, ": offsets", place, " and is the last, but there are ",
                   fault.limit, " indices: turn off include_last_offset if the rest are a bag, or ",

@@ -10,7 +10,14 @@
 namespace tilewright::embedding {
 
 struct Fault {
-  enum class Kind : std::uint8_t { none, offset_outside, offset_falls, offsets_end_early, index };
+  enum class Kind : std::uint8_t {
+    none,
+    offset_outside,
+    offset_falls,
+    offsets_start_late,
+    offsets_end_early,
+    index
+  };
 
   static constexpr int urgency_bits = 33;
 

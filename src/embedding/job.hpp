@@ -78,8 +78,8 @@ struct Job {
   template <std::unsigned_integral Offset>
   [[nodiscard]] constexpr Span span_between(int bag, Offset begin, Offset end) const {
     const auto size = static_cast<Offset>(indices.size);
-    const bool ends_early = bag + 1 == bag_count && !is_padded && end < size;
-    if (end < begin || end > size || ends_early) return {0, bad_length};
+    const bool drops_indices = (bag == 0 && begin > 0) || (bag + 1 == bag_count && end < size);
+    if (end < begin || end > size || (drops_indices && !is_padded)) return {0, bad_length};
     return {static_cast<int>(begin), static_cast<int>(end - begin)};
   }
 
@@ -181,6 +181,7 @@ struct Job {
     if (!is_inside(begin)) return {offset_outside, feature, bag, bag, begin, indices.size};
     if (!is_inside(end)) return {offset_outside, feature, bag, bag + 1, end, indices.size};
     if (end < begin) return {offset_falls, feature, bag, bag + 1, end, begin};
+    if (bag == 0 && begin > 0) return {offsets_start_late, feature, bag, bag, begin, 0};
     return {offsets_end_early, feature, bag, bag + 1, end, indices.size};
   }
 

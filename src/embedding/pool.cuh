@@ -161,7 +161,7 @@ __device__ bool pool_bag(const Wave& wave, const PoolParams& params, const Task&
   while (left.length > 0) {
     const Loaded<access, is_plain> loaded(job, reader, source, Places<access.depth()>(left));
     for_each_index<access.depth()>([&](int i) {
-      sums.add(loaded.shares[i], loaded.weights[i], reader.has_f32_scale);
+      sums.add(loaded.shares[i], loaded.weights[i]);
       is_bad |= loaded.are_bad[i];
     });
     if (!is_plain) rows += loaded.rows;
@@ -211,7 +211,7 @@ __device__ inline bool pool_single_rows(const PoolParams& params, const Task& ta
 #endif
     for (int turn = 0; turn < count; ++turn) {
       Sums<access> sums;
-      sums.add(loaded.shares[0], loaded.weights[0], reader.has_f32_scale);
+      sums.add(loaded.shares[0], loaded.weights[0]);
       sums.finish(false);
       sums.store(job, source, static_cast<int>(task.sample) + turn, task.lane);
       for_each_index<count - 1>([&](int i) {

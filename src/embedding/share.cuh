@@ -73,7 +73,7 @@ __device__ __forceinline__ void with_access(int choice, const auto& use) {
 template <Access access>
 struct Share {
   Words<ceil_div(access.load_bytes(), 4)> loads[access.steps];
-  std::uint32_t scaling[2];  ///< The scale and bias of a quantised row.
+  Words<access.dtype == f32 ? 2 : 1> scaling;  ///< The scale and bias of a quantised row.
 };
 
 /// Loads one lane's share of any row. Its steps lie as far apart as all the lanes reach, so each
@@ -82,8 +82,7 @@ template <Access access>
 class Reader {
  public:
   __device__ Reader(const Source& source, int lane)
-      : has_f32_scale(source.scale_dtype == f32),
-        items_(source.items + lane * load_bytes),
+      : items_(source.items + lane * load_bytes),
         stride_(source.stride),
         step_bytes_(source.lanes.value() * load_bytes),
         bytes_left_(source.bytes - lane * load_bytes),
@@ -98,25 +97,21 @@ class Reader {
       const bool is_inside = step == 0 || skipped < bytes_left_;
       share.loads[step] = embedding::load_if<load_bytes>(wanted && is_inside, items + skipped);
     });
-    if constexpr (access.is_quantized()) share.scaling[0] = word_if(wanted, items + scale_at_);
-    if constexpr (access.item_bits == 8) {
-      share.scaling[1] = word_if(wanted && has_f32_scale, items + scale_at_ + 4);
+    if constexpr (access.is_quantized()) {
+      // They are aligned as the items are.
+      constexpr int bytes = std::min<int>(load_bytes, sizeof(share.scaling));
+      for_each_index<sizeof(share.scaling) / bytes>([&](int i) {
+        const auto part = embedding::load_if<bytes>(wanted, items + scale_at_ + i * bytes);
+        for_each_index<ceil_div(bytes, 4)>([&](int j) {
+          share.scaling.words[i * bytes / 4 + j] |= part.words[j] << i * bytes % 4 * 8;
+        });
+      });
     }
     return share;
   }
 
-  bool has_f32_scale;
-
  private:
   static constexpr int load_bytes = access.load_bytes();
-
-  [[nodiscard]] __device__ static std::uint32_t word_if(bool wanted, const std::byte* from) {
-    constexpr int bytes = load_bytes >= 4 ? 4 : 1;
-    std::uint32_t word = 0;
-    for_each_index<4 / bytes>(
-        [&](int i) { word |= embedding::load_if<bytes>(wanted, from + i).words[0] << 8 * i; });
-    return word;
-  }
 
   const std::byte* items_;
   std::uint32_t stride_;
@@ -170,11 +165,11 @@ class Sums {
  public:
   /// A 4-bit row's bias is kept apart until the end. That spares an instruction for each item, and
   /// costs no accuracy, as its products are exact.
-  __device__ void add(const Share<access>& share, float factor, bool has_f32_scale) {
-    const auto& scaling = share.scaling;
-    const Affine affine = item_bits == 8 && has_f32_scale
-                              ? Affine{float_of<f32>(scaling[0]), float_of<f32>(scaling[1])}
-                              : Affine{float_of<f16>(scaling[0]), float_of<f16>(scaling[0] >> 16)};
+  __device__ void add(const Share<access>& share, float factor) {
+    const auto& words = share.scaling.words;
+    const Affine affine{
+        float_of<access.dtype>(words[0]),
+        float_of<access.dtype>(access.dtype == f32 ? words[std::size(words) - 1] : words[0] >> 16)};
     if constexpr (item_bits == 4) {
       biases_ = fmaf(affine.bias, factor, biases_);
       factor *= affine.scale;

@@ -160,6 +160,15 @@ TEST_P(EmbeddingBadBags, ALastBagIsNotDropped) {
   }
 }
 
+TEST_P(EmbeddingBadBags, AFirstBagIsNotDropped) {
+  for (const Pooling pooling : all_poolings) {
+    expect_report(
+        {.tables = {{}}, .pooling = pooling, .offsets = {2, 4, 6}, .indices = {0, 1, 2, 3, 4, 5}},
+        "bad offset for table 0 (feature 0): offsets[0] is 2, but the first must be 0: set padded "
+        "if the indices before it are padding");
+  }
+}
+
 TEST_P(EmbeddingBadBags, OfThousandsOfBadIndicesNoneButTheFirstIsNamed) {
   for (const Pooling pooling : {Pooling::sum, Pooling::none}) {
     Workload workload{.pooling = pooling, .batch = 1500, .lengths = {2}};

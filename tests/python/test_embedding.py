@@ -113,6 +113,7 @@ BAD_BAGS = [
     ([-1, 1, 2], [0, 1, 3], 0, r"table 0 .*indices\[0\] is -1"),
     ([0, 1, 2], [0, 1, 9], 1, r"table 1 .*offsets\[2\] is 9"),
     ([0, 1, 2], [0, 1, 2], 1, r"(?s)include_last_offset.*padded|padded.*include_last_offset"),
+    ([0, 1, 2], [1, 2, 3], 0, r"offsets\[0\] is 1, but the first must be 0"),
 ]
 
 
@@ -148,6 +149,7 @@ def test_offsets_that_fall_are_reported_and_left_as_they_were(backend):
     [
         ({"include_last_offset": False}, [0, 1, 2, 3, 0, 1], [0, 2, 4], [3, 12, 3]),
         ({"padded": True}, [0, 1, 2, 3, 99, 1], [0, 2, 4], [3, 12]),
+        ({"padded": True}, [99, 0, 1, 2, 3], [1, 3, 5], [3, 12]),
         ({"skip_bad_indices": True, "pooling": "mean"}, [4, 1, -1], [0, 2, 3], [2, 0]),
         ({"padding_idx": -1, "pooling": "mean"}, [3, 1, 3], [0, 2, 3], [2, 0]),
         ({"padding_idx": [3], "pooling": "max"}, [3, 1, 2, 3], [0, 3, 4], [4, 0]),

@@ -155,7 +155,8 @@ def look_up(device):
     options = {"include_last_offset": False, "skip_bad_indices": True}
     whole = tw.EmbeddingTables(tables, **options)
     sharded = tw.embedding.ShardedTables(share_of(tables, [0, 1, 1]), **options)
-    assert_near(sharded(indices, offsets[:-1]), exact(whole(indices, offsets[:-1])))
+    starts = offsets[:-1] - 1
+    assert_near(sharded(indices, starts), exact(whole(indices, starts)))
 
     table, x = backend.random(9, 8, dtype="f32").requires_grad_(), torch.ones(8, device=device)
     sharded = tw.embedding.ShardedTables(share_of([table], [0]))
@@ -254,6 +255,7 @@ def err_on_rank_1():
         ({"indices": torch.ones(2)}, "on rank 1: indices is torch.float32"),
         ({"indices": torch.arange(2).int()}, "differ in the type of indices"),
         ({"offsets": torch.arange(2)}, "on rank 1: there are 1 bags"),
+        ({"offsets": torch.tensor([1, 1, 2])}, "on rank 1: the first offset is 1"),
         ({"offsets": torch.tensor([0, 1, 1])}, "on rank 1: .*include_last_offset.*padded"),
         ({"indices": torch.tensor([0, 4])}, r"on rank 1: .*table 1 .*indices\[1\] is 4"),
         ({"indices": torch.tensor([-1, 0])}, r"on rank 1: .*table 0 .*indices\[0\] is -1"),

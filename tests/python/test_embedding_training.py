@@ -548,3 +548,50 @@ def wrap_unequal_tables():
 
 def test_distributed_data_parallel_overwrites_no_table_with_another():
     run_on_ranks(wrap_unequal_tables)
+
+
+@pytest.mark.parametrize(
+    "quarter",
+    [
+        lambda gradient: setattr(gradient, "data", gradient.data / 4),
+        lambda gradient: setattr(gradient, "data", gradient.data.clamp(max=0.25)),
+        lambda gradient: gradient.data.div_(4),
+        lambda gradient: gradient.numpy().__imul__(0.25),
+    ],
+)
+def test_a_write_around_autograd_reaches_the_step(quarter):
+    row = OneRow("cpu")
+    row().sum().backward()
+    quarter(row.table.grad)
+    assert row.step() == -0.25
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_scaler_leaves_the_gradient_unscaled(tensors, dtype):
+    row, scaler = OneRow(tensors.name, dtype=dtype), torch.GradScaler(tensors.name, init_scale=64)
+    scaler.scale(row().sum()).backward()
+    scaler.step(row.optimizer)
+    assert (row.change(), row.table.grad.to_dense()[1].tolist()) == (-1, [1] * 4)
+
+
+@pytest.mark.parametrize("option", ["weight_decay", "momentum", "maximize"])
+def test_an_option_of_other_optimizers_is_not_ignored(option):
+    row = OneRow("cpu")
+    row.optimizer.param_groups[0][option] = 1
+    row().sum().backward()
+    with pytest.raises(tw.Error, match=f"no {option}"):
+        row.step()
+    assert row.change() == 0
+
+
+def test_a_parent_finds_a_table_that_was_thawed_by_hand():
+    model = nn.Sequential(tw.EmbeddingTables([torch.ones(3, 4), torch.ones(2, 4)]))
+    table = model[0].tables[1].requires_grad_()
+    assert [id(each) for each in model.parameters()] == [id(table)]
+
+
+def test_a_parametrized_table_is_refused_by_name():
+    row = OneRow("cpu", is_fused=False)
+    nn.utils.parametrize.register_parametrization(row.module, "table_0", nn.Identity())
+    with pytest.raises(tw.Error, match=r"table_0.*parametrized"):
+        row()

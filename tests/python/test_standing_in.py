@@ -143,3 +143,16 @@ def test_a_scopes_demand_reaches_a_layer_and_a_routes_spares_other_types():
 def test_accelerate_says_where_a_demand_does_not_reach():
     with pytest.warns(UserWarning, match="batch_invariant=True does not hold .* out_proj"):
         tw.accelerate(nn.MultiheadAttention(4, 1), batch_invariant=True)
+
+
+def test_fx_traces_an_accelerated_model():
+    model, x = nn.Sequential(nn.Linear(4, 5)), torch.ones(3, 4)
+    expected = model(x)
+    tw.accelerate(model)
+    torch.testing.assert_close(torch.fx.symbolic_trace(model)(x), expected)
+
+
+def test_an_alpha_of_zero_hides_the_operands():
+    c, a = torch.ones(2, 2), torch.full((2, 2), torch.nan)
+    with tw.route():
+        assert torch.addmm(c, a, a, alpha=0).equal(c)

@@ -99,7 +99,8 @@ Workload draw_workload(Dice& dice, const Machine& machine, Operation operation, 
   // This reference runs on the host, which is that much slower.
   draw_bags(dice, std::max<std::int64_t>(machine.effort >> 11, 1 << 13), workload);
   workload.strict = spoil_indices(dice, workload.indices) && may_wait && dice.percent(15);
-  workload.padded = std::ssize(workload.indices) > workload.offsets.back();
+  workload.padded =
+      std::ssize(workload.indices) > workload.offsets.back() || workload.offsets.front() > 0;
   if (!workload.padded && dice.percent(30)) workload.given = Offsets::all_but_last;
   for (TableShape& table : workload.tables) {
     if (dice.percent(20)) table.padding_index = dice.between(0, dice.between(0, table.rows - 1));

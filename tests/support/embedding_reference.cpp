@@ -268,7 +268,7 @@ EmbeddingReference::EmbeddingReference(std::vector<Table> tables, const embeddin
       const std::int64_t end = offsets[bag + 1];
       const bool is_last = bag + 1 == count;
       if (begin < 0 || end < begin || end > bags.indices.size ||
-          (is_last && !bags.padded && end < bags.indices.size)) {
+          (!bags.padded && ((bag == 0 && begin > 0) || (is_last && end < bags.indices.size)))) {
         meets_bad_bags_ = true;
         if (is_pooled) spoilt_.push_back(place);
         continue;

@@ -70,6 +70,14 @@ void hold_in_capture(Device device, Stream stream, PyObject* owner) {
     capture->hold(owner);
 }
 
+Object capture_id(const StreamArguments& arguments) {
+  const auto device = static_cast<int>(PyLong_AsLong(arguments.device));
+  auto* const stream = static_cast<Stream>(PyLong_AsVoidPtr(arguments.stream));
+  if (PyErr_Occurred() != nullptr) throw PendingException();
+  const std::optional<std::uint64_t> id = inspect::capture_of(device, stream);
+  return id ? own(PyLong_FromUnsignedLongLong(*id)) : share(Py_None);
+}
+
 Object hold_in_graphs(const HoldArguments& arguments) {
   const void* address = PyLong_AsVoidPtr(arguments.address);
   if (PyErr_Occurred() != nullptr) throw PendingException();

@@ -13,6 +13,14 @@ bool note_capture(const Array& weight, Stream stream);
 /// The graph that `stream` is capturing, if there is one, keeps `owner` alive.
 void hold_in_capture(Device device, Stream stream, PyObject* owner);
 
+struct StreamArguments {
+  PyObject* device;
+  PyObject* stream;
+};
+
+/// A number that tells a stream's capture from all others, or `None` if it is not capturing.
+[[nodiscard]] Object capture_id(const StreamArguments& arguments);
+
 struct HoldArguments {
   PyObject* address;
   PyObject* owner;

@@ -188,6 +188,7 @@ PyObject* make_module() {
       method<OneArray, check_bytes>("check_bytes"),
       method<OneArray, describe_weight>("describe_weight"),
       method<TwoArrays, vouch_for_copy>("vouch_for_copy"),
+      method<StreamArguments, capture_id>("capture_id"),
       method<HoldArguments, hold_in_graphs>("hold_in_graphs"),
       method<SourceArguments, quantized_shape>("quantized_shape"),
       method<QuantizedArguments, check_quantized>("check_quantized"),

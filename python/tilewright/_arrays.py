@@ -1,15 +1,16 @@
 """Questions about an array that import no framework."""
 
-import sys
 from typing import Any
+
+from . import _imported
 
 
 def is_tensor(array: object) -> bool:
-    return isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return isinstance(array, getattr(_imported.torch, "Tensor", ()))
 
 
 def is_cupy_array(array: object) -> bool:
-    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
+    return isinstance(array, getattr(_imported.cupy, "ndarray", ()))
 
 
 def detached(array: Any) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
-from . import _native
+from . import _imported, _native
 
 Hints = dict[str, object]
 
@@ -64,7 +64,7 @@ def hints(**defaults: object) -> Iterator[None]:
             `tf32`: float32 inputs may be rounded to tf32.
             `batch_invariant`: a row's bits depend on neither M nor the row's position.
     """
-    torch = sys.modules.get("torch")
+    torch = _imported.torch
     if torch is not None and torch.compiler.is_dynamo_compiling():
         traced_scopes.append(defaults)
         try:

@@ -1,9 +1,8 @@
 """The products' signatures, and the choice between a direct call and PyTorch's dispatcher."""
 
-import sys
 from typing import Any, Literal, TypeVar
 
-from . import _native
+from . import _imported, _native
 from ._hints import NO_HINTS, Hints, scope
 
 Array = TypeVar("Array")
@@ -21,7 +20,7 @@ def multiply(
         keywords: The call's own hints.
         defaults: Hints that count as one more scope.
     """
-    torch = sys.modules.get("torch")
+    torch = _imported.torch
     if torch is not None and torch._C._is_any_autocast_enabled():
         from ._autocast import autocast
 

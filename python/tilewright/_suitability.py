@@ -22,7 +22,12 @@ _CUBLAS_MAY_USE_TF32 = os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
 
 
 def is_distributed(tensor: object) -> bool:
-    return isinstance(tensor, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
+    return type(tensor) not in _PLAIN and _is_dtensor(type(tensor))
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_dtensor(kind: type) -> bool:
+    return issubclass(kind, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
 
 
 def is_exporting_to_onnx() -> bool:

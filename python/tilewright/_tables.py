@@ -95,7 +95,7 @@ class EmbeddingTables:
         padding_idx: A row that bags leave out and that gets no gradient: one for all the tables, or
             a list with a row or None for each.
         include_last_offset: Whether the offsets end with the end of the last bag.
-        padded: Indices before the first offset or past the last are ignored. Otherwise they are an error.
+        padded: Indices that are in no bag are ignored. Otherwise they are an error.
         out_dtype: By default the tables' type, or float32 if they are quantised or mixed.
         strict: On a GPU too, a bad index or offset raises at once, at the price of waiting.
             Otherwise its bag is NaN there, and a later call raises.

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
 from torch.autograd import forward_ad
 from torch.autograd.function import Function
 from torch.utils.hooks import unserializable_hook
@@ -14,6 +13,7 @@ from . import _native
 from ._tables import TableSet
 from ._tables_batch import Arrays, Batch, is_capturing, with_memory
 from ._tables_gradient import PooledGradient, Terms
+from ._uncompiled import uncompiled
 
 is_transformed = torch._C._are_functorch_transforms_active
 
@@ -146,7 +146,7 @@ class _Lookup(Function):
         return result
 
     @staticmethod
-    @_disable_dynamo
+    @uncompiled
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         needs, tables = ctx.needs_input_grad[1:], ctx.tables
         if needs[0] and _stamps(tables) != ctx.stamps:

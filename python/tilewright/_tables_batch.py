@@ -19,6 +19,16 @@ def is_capturing(tensor: Tensor) -> bool:
     return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
+def _current_stream(tensor: Tensor) -> int | None:
+    return torch._C._cuda_getCurrentRawStream(tensor.get_device()) if tensor.is_cuda else None
+
+
+def capture_id(tensor: Tensor) -> int | None:
+    """Of the graph that is being captured on its device, if one is."""
+    stream = _current_stream(tensor)
+    return None if stream is None else _native.capture_id(tensor.get_device(), stream)
+
+
 def with_memory(gradient: Tensor) -> Tensor:
     """Autograd may pass a sparse tensor, a subclass, zeros that have no storage, or values whose
     sign is only a flag."""
@@ -61,7 +71,9 @@ class Batch:
     shapes: list[tuple[int, int]]
     dtypes: dict[int, torch.dtype]  # Of the tables that get a gradient, by their numbers.
     arrays: Arrays
-    is_captured: bool = False  # Each replay of a CUDA graph writes the arrays anew.
+    stream: int | None = None  # That owns the arrays' memory.
+    capture: int | None = None  # Of a CUDA graph whose every replay writes the arrays anew.
+    is_captured: bool = False  # A graph writes or reads them.
     sharers: "WeakSet[Any]" = field(default_factory=WeakSet, init=False)  # See `Terms.share`.
     _copy_of_pass: "tuple[int, Batch] | None" = field(default=None, init=False)
 
@@ -73,11 +85,23 @@ class Batch:
                 dtype or tensor.dtype, copy=True, memory_format=torch.contiguous_format
             )
 
-        indices, *others, gradient = self.arrays
+        indices, *others, gradient = self.use()
         offsets, weights, argmax = (None if each is None else own(each) for each in others)
         dtype = reduce(torch.promote_types, set(self.dtypes.values()), gradient.dtype)
         arrays = Arrays(own(indices), offsets, weights, argmax, own(gradient, dtype))
-        return replace(self, arrays=arrays, is_captured=is_capturing(gradient))
+        stream, capture = _current_stream(gradient), capture_id(gradient)
+        return replace(
+            self, arrays=arrays, stream=stream, capture=capture, is_captured=capture is not None
+        )
+
+    def use(self) -> Arrays:
+        """The arrays, for work on the current stream."""
+        gradient = self.arrays.gradient
+        if self.stream is not None and self.stream != _current_stream(gradient):
+            for each in filter(torch.is_tensor, self.arrays):
+                each.record_stream(torch.cuda.current_stream(gradient.device))
+        self.is_captured |= is_capturing(gradient)
+        return self.arrays
 
     def copy_of_pass(self, backward_pass: int) -> "Batch":
         """All the tables get the same copy, so that they still share an update."""
@@ -87,7 +111,7 @@ class Batch:
 
     def change(self, numbers: Collection[int], in_place: Callable[[Tensor], Tensor]) -> None:
         """Scale or zero the part of the gradient that goes to these tables."""
-        settings, gradient = self.table_set.settings, self.arrays.gradient
+        settings, gradient = self.table_set.settings, self.use().gradient
         if all(number in numbers for number in self.dtypes):
             in_place(gradient)
         elif settings.pooling == "none":
@@ -100,7 +124,7 @@ class Batch:
                     in_place(gradient[:, end - self.shapes[table][1] : end])
 
     def sparse_gradients(self, numbers: Collection[int]) -> dict[int, Tensor]:
-        settings, (indices, offsets, *_) = self.table_set.settings, self.arrays
+        settings, (indices, offsets, *_) = self.table_set.settings, self.use()
         is_whole = len(set(settings.feature_table)) == 1 and not settings.padded
         bounds = None
         if offsets is None or not (is_whole or is_capturing(indices)):

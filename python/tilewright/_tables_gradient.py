@@ -11,15 +11,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
 from torch.utils._foreach_utils import _foreach_supported_types
 from torch.utils._pytree import tree_map_only
 
 from . import _native
 from ._tables import TableSet
-from ._tables_batch import Batch, is_capturing, joined, sparse_rows
+from ._tables_batch import Batch, capture_id, is_capturing, joined, sparse_rows
+from ._uncompiled import uncompiled
 
 aten = torch.ops.aten
+_DETACH = aten.detach.default
 
 
 @dataclass(eq=False)
@@ -30,6 +31,9 @@ class Terms:
     number: int
     batches: list[Batch] = field(default_factory=list)
     rest: Tensor | None = None  # Sparse or dense: what reached the table in some other way.
+    # Captures of CUDA graphs: the one that zeroed it, and one that added to an older value.
+    zeroed_in: int | None = None
+    added_to_in: int | None = None
 
     def share(self, other: "Terms") -> None:
         """Add the other's batches. They are copied only if one side scales while both live."""
@@ -60,15 +64,18 @@ class PooledGradient(Tensor):
         return self
 
     @classmethod
-    @_disable_dynamo
+    @uncompiled
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        if func is _DETACH:  # Autograd does this to every table's gradient.
+            return _detach(*args)
         kwargs = kwargs or {}
         result = _HANDLERS[func](*args, **kwargs) if func in _HANDLERS else NotImplemented
         return _on_dense_values(func, args, kwargs) if result is NotImplemented else result
 
-    @_disable_dynamo
+    @uncompiled
     def values_of(self) -> Tensor:
         """A new plain tensor, which is sparse unless something dense was added."""
+        _refuse_if_lossy(self)
         number, rest = self.terms.number, self.terms.rest
         parts = [batch.sparse_gradients([number])[number] for batch in self.terms.batches]
         if rest is not None and rest.is_sparse:
@@ -118,7 +125,7 @@ class PooledGradient(Tensor):
 
     def with_terms(self, terms: Terms | None = None, strides: Any = None) -> "PooledGradient":
         """A gradient of the same table, and by default of zeros."""
-        terms = terms or Terms(self.terms.table_set, self.terms.number)
+        terms = terms or Terms(self.terms.table_set, self.terms.number, zeroed_in=capture_id(self))
         result: PooledGradient = PooledGradient(terms, self.shape, self.dtype, self.device, strides)
         return result
 
@@ -129,8 +136,10 @@ _foreach_supported_types.append(PooledGradient)  # type: ignore[arg-type]
 
 def pooled_batches(gradient: Tensor) -> tuple[Batch, ...]:
     """The batches of a gradient that has nothing else. Tables with the same ones share a launch."""
-    is_pooled = isinstance(gradient, PooledGradient) and gradient.terms.rest is None
-    return tuple(gradient.terms.batches) if is_pooled else ()  # type: ignore[attr-defined]
+    if not isinstance(gradient, PooledGradient) or gradient.terms.rest is not None:
+        return ()
+    _refuse_if_lossy(gradient)
+    return tuple(gradient.terms.batches)
 
 
 def plain(gradient: Tensor) -> Tensor:
@@ -150,15 +159,29 @@ def _backward_pass() -> int | None:
 
 
 def _is_replayed(gradient: PooledGradient) -> bool:
-    """Whether a graph will write it again, without running any of this code."""
-    return any(batch.is_captured for batch in gradient.terms.batches) and not is_capturing(gradient)
+    """Whether a graph will write or read it again, without running any of this code."""
+    for batch in gradient.terms.batches:
+        if batch.is_captured:
+            return not is_capturing(gradient)
+    return False
 
 
 def _refuse_if_replayed(gradient: PooledGradient) -> None:
     if _is_replayed(gradient):
         raise _native.Error(
-            "a table's gradient that a CUDA graph writes can only be scaled or zeroed in place; "
-            "work on its to_dense() or to_sparse()"
+            "a table's gradient that a CUDA graph uses can only be scaled or zeroed in place; "
+            "work on its to_dense() or to_sparse(), or set it to None before an eager backward pass"
+        )
+
+
+def _refuse_if_lossy(gradient: PooledGradient) -> None:
+    """A graph has room for one batch, so its replays cannot accumulate as they would if dense."""
+    capture = gradient.terms.added_to_in
+    if capture is not None and capture != capture_id(gradient):
+        raise _native.Error(
+            "a CUDA graph adds to a table's gradient from before its capture, but each replay "
+            "would replace the last one's part; call zero_grad() before the capture, and capture "
+            "all the micro-batches of a step together"
         )
 
 
@@ -198,9 +221,11 @@ def _add_(gradient: Tensor, other: Any, alpha: Any = 1) -> Any:
     if not isinstance(gradient, PooledGradient) or getattr(other, "shape", ()) != gradient.shape:
         return NotImplemented
     terms = gradient.terms
-    if _backward_pass() is None:
-        _refuse_if_replayed(gradient)
-    elif (
+    _refuse_if_replayed(gradient)
+    capture = capture_id(gradient)
+    if capture not in (None, terms.zeroed_in, *(batch.capture for batch in terms.batches)):
+        terms.added_to_in = capture
+    if _backward_pass() is not None and (
         # Autograd hands its gradients over. Anyone else keeps theirs, and so gets no sharing.
         isinstance(other, PooledGradient)
         and alpha == 1
@@ -251,7 +276,15 @@ def _copy_(gradient: Tensor, source: Tensor, non_blocking: bool = False) -> Any:
 
 def _zero_(gradient: PooledGradient) -> Tensor:
     terms = gradient.terms
-    terms.batches = [b for b in terms.batches if b.is_captured] if _is_replayed(gradient) else []
+    capture = terms.zeroed_in = capture_id(gradient)
+    if terms.added_to_in == capture:
+        terms.added_to_in = None
+    # A graph goes on using its batches, which are zeroed, unless it writes them and ends here.
+    terms.batches = [
+        batch
+        for batch in terms.batches
+        if batch.is_captured and (capture is None or batch.capture != capture)
+    ]
     _change([gradient], Tensor.zero_)
     return gradient
 
@@ -310,7 +343,7 @@ def _norms(gradients: Sequence[Tensor], order: float) -> list[Tensor]:
 
     for batches, members in launches.items():
         numbers = list({number for _, number in members})
-        arrays = [batch.arrays for batch in batches]
+        arrays = [batch.use() for batch in batches]
         squares = _native.squared_norms(batches[0].table_set.handle, arrays, numbers)
         found = squares.sqrt_().unbind()
         norms |= {place: found[number] for place, number in members}
@@ -355,7 +388,6 @@ def _check_and_unscale_(gradients: Sequence[Tensor], found_inf: Tensor, factor: 
 
 # A handler returns NotImplemented for a case that needs the dense values.
 _HANDLERS: dict[Any, Callable[..., Any]] = {
-    aten.detach.default: _detach,
     aten.add_.Tensor: _add_,
     aten.add.Tensor: _add,
     aten.clone.default: _clone,

@@ -72,7 +72,7 @@ class TensorTables(nn.Module, EmbeddingTables):
     def named_modules(self, *arguments: Any, **keywords: Any) -> Any:
         """Every search for parameters comes this way, a parent's too."""
         self._promote_thawed()
-        return super().named_modules(*arguments, **keywords)  # type: ignore[no-untyped-call]
+        return super().named_modules(*arguments, **keywords)
 
     def _promote_thawed(self) -> None:
         """As buffers they would escape `zero_grad`, clipping and DistributedDataParallel."""

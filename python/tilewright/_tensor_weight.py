@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 import torch
-from torch._C._dynamo import eval_frame
 
 from . import _native
+from ._uncompiled import uncompiled
 from .sparse import Weight, _allow_in_checkpoints, load
 
 DTYPES = {
@@ -59,19 +59,12 @@ class _Untraced:
     def __init__(self, inner: Any) -> None:
         self._inner = inner
 
+    @uncompiled
     def __get__(self, weight: object, owner: type | None = None) -> Any:
         return self._inner.__get__(weight, owner)
 
     def __set__(self, weight: object, value: object) -> None:
         self._inner.__set__(weight, value)
-
-
-# Compiled code reads the property too, and PyTorch 2.10 would compile that call. Unlike
-# `torch.compiler.disable`, this neither imports the compiler nor costs host time.
-_SKIP: Any = eval_frame._FrameAction.SKIP
-eval_frame.set_code_exec_strategy(
-    _Untraced.__get__.__code__, eval_frame._FrameExecStrategy(_SKIP, _SKIP)
-)
 
 
 class TensorWeight(Weight, torch.Tensor):

@@ -5,6 +5,7 @@ all that reaches a row in a fixed order, and updates the row once.
 """
 
 import numbers
+import operator
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -115,6 +116,12 @@ class _TablesOptimizer(torch.optim.Optimizer):
             if table.requires_grad or table in self.state:
                 self._state_of(table)  # Made now, since a graph would replay its zeroing.
 
+    def _is_behind(self) -> bool:
+        """Whether the module may have news. It takes far less time than following it."""
+        tables, held = self._embed._arrays(), self.param_groups[0]["params"]
+        is_replaced = any(map(operator.is_not, held, map(tables.__getitem__, self._numbers)))
+        return is_replaced or bool(self._embed._buffers) or self._can_resume()
+
     def _take_stored_state(self) -> bool:
         """Copy what the module has loaded, if it is ours, and say whether it was."""
         if not self._can_resume() or any(table.is_meta for _, table in self._tables()):
@@ -137,7 +144,8 @@ class _TablesOptimizer(torch.optim.Optimizer):
             with torch.enable_grad():
                 loss = closure()
         with torch.no_grad():
-            self._embed._inform_optimizers()
+            if self._is_behind():
+                self._embed._inform_optimizers()
             if trained := [(n, table) for n, table in self._tables() if table.grad is not None]:
                 self._update(trained)
         return loss
@@ -184,7 +192,7 @@ class _TablesOptimizer(torch.optim.Optimizer):
                 launches.append((self._single_set(number).handle, [table], [batch], [(0, *arrays)]))
         tables = self._embed._arrays()
         return launches + [
-            (table_set.handle, tables, [batch.arrays for batch in batches], entries)
+            (table_set.handle, tables, [batch.use() for batch in batches], entries)
             for batches, entries in members.items()
         ]
 

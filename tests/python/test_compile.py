@@ -176,3 +176,13 @@ def test_the_compilers_own_cuda_graphs(is_sparse):
     for _ in range(4):  # A warm-up, a capture and replays.
         x = torch.randn(16, 256, device="cuda").half()
         assert_product(compiled(x), -x, weight.T)
+
+
+def test_tracing_does_not_list_the_modules_that_other_threads_may_be_importing():
+    def layer(x):
+        with tw.hints(tf32=True):
+            return tw.linear(x, x)
+
+    guards = torch._dynamo.explain(layer)(torch.ones(2, 2)).out_guards
+    assert guards
+    assert not [guard.name for guard in guards if "sys.modules" in guard.name]

@@ -233,3 +233,70 @@ def test_bags_on_another_device_are_refused(module):
         module(bags.indices, bags.offsets.cuda())
     with pytest.raises(tw.Error, match="offsets"):
         module(bags.indices.cuda(), bags.offsets)
+
+
+def graphed_pair(module):
+    stock, bags = StockTables(module.tables), Bags.random(module.tables).on(gpu)[:2]
+    return stock, bags, optimizer_for(module, "SGD"), optimizer_for(stock, "SGD")
+
+
+def test_replays_that_would_have_to_accumulate_are_refused(module):
+    stock, bags, optimizer, _ = graphed_pair(module)
+    module(*bags).sum().backward()
+    optimizer.zero_grad(set_to_none=False)
+    graph = captured(lambda: module(*bags).sum().backward())
+    graph.replay()
+    graph.replay()
+    with pytest.raises(tw.Error, match="each replay would replace"):
+        optimizer.step()
+    assert_same_tables(module, stock)
+
+
+def test_a_graph_may_add_to_a_gradient_that_it_also_steps_and_zeroes(module):
+    stock, bags, optimizer, theirs = graphed_pair(module)
+
+    def train(each, its):
+        each(*bags).sin().sum().backward()
+        its.step()
+        its.zero_grad(set_to_none=False)
+
+    for each in (module, stock):  # The first replay alone applies this.
+        each(*bags).sum().backward()
+    graph = captured(lambda: train(module, optimizer))
+    for _ in range(3):
+        graph.replay()
+        train(stock, theirs)
+    assert_same_tables(module, stock)
+
+
+@pytest.mark.parametrize("graph_steps", [False, True])
+def test_an_eager_backward_pass_that_a_graph_would_miss_is_refused(module, graph_steps):
+    _, bags, optimizer, _ = graphed_pair(module)
+    if graph_steps:
+        module(*bags).sum().backward()
+    graph = captured(optimizer.step if graph_steps else lambda: module(*bags).sum().backward())
+    graph.replay()
+    optimizer.zero_grad(set_to_none=False)
+    with pytest.raises(tw.Error, match="set it to None before an eager backward"):
+        module(*bags).sum().backward()
+
+
+def test_a_side_stream_does_not_reuse_a_gradient_before_the_step_has_read_it(module):
+    stock, bags, optimizer, theirs = graphed_pair(module)
+    side = torch.cuda.Stream()
+    for _ in range(3):
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            loss = module(*bags).sin().sum()
+        torch.cuda.current_stream().wait_stream(side)
+        loss.backward()
+        torch.cuda._sleep(20_000_000)
+        optimizer.step()
+        optimizer.zero_grad()
+        with torch.cuda.stream(side):
+            bystanders = [torch.zeros(2**size, device="cuda") for size in [*range(5, 14)] * 8]
+        del bystanders
+        theirs.zero_grad()
+        stock(*bags).sin().sum().backward()
+        theirs.step()
+    assert_same_tables(module, stock)

@@ -25,6 +25,14 @@ HIP_FLAGS = [
     '-DTILEWRIGHT_HIP_TARGETS="gfx90a"',
     "-Wno-unused-value",
 ]
+HIP_KERNEL_FLAGS = [
+    *("-xhip", "--cuda-device-only", "--offload-arch=gfx90a", "-nogpulib", "--rocm-path=/usr"),
+    *("-includecuda_runtime.h", "-DLANES=64"),
+]
+
+
+def is_for_hip(file: Path) -> bool:
+    return "hip" in file.relative_to(ROOT).parts
 
 
 def preprocessor_flags(command: str) -> list[str]:
@@ -35,7 +43,7 @@ def preprocessor_flags(command: str) -> list[str]:
 
 def flags_for(file: Path, commands: dict[Path, str]) -> list[str]:
     """A file that the build does not compile borrows the flags of the nearest one that it does."""
-    if "hip" in file.relative_to(ROOT).parts:
+    if is_for_hip(file):
         return [*COMMON_FLAGS, *HIP_FLAGS]
     nearest = max(commands, key=lambda source: len(os.path.commonpath([file, source])))
     return [*COMMON_FLAGS, *preprocessor_flags(commands[nearest])]
@@ -56,8 +64,14 @@ def cuda_passes() -> list[list[str]]:
     return [[*common, "--cuda-host-only"], [*common, *device]]
 
 
+def passes_for(file: Path) -> list[list[str]]:
+    if file.suffix not in {".cu", ".cuh"}:
+        return [["-xc++"]]
+    return [HIP_KERNEL_FLAGS] if is_for_hip(file) else cuda_passes()
+
+
 def tidy(file: Path, commands: dict[Path, str]) -> bool:
-    for language in cuda_passes() if file.suffix in {".cu", ".cuh"} else [["-xc++"]]:
+    for language in passes_for(file):
         result = subprocess.run(
             ["clang-tidy", "--quiet", file, "--", *language, *flags_for(file, commands)],
             check=False,

@@ -31,7 +31,7 @@ struct Spread {
 
 struct PoolParams {
   /// Moves on to the next launch, if there are samples left. All but huge calls take one.
-  [[nodiscard]] bool advance(const Sources& sources, int wave_width);
+  [[nodiscard]] bool advance(const Sources& all, int wave_width);
 
   /// Whether the usual call's kernel will do.
   [[nodiscard]] bool is_plain(const Sources& all) const;
@@ -55,7 +55,7 @@ struct PoolParams {
 
 struct CopyParams {
   /// The same, for positions.
-  [[nodiscard]] bool advance(const Sources& sources, int wave_width, int sm_count);
+  [[nodiscard]] bool advance(const Sources& all, int wave_width, int sm_count);
 
   Job job;
   const Source* sources = nullptr;

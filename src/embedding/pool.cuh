@@ -25,7 +25,7 @@ struct Task {
     const bool must_search = params.lanes_before != nullptr;
     feature = must_search ? 0 : index / params.waves_a_feature;
     int start = feature * params.waves_a_feature.value();
-    for (int end = must_search ? params.features : 0; end - feature > 1;) {
+    for (int end = params.features; must_search && end - feature > 1;) {
       const int middle = (feature + end) / 2;
       const int first = params.first_wave(middle, params.lanes_before[middle], log_width<Wave>);
       if (first <= index) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -35,15 +36,12 @@ template <DType dtype>
 template <DType dtype>
 [[nodiscard]] __device__ std::uint32_t pair_of(float low, float high) {
 #if __CUDA_ARCH__ >= 800
-  std::uint32_t word = 0;
   if constexpr (dtype == f16) {
-    const __half2 pair = __floats2half2_rn(low, high);
-    memcpy(&word, &pair, sizeof(word));
+    return std::bit_cast<std::uint32_t>(static_cast<__half2_raw>(__floats2half2_rn(low, high)));
   } else {
-    const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
-    memcpy(&word, &pair, sizeof(word));
+    return std::bit_cast<std::uint32_t>(
+        static_cast<__nv_bfloat162_raw>(__floats2bfloat162_rn(low, high)));
   }
-  return word;
 #else
   return bits_of<dtype>(low) | bits_of<dtype>(high) << 16;
 #endif

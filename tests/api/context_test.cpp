@@ -166,7 +166,7 @@ TEST_F(Contexts, ASmallGreenOneIsGivenNoClusterThatItCannotHold) {
     // A green context has no per-thread stream, so the harness stays in the primary one.
     CUcontext as_context = nullptr;
     DRIVER(cuCtxFromGreenCtx, 12040, &as_context, green);
-    for (const cudaStream_t stream : {cudaStream_t{}, stream_in(green)}) {
+    for (auto* const stream : {cudaStream_t{}, stream_in(green)}) {
       for (const Product& product : products_of_every_kind()) {
         Trial trial(product, any_gpu);
         trial.pack_b();

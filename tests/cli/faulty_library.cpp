@@ -90,7 +90,10 @@ void EmbeddingTables::update(const embedding::Bags& bags, const Matrix& gradient
   embedding::UpdateOptions changed = options;
   if (is_fault("step too far")) changed.lr *= 1.05F;
   if (is_fault("use sgd")) changed.optimizer = embedding::Optimizer::sgd;
-  original (&EmbeddingTables::update)(this, bags, gradient, changed);
+  void (EmbeddingTables::* const self)(const embedding::Bags&, const Matrix&,
+                                       const embedding::UpdateOptions&) const =
+      &EmbeddingTables::update;
+  original(self)(this, bags, gradient, changed);
 }
 
 }  // namespace tilewright

@@ -81,9 +81,9 @@ std::int64_t element(const embedding::Integers& integers, std::int64_t position)
 
 /// With those that the bags leave out.
 std::vector<std::int64_t> all_offsets(const embedding::Bags& bags) {
-  std::vector<std::int64_t> offsets;
-  for (std::int64_t i = 0; i < bags.count.value_or(bags.offsets.size); ++i) {
-    offsets.push_back(bags.count ? i * bags.indices.size / *bags.count : element(bags.offsets, i));
+  std::vector<std::int64_t> offsets(bags.count.value_or(bags.offsets.size));
+  for (std::int64_t i = 0; i < std::ssize(offsets); ++i) {
+    offsets[i] = bags.count ? i * bags.indices.size / *bags.count : element(bags.offsets, i);
   }
   if (bags.count || !bags.include_last_offset) offsets.push_back(bags.indices.size);
   return offsets;

@@ -291,7 +291,10 @@ void update(Scene& scene, const Step& step, bool is_simulated, float* norms = nu
   std::vector jobs(2, scene.job);
   std::vector<Target> targets = scene.targets(step.optimizer);
   const Update update{jobs, targets, step, norms};
-  if (!is_simulated) return host_backend(scene.features)->update(update, nullptr, nullptr);
+  if (!is_simulated) {
+    host_backend(scene.features)->update(update, nullptr, nullptr);
+    return;
+  }
   Bytes memory(Scratch(jobs, targets.size(), scene.widest(), 0, nullptr).bytes, std::byte{0xff});
   run_update(update, Scratch(jobs, targets.size(), scene.widest(), 0, memory.data()),
              scene.is_aligned, 1, SimulatedKernels());

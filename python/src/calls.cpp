@@ -4,6 +4,7 @@
 #include <array>
 #include <span>
 
+#include "api/attempt.hpp"
 #include "core/dtype.hpp"
 #include "core/message.hpp"
 #include "core/overlap.hpp"
@@ -83,6 +84,12 @@ struct Views {
     }
   }
 
+  [[nodiscard]] std::size_t attempt() const {
+    if (b_is_packed) return attempt::linear(a, packed_b(), d, options);
+    if (form == Form::linear) return attempt::linear(a, b.transposed(), d, options);
+    return attempt::matmul(a, b, d, options);
+  }
+
   [[nodiscard]] std::size_t check() const {
     if (b_is_packed) return workspace_bytes(a, packed_b(), d, options);
     try {
@@ -125,11 +132,14 @@ void check_across_calls(const Calls& calls) {
 
 }  // namespace
 
-std::size_t Calls::check() const {
+std::size_t Calls::attempt() const {
+  if (geometry.loops.empty()) return Views(*this, {}).attempt();
+  // No call may be refused after another has written.
   std::size_t bytes = 0;
   for_each_index(geometry.loops,
                  [&](const Offsets& at) { bytes = std::max(bytes, Views(*this, at).check()); });
-  if (!geometry.loops.empty()) check_across_calls(*this);
+  check_across_calls(*this);
+  if (bytes == 0) run();
   return bytes;
 }
 

@@ -19,11 +19,12 @@ struct Calls {
   const Array& d;
   Options options;
 
-  /// Checks every call, so that none is refused after another has written. Returns the size of a
-  /// workspace that serves them all.
-  [[nodiscard]] std::size_t check() const;
+  // These touch nothing of Python's.
 
-  /// Touches nothing of Python's.
+  /// Runs the calls and returns 0, or only checks them and returns the size of the workspace that
+  /// `run` then needs.
+  [[nodiscard]] std::size_t attempt() const;
+
   void run() const;
 };
 

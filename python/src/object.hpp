@@ -44,11 +44,6 @@ Object call(const Object& function, Arguments... arguments) {
   return own(PyObject_CallFunctionObjArgs(function.get(), arguments..., nullptr));
 }
 
-template <class... Arguments>
-Object call_method(PyObject* object, const Object& name, Arguments... arguments) {
-  return own(PyObject_CallMethodObjArgs(object, name.get(), arguments..., nullptr));
-}
-
 inline bool is_true(const Object& object) { return object.get() == Py_True; }
 
 inline PyObject* type_of(PyObject* object) { return reinterpret_cast<PyObject*>(Py_TYPE(object)); }

@@ -44,20 +44,23 @@ class Product {
   Object run() {
     Calls calls{geometry_, a_,      b_, address_of(c_), address_of(scale_a_), address_of(scale_b_),
                 d_,        options_};
-    const std::size_t bytes = calls.check();
     calls.options.stream = framework_->current_stream(a_.device);
     const bool is_captured = note_capture(b_, calls.options.stream);
-    // Dropping this after the launch is safe: the allocator reuses it only later in this stream.
-    // A graph runs later still, so its workspace may have to be the library's, which it owns.
-    Operand workspace;
-    if (bytes > 0 && (!is_captured || framework_->allocates_for_graphs())) {
-      const auto elements =
-          ceil_div(static_cast<std::int64_t>(bytes), std::int64_t{size_of(a_.dtype)});
-      workspace = allocate("the workspace", {elements}, a_.dtype);
-      calls.options.workspace = {workspace.data, bytes};
-    }
+    std::size_t bytes = 0;
     // Not only for the CPU's sake: a launch blocks when the GPU's queue is full.
-    without_gil([&] { calls.run(); });
+    without_gil([&] { bytes = calls.attempt(); });
+    if (bytes > 0) {
+      // Dropping this after the launch is safe: the allocator reuses it only later in this stream.
+      // A graph runs later still, so its workspace may have to be the library's, which it owns.
+      Operand workspace;
+      if (!is_captured || framework_->allocates_for_graphs()) {
+        const auto elements =
+            ceil_div(static_cast<std::int64_t>(bytes), std::int64_t{size_of(a_.dtype)});
+        workspace = allocate("the workspace", {elements}, a_.dtype);
+        calls.options.workspace = {workspace.data, bytes};
+      }
+      without_gil([&] { calls.run(); });
+    }
     if (writes_out_) framework_->mark_written(d_.owner.get());
     return std::move(d_.owner);
   }

@@ -105,7 +105,7 @@ class PyTorch final : public Framework {
       // Autograd passes gradients whose zeros or whose sign are not in memory.
       const bool is_zero = !has_storage(tensor, memory, name);
       if (is_zero && !is_true(call(attribute(tensor, "_is_zerotensor")))) reject_storage(name);
-      if (is_zero || is_true(call_method(tensor, is_neg_))) {
+      if (is_zero || is_true(call(is_neg_, tensor))) {
         if (!may_copy(access)) {
           reject(name, " is lazily ", is_zero ? "zero" : "negated", ", so it cannot be ",
                  access == Access::write ? "written" : "used in place");
@@ -240,10 +240,10 @@ class PyTorch final : public Framework {
                                  std::string_view name) const {
     const std::int64_t extent = extent_of(memory), item_size = memory.dtype.bits / 8;
     if (extent == 0) return true;
-    const std::int64_t offset = PyLong_AsLongLong(call_method(tensor, storage_offset_).get());
+    const std::int64_t offset = PyLong_AsLongLong(call(storage_offset_, tensor).get());
     if (reinterpret_cast<std::intptr_t>(data_of(memory)) == offset * item_size) return false;
-    const Object storage = call_method(tensor, untyped_storage_);
-    const std::int64_t held = PyLong_AsLongLong(call_method(storage.get(), nbytes_).get());
+    const Object storage = call(untyped_storage_, tensor);
+    const std::int64_t held = PyLong_AsLongLong(call(nbytes_, storage.get()).get());
     if (const std::int64_t needed = (offset + extent) * item_size; held < needed) {
       reject(name, " needs ", needed, " bytes, but its storage has only ", held);
     }
@@ -274,14 +274,16 @@ class PyTorch final : public Framework {
   Object increment_version_ =
       attribute(import_module("torch.autograd.graph").get(), "increment_version");
 
+  // Unbound, which spares every call a search through the tensor's classes.
+  Object is_neg_ = attribute(tensor_class_.get(), "is_neg");
+  Object storage_offset_ = attribute(tensor_class_.get(), "storage_offset");
+  Object untyped_storage_ = attribute(tensor_class_.get(), "untyped_storage");
+  Object nbytes_ = attribute(attribute(torch_.get(), "UntypedStorage").get(), "nbytes");
+
   Object current_level_ = intern("_current_level");
-  Object is_neg_ = intern("is_neg");
-  Object nbytes_ = intern("nbytes");
   Object new_empty_ = intern("new_empty");
   Object requires_grad_ = intern("requires_grad");
-  Object storage_offset_ = intern("storage_offset");
   Object torch_dispatch_ = intern("__torch_dispatch__");
-  Object untyped_storage_ = intern("untyped_storage");
   Object version_ = intern("_version");
 };
 

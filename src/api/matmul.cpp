@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "api/attempt.hpp"
 #include "api/locate.hpp"
 #include "api/prepare.hpp"
 #include "api/range.hpp"
@@ -35,10 +36,9 @@ void launch(const Config& config, const Product& given, LaunchContext context) {
   config.family->launch(config, readable, context);
 }
 
-void run(const Call& call) {
-  const auto [product, plan, profile, device, is_confined] = prepare(call);
+void run(const Prepared& prepared, const Options& options) {
+  const auto& [product, plan, profile, device, is_confined] = prepared;
   if (product.problem.is_empty()) return;
-  const Options& options = call.options;
   // The caller may have sized its workspace for the whole GPU, by asking with another stream.
   const bool is_outgrown = is_confined && options.workspace.size() < plan.workspace_bytes;
   const bool allocates = options.workspace.empty() || is_outgrown;
@@ -57,22 +57,48 @@ void run(const Call& call) {
           .workspace = own_workspace ? own_workspace->data() : options.workspace.data()});
 }
 
+void run(const char* name, const Call& call) {
+  const Range range(name);
+  run(prepare(call), call.options);
+}
+
+std::size_t run_unless_it_needs_workspace(const char* name, const Call& call) {
+  const Prepared prepared = prepare(call);
+  if (prepared.plan.workspace_bytes > 0) return prepared.plan.workspace_bytes;
+  const Range range(name);
+  run(prepared, call.options);
+  return 0;
+}
+
 }  // namespace
 
 void matmul(const Matrix& a, const Matrix& b, const Matrix& d, const Options& options) {
-  const Range range("matmul");
-  run({a, b, d, options});
+  run("matmul", {a, b, d, options});
 }
 
 void linear(const Matrix& x, const Matrix& weight, const Matrix& y, const Options& options) {
-  const Range range("linear");
-  run({x, weight.transposed(), y, options, {.a = "x", .b = "weight"}});
+  run("linear", {x, weight.transposed(), y, options, {.a = "x", .b = "weight"}});
 }
 
 void linear(const Matrix& x, const sparse::Weight& weight, const Matrix& y,
             const Options& options) {
-  const Range range("sparse::linear");
-  run({x, weight, y, options});
+  run("sparse::linear", {x, weight, y, options});
+}
+
+std::size_t attempt::matmul(const Matrix& a, const Matrix& b, const Matrix& d,
+                            const Options& options) {
+  return run_unless_it_needs_workspace("matmul", {a, b, d, options});
+}
+
+std::size_t attempt::linear(const Matrix& x, const Matrix& weight, const Matrix& y,
+                            const Options& options) {
+  return run_unless_it_needs_workspace(
+      "linear", {x, weight.transposed(), y, options, {.a = "x", .b = "weight"}});
+}
+
+std::size_t attempt::linear(const Matrix& x, const sparse::Weight& weight, const Matrix& y,
+                            const Options& options) {
+  return run_unless_it_needs_workspace("sparse::linear", {x, weight, y, options});
 }
 
 std::size_t workspace_bytes(const Matrix& x, const sparse::Weight& weight, const Matrix& y,

@@ -80,9 +80,9 @@ void sparse::unpack(const Weight& packed, const Matrix& weight, Stream stream) {
 
 void EmbeddingTables::lookup(const embedding::Bags& bags, const Matrix& output,
                              const embedding::LookupOptions& options) const {
-  embedding::Bags fewer = bags;
-  if (is_fault("drop an index")) --fewer.indices.size;
-  original (&EmbeddingTables::lookup)(this, fewer, output, options);
+  embedding::Bags changed = bags;
+  if (is_fault("repeat an index")) changed.indices.stride = 0;
+  original (&EmbeddingTables::lookup)(this, changed, output, options);
 }
 
 void EmbeddingTables::update(const embedding::Bags& bags, const Matrix& gradient,

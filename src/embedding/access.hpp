@@ -31,15 +31,19 @@ struct Access {
   DType dtype;  ///< Of the items, or of a quantised row's scale and bias.
   int items;
   int steps;
+  bool evicts_first = false;  ///< From L1. That speeds up short rows, and slows long ones.
 };
+
+/// In bytes.
+inline constexpr int max_short_row = 256;
 
 /// A feature gets the first that its type, width and alignment allow.
 inline constexpr std::array<Access, 15> accesses{{
     {32, f32, 4, 1},
     {16, f16, 8, 1},
     {16, bf16, 8, 1},
-    {16, f16, 4, 2},
-    {16, bf16, 4, 2},
+    {16, f16, 4, 2, true},
+    {16, bf16, 4, 2, true},
     {8, f16, 4, 2},  // FBGEMM's codes are aligned only to four bytes.
     {8, f32, 8, 1},
     {8, f32, 4, 1},

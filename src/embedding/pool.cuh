@@ -16,12 +16,27 @@
 
 namespace tilewright::embedding {
 
+/// Blocks take turns among a few stretches of the work. Features with short bags wait on latency,
+/// and so run beside some with long ones, which keep memory busy. All at once would share the
+/// caches.
+template <class Wave>
+[[nodiscard]] __device__ int interleaved(unsigned wave, unsigned waves) {
+  constexpr unsigned stretches = 8;
+  constexpr unsigned block_waves = waves_a_block(Wave::width);
+  const unsigned block = wave / block_waves;
+  const unsigned length = waves / block_waves / stretches;
+  const unsigned turn = block / stretches;
+  return static_cast<int>(turn < length ? (block % stretches * length + turn) * block_waves +
+                                              wave % block_waves
+                                        : wave);
+}
+
 /// What a thread makes: one lane's share of one bag, of a part of one, or of a few short ones.
 struct Task {
   /// It reads none of the caller's memory.
   template <class Wave>
   __device__ Task(const Wave& wave, const PoolParams& params) {
-    const auto index = static_cast<int>(wave.index());
+    const int index = interleaved<Wave>(static_cast<unsigned>(wave.index()), params.waves);
     const bool must_search = params.lanes_before != nullptr;
     feature = must_search ? 0 : index / params.waves_a_feature;
     int start = feature * params.waves_a_feature.value();
@@ -236,27 +251,32 @@ __device__ inline bool pool_single_rows(const PoolParams& params, const Task& ta
 template <bool is_plain, class Wave>
 __device__ void pool(const Wave& wave, const PoolParams& params) {
   if (wave.index() >= params.waves) return;
-  Task task(wave, params);
+  const Task task(wave, params);
   const int choice = params.sources[task.feature].access;
   ptx::wait_for_previous_kernel();
   ptx::release_next_kernel();
 
   if (!is_plain && pool_single_rows(params, task, choice)) return;
-  const int bags = is_plain ? 1 : params.spread.bags;
+  const unsigned bags = is_plain ? 1 : params.spread.bags;
   bool has_fault = false;
   with_access<is_plain ? vector_accesses : accesses.size()>(choice, [&]<Access access>() {
+    if constexpr (is_plain && access.load_bytes() == 16) {
+      if (params.sources[task.feature].bytes <= max_short_row) {
+        constexpr Access evicting{access.item_bits, access.dtype, access.items, access.steps, true};
+        has_fault = pool_bag<evicting, true>(wave, params, task);
+        return;
+      }
+    }
 #ifdef __CUDA_ARCH__
 #pragma unroll 1
 #endif
-    for (int turn = 0; turn < bags; ++turn, ++task.sample) {
-      has_fault |= pool_bag<access, is_plain>(wave, params, task);
+    for (Task each = task; each.sample - task.sample < bags; ++each.sample) {
+      has_fault |= pool_bag<access, is_plain>(wave, params, each);
     }
   });
   if (!has_fault || task.lane > 0) return;
-  for (int turn = 0; turn < bags; ++turn) {
-    if (--task.sample < params.end_sample) {
-      record(fault_in(params.job, task.bag(params.job)), *params.job.faults);
-    }
+  for (unsigned turn = 0; turn < bags && task.sample + turn < params.end_sample; ++turn) {
+    record(fault_in(params.job, task.bag(params.job) + static_cast<int>(turn)), *params.job.faults);
   }
 }
 

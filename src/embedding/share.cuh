@@ -93,7 +93,8 @@ class Reader {
     for_each_index<access.steps>([&](int step) {
       const int skipped = step * step_bytes_;
       const bool is_inside = step == 0 || skipped < bytes_left_;
-      share.loads[step] = embedding::load_if<load_bytes>(wanted && is_inside, items + skipped);
+      share.loads[step] =
+          embedding::load_if<load_bytes, access.evicts_first>(wanted && is_inside, items + skipped);
     });
     if constexpr (access.is_quantized()) {
       // They are aligned as the items are.

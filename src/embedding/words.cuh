@@ -19,14 +19,14 @@ struct alignas(4 * count) Words {
 };
 
 /// One aligned load, or zeros. Left to itself nvcc would branch, and then wait for each load.
-template <int bytes>
+template <int bytes, bool evicts_first = false>
 [[nodiscard]] __device__ auto load_if(bool wanted, const std::byte* from) {
   Words<ceil_div(bytes, 4)> loaded{};
 #if __CUDA_ARCH__ >= 700
   if constexpr (bytes <= 4) {
     loaded.words[0] = ptx::load_global_if<bytes>(wanted, from);
   } else {
-    ptx::load_global_if(wanted, from, loaded.words);
+    ptx::load_global_if<evicts_first>(wanted, from, loaded.words);
   }
 #else
   if (wanted) memcpy(&loaded, __builtin_assume_aligned(from, bytes), bytes);

@@ -32,22 +32,33 @@ __device__ inline std::uint32_t load_global_if(bool condition, const void* point
   return value;
 }
 
-/// The words keep their values if the condition fails.
+#define TILEWRIGHT_LOAD_IF(hint)                                                  \
+  if constexpr (count == 2) {                                                     \
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global" hint        \
+                 ".v2.b32 {%0, %1}, [%3]; }"                                      \
+                 : "+r"(words[0]), "+r"(words[1])                                 \
+                 : "r"(condition ? 1 : 0), "l"(pointer)                           \
+                 : "memory");                                                     \
+  } else {                                                                        \
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %4, 0; @p ld.global" hint        \
+                 ".v4.b32 {%0, %1, %2, %3}, [%5]; }"                              \
+                 : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3]) \
+                 : "r"(condition ? 1 : 0), "l"(pointer)                           \
+                 : "memory");                                                     \
+  }
+
+/// Two or four words, which keep their values if the condition fails.
+template <bool evicts_first = false, int count>
 __device__ inline void load_global_if(bool condition, const void* pointer,
-                                      std::uint32_t (&words)[2]) {
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.v2.b32 {%0, %1}, [%3]; }"
-               : "+r"(words[0]), "+r"(words[1])
-               : "r"(condition ? 1 : 0), "l"(pointer)
-               : "memory");
+                                      std::uint32_t (&words)[count]) {
+  if constexpr (evicts_first) {
+    TILEWRIGHT_LOAD_IF(".L1::evict_first")
+  } else {
+    TILEWRIGHT_LOAD_IF("")
+  }
 }
 
-__device__ inline void load_global_if(bool condition, const void* pointer,
-                                      std::uint32_t (&words)[4]) {
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %4, 0; @p ld.global.v4.b32 {%0, %1, %2, %3}, [%5]; }"
-               : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
-               : "r"(condition ? 1 : 0), "l"(pointer)
-               : "memory");
-}
+#undef TILEWRIGHT_LOAD_IF
 
 __device__ inline void store_global_if(bool condition, void* pointer, std::uint16_t value) {
   asm volatile(

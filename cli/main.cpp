@@ -139,6 +139,7 @@ int fail(const std::exception& error, int status) {
 int main(int argc, char** argv) {
   namespace cli = tilewright::cli;
   try {
+    cli::start_output();
     const int status = cli::run(argc, argv);
     cli::finish_output();
     return status;

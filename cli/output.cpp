@@ -1,6 +1,8 @@
 #include "output.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -14,6 +16,11 @@ namespace tilewright::cli {
 void print_json(const Json& json) {
   // A path need not be UTF-8.
   fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace));
+}
+
+void start_output() {
+  if (fcntl(STDOUT_FILENO, F_GETFD) >= 0) return;
+  throw std::system_error(errno, std::generic_category(), "cannot write to standard output");
 }
 
 void finish_output() {

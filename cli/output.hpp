@@ -17,6 +17,9 @@ template <class T>
 
 void print_json(const Json& json);
 
+/// Throws if standard output is closed: the next file to be opened would get the results.
+void start_output();
+
 /// Throws if any of standard output could not be written.
 void finish_output();
 

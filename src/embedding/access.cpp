@@ -38,7 +38,8 @@ Source::Source(const Feature& feature)
 Sources::Sources(std::span<const Feature> features) : all(features.begin(), features.end()) {
   for (const Source& source : all) {
     lanes_before.push_back(lanes_before.back() + source.lanes.value());
-    are_plain &= accesses.at(source.access).is_vector() && source.padding == no_row;
+    are_vectors &= accesses.at(source.access).is_vector();
+    have_padding |= source.padding != no_row;
     most_lanes = std::max(most_lanes, source.lanes.value());
   }
 }

@@ -35,7 +35,7 @@ struct Access {
 };
 
 /// In bytes.
-inline constexpr int max_short_row = 256;
+inline constexpr int max_short_row = 128;
 
 /// A feature gets the first that its type, width and alignment allow.
 inline constexpr std::array<Access, 15> accesses{{
@@ -85,7 +85,8 @@ struct Sources {
   std::vector<Source> all;
   std::vector<int> lanes_before{0};  ///< Of the features before each, and then of all.
   int most_lanes = 0;
-  bool are_plain = true;  ///< All are read in vectors, and none has a padding row.
+  bool are_vectors = true;    ///< All of them.
+  bool have_padding = false;  ///< Any of them.
 };
 
 }  // namespace tilewright::embedding

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "embedding/copy.cuh"
 #include "embedding/launch.hpp"
@@ -18,12 +19,15 @@ constexpr std::int64_t max_waves = 1 << 16;
 [[maybe_unused]] constexpr int min_blocks = blocks_an_sm;
 #endif
 
-/// The full kernel needs 64 registers.
-template <bool is_plain>
-__global__ void __launch_bounds__(block_threads, is_plain ? min_blocks : 8)
+/// The other forms need 64 registers.
+template <PoolForm form>
+__global__ void __launch_bounds__(block_threads, form == PoolForm::plain ? min_blocks : 8)
     pool_kernel(const __grid_constant__ PoolParams params) {
-  pool<is_plain>(NativeWave(), params);
+  pool<form>(NativeWave(), params);
 }
+
+constexpr std::array pool_kernels{pool_kernel<PoolForm::plain>, pool_kernel<PoolForm::short_bags>,
+                                  pool_kernel<PoolForm::full>};
 
 __global__ void __launch_bounds__(block_threads, min_blocks)
     copy_kernel(const __grid_constant__ CopyParams params) {
@@ -75,7 +79,7 @@ __global__ void __launch_bounds__(block_threads)
 
 void launch_pool(PoolParams params, const Sources& sources, const LaunchContext& context) {
   const int width = runtime::wave_width(context.device);
-  const auto kernel = params.is_plain(sources) ? pool_kernel<true> : pool_kernel<false>;
+  const auto kernel = pool_kernels.at(static_cast<std::size_t>(params.form(sources)));
   while (params.advance(sources, width)) {
     runtime::launch(kernel, grid_of(params.waves, width), params, context);
   }
@@ -113,8 +117,9 @@ void launch_quantize(const Quantizer& quantizer, runtime::Mailbox::Slot flaws,
 }
 
 std::vector<EntryPoint> forward_entry_points() {
-  return {entry_point("embedding_pool_plain", pool_kernel<true>),
-          entry_point("embedding_pool", pool_kernel<false>),
+  return {entry_point("embedding_pool_plain", pool_kernel<PoolForm::plain>),
+          entry_point("embedding_pool_short_bags", pool_kernel<PoolForm::short_bags>),
+          entry_point("embedding_pool", pool_kernel<PoolForm::full>),
           entry_point("embedding_copy", copy_kernel),
           entry_point("embedding_max", max_kernel),
           entry_point("embedding_audit", audit_kernel),

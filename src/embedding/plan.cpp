@@ -33,9 +33,13 @@ Spread spread_for(const Sources& sources, const Job& job, int sm_count) {
   return {.log_splits = log};
 }
 
-bool PoolParams::is_plain(const Sources& all) const {
-  return all.are_plain && spread.bags == 1 && job.weights.data == nullptr &&
-         !job.skips_bad_indices && job.indices.is_contiguous() && job.offsets.is_contiguous();
+PoolForm PoolParams::form(const Sources& all) const {
+  if (!all.are_vectors) return PoolForm::full;
+  if (spread.bags > 1) return PoolForm::short_bags;
+  const bool is_plain = !all.have_padding && job.weights.data == nullptr &&
+                        !job.skips_bad_indices && job.indices.is_contiguous() &&
+                        job.offsets.is_contiguous();
+  return is_plain ? PoolForm::plain : PoolForm::full;
 }
 
 bool PoolParams::advance(const Sources& all, int wave_width) {

@@ -29,12 +29,17 @@ struct Spread {
 
 [[nodiscard]] Spread spread_for(const Sources& sources, const Job& job, int sm_count);
 
+enum class PoolForm : std::uint8_t {
+  plain,       ///< One bag a thread, in vectors, with no weights, padding, skipping or strides.
+  short_bags,  ///< Several a thread, in vectors.
+  full,
+};
+
 struct PoolParams {
   /// Moves on to the next launch, if there are samples left. All but huge calls take one.
   [[nodiscard]] bool advance(const Sources& all, int wave_width);
 
-  /// Whether the usual call's kernel will do.
-  [[nodiscard]] bool is_plain(const Sources& all) const;
+  [[nodiscard]] PoolForm form(const Sources& all) const;
 
   /// A feature has whole waves, so that their lanes agree on its format.
   [[nodiscard]] constexpr int first_wave(int feature, int before, int log_width) const {

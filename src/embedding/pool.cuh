@@ -2,8 +2,7 @@
 // itself, and the threads cover the output with no gaps, so no lane idles whatever the width of a
 // row. That takes few registers, and it is the many resident threads that cover memory's latency.
 //
-// `is_plain` leaves out all that `PoolParams::is_plain` rules out, which fits more threads on an
-// SM.
+// It is compiled for each `PoolForm`, since all that it can do would not fit those registers.
 #pragma once
 
 #include <algorithm>
@@ -196,46 +195,53 @@ __device__ bool pool_bag(const Wave& wave, const PoolParams& params, const Task&
   return is_bad;
 }
 
-/// Pooled in turn, bags of one row would have one load in flight. So if none of a thread's bags is
-/// longer or has a fault, it loads their rows together, and returns true.
-__device__ inline bool pool_single_rows(const PoolParams& params, const Task& task, int choice) {
+using SingleRows = Places<Spread::short_bags>;
+
+/// Whether a thread has all its short bags, each of one row or none, and if so where those are.
+[[nodiscard]] __device__ inline bool find_single_rows(const PoolParams& params, const Task& task,
+                                                      SingleRows& positions) {
   constexpr int count = Spread::short_bags;
-  const Job& job = params.job;
-  if (params.spread.bags != count || task.sample + count > params.end_sample ||
-      choice >= int{vector_accesses})
-    return false;
+  if (task.sample + count > params.end_sample) return false;
   Span bags[count];
-  load_spans<false>(job, task.bag(job), bags);
-  Places<count> positions(bags[0]);
+  load_spans<false>(params.job, task.bag(params.job), bags);
+  positions.first = bags[0].begin;
   bool are_single = true;
   for_each_index<count>([&](int i) {
     positions.skipped[i] = bags[i].begin - bags[0].begin;
     positions.exist[i] = bags[i].length == 1;
     are_single &= bags[i].length == 0 || bags[i].length == 1;
   });
-  if (!are_single) return false;
-  with_access<vector_accesses>(choice, [&]<Access access>() {
-    const Source& source = params.sources[task.feature];
-    const Reader<access> reader(source, task.lane);
-    Loaded<access, false, count> loaded(job, reader, source, positions);
-    for (const bool is_bad : loaded.are_bad) are_single &= !is_bad;
-    if (!are_single) return;
-// The rows move up in their registers, so that the stores are compiled once.
+  return are_single;
+}
+
+/// Pooled in turn, they would have one load in flight. Returns whether it has met a fault.
+template <Access access>
+__device__ bool pool_single_rows(const PoolParams& params, const Task& task,
+                                 const SingleRows& positions) {
+  constexpr int count = Spread::short_bags;
+  const Source& source = params.sources[task.feature];
+  Loaded<access, false, count> loaded(params.job, Reader<access>(source, task.lane), source,
+                                      positions);
+  bool has_fault = false;
+  for_each_index<count>([&](int i) {
+    has_fault |= loaded.are_bad[i];
+    if (loaded.are_bad[i]) loaded.weights[i] = NAN;
+  });
+  // The rows move up in their registers, so that the stores are compiled once.
 #ifdef __CUDA_ARCH__
 #pragma unroll 1
 #endif
-    for (int turn = 0; turn < count; ++turn) {
-      Sums<access> sums;
-      sums.add(loaded.shares[0], loaded.weights[0]);
-      sums.finish(false);
-      sums.store(job, source, static_cast<int>(task.sample) + turn, task.lane);
-      for_each_index<count - 1>([&](int i) {
-        loaded.shares[i] = loaded.shares[i + 1];
-        loaded.weights[i] = loaded.weights[i + 1];
-      });
-    }
-  });
-  return are_single;
+  for (int turn = 0; turn < count; ++turn) {
+    Sums<access> sums;
+    sums.add(loaded.shares[0], loaded.weights[0]);
+    sums.finish(false);
+    sums.store(params.job, source, static_cast<int>(task.sample) + turn, task.lane);
+    for_each_index<count - 1>([&](int i) {
+      loaded.shares[i] = loaded.shares[i + 1];
+      loaded.weights[i] = loaded.weights[i + 1];
+    });
+  }
+  return has_fault;
 }
 
 /// The bag's own, or else the first among its indices.
@@ -248,32 +254,41 @@ __device__ inline bool pool_single_rows(const PoolParams& params, const Task& ta
   return fault;
 }
 
-template <bool is_plain, class Wave>
+template <PoolForm form, class Wave>
 __device__ void pool(const Wave& wave, const PoolParams& params) {
+  constexpr bool is_plain = form == PoolForm::plain;
+  constexpr std::size_t choices = form == PoolForm::full ? accesses.size() : vector_accesses;
   if (wave.index() >= params.waves) return;
   const Task task(wave, params);
   const int choice = params.sources[task.feature].access;
   ptx::wait_for_previous_kernel();
   ptx::release_next_kernel();
 
-  if (!is_plain && pool_single_rows(params, task, choice)) return;
   const unsigned bags = is_plain ? 1 : params.spread.bags;
   bool has_fault = false;
-  with_access<is_plain ? vector_accesses : accesses.size()>(choice, [&]<Access access>() {
-    if constexpr (is_plain && access.load_bytes() == 16) {
-      if (params.sources[task.feature].bytes <= max_short_row) {
-        constexpr Access evicting{access.item_bits, access.dtype, access.items, access.steps, true};
-        has_fault = pool_bag<evicting, true>(wave, params, task);
-        return;
+  if (SingleRows positions(Span{});
+      form == PoolForm::short_bags && find_single_rows(params, task, positions)) {
+    with_access<choices>(choice, [&]<Access access>() {
+      has_fault = pool_single_rows<access>(params, task, positions);
+    });
+  } else {
+    with_access<choices>(choice, [&]<Access access>() {
+      if constexpr (is_plain && access.load_bytes() == 16) {
+        if (params.sources[task.feature].bytes <= max_short_row) {
+          constexpr Access evicting{access.item_bits, access.dtype, access.items, access.steps,
+                                    true};
+          has_fault = pool_bag<evicting, true>(wave, params, task);
+          return;
+        }
       }
-    }
 #ifdef __CUDA_ARCH__
 #pragma unroll 1
 #endif
-    for (Task each = task; each.sample - task.sample < bags; ++each.sample) {
-      has_fault |= pool_bag<access, is_plain>(wave, params, each);
-    }
-  });
+      for (Task each = task; each.sample - task.sample < bags; ++each.sample) {
+        has_fault |= pool_bag<access, is_plain>(wave, params, each);
+      }
+    });
+  }
   if (!has_fault || task.lane > 0) return;
   for (unsigned turn = 0; turn < bags && task.sample + turn < params.end_sample; ++turn) {
     record(fault_in(params.job, task.bag(params.job) + static_cast<int>(turn)), *params.job.faults);

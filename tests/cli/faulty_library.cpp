@@ -81,7 +81,11 @@ void sparse::unpack(const Weight& packed, const Matrix& weight, Stream stream) {
 void EmbeddingTables::lookup(const embedding::Bags& bags, const Matrix& output,
                              const embedding::LookupOptions& options) const {
   embedding::Bags changed = bags;
-  if (is_fault("repeat an index")) changed.indices.stride = 0;
+  if (is_fault("drop an index")) {
+    changed.include_last_offset = false;
+    --changed.offsets.size;
+    --changed.indices.size;
+  }
   original (&EmbeddingTables::lookup)(this, changed, output, options);
 }
 

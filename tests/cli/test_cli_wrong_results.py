@@ -73,7 +73,7 @@ def test_a_weight_that_does_not_come_back_from_packing_has_no_time(faulty_librar
 @pytest.mark.parametrize(
     ("fault", "symptoms"),
     [
-        ("repeat an index", {"lookup": "; output[", "sgd": None, "rowwise_adagrad": None}),
+        ("drop an index", {"lookup": "; output[", "sgd": None, "rowwise_adagrad": None}),
         ("step too far", {"lookup": None, "sgd": "of row", "rowwise_adagrad": "of row"}),
         ("use sgd", {"lookup": None, "sgd": None, "rowwise_adagrad": "of the moment of row"}),
     ],

@@ -7,6 +7,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <numeric>
@@ -203,7 +204,9 @@ void look_up(const Scene& scene, unsigned seed) {
       scene.job, sources.all.data(),
       sources.have_equal_lanes() ? nullptr : sources.lanes_before.data(),
       seed % 5 < 2 ? Spread{.bags = Spread::short_bags} : Spread{.log_splits = log_splits}};
-  const auto kernel = params.is_plain(sources) ? pool<true, Wave> : pool<false, Wave>;
+  const std::array forms{pool<PoolForm::plain, Wave>, pool<PoolForm::short_bags, Wave>,
+                         pool<PoolForm::full, Wave>};
+  const auto kernel = forms.at(static_cast<std::size_t>(params.form(sources)));
   while (params.advance(sources, Wave::width)) {
     Wave::run(params.waves + 1, [&](const Wave& wave) { kernel(wave, params); });
   }

@@ -138,7 +138,10 @@ class _TablesOptimizer(torch.optim.Optimizer):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Apply all the gradients since `zero_grad`. If it raises, no table has changed."""
+        """Apply all the gradients since `zero_grad`.
+
+        If it raises, no table has changed, unless the error says which have.
+        """
         loss = None
         if closure is not None:
             with torch.enable_grad():

@@ -9,7 +9,7 @@
 #include <regex>
 #include <utility>
 
-#include "core/spelling.hpp"
+#include "api/internal.hpp"
 #include "text.hpp"
 #include "usage_error.hpp"
 

@@ -12,9 +12,8 @@
 #include <string>
 #include <vector>
 
-#include "api/inspect.hpp"
+#include "api/internal.hpp"
 #include "commands.hpp"
-#include "core/dtype.hpp"
 #include "output.hpp"
 #include "product.hpp"
 #include "tilewright/sparse.hpp"

@@ -6,9 +6,8 @@
 #include <cstdlib>
 #include <tuple>
 
-#include "api/inspect.hpp"
+#include "api/internal.hpp"
 #include "commands.hpp"
-#include "core/dtype.hpp"
 #include "output.hpp"
 
 namespace tilewright::cli {

@@ -10,8 +10,7 @@
 #include <system_error>
 #include <utility>
 
-#include "core/dtype.hpp"
-#include "core/spelling.hpp"
+#include "api/internal.hpp"
 #include "csv.hpp"
 #include "files.hpp"
 #include "text.hpp"

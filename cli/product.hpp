@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/dtype.hpp"
+#include "api/internal.hpp"
 #include "tilewright/explain.hpp"
 
 namespace tilewright::cli {

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "api/inspect.hpp"
+#include "api/internal.hpp"
 #include "bench/figures.hpp"
 #include "bench/graph.hpp"
 #include "bench/race.hpp"

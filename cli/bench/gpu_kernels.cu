@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "api/internal.hpp"
 #include "bench/buffer.hpp"
 #include "bench/cuda.hpp"
 #include "bench/data_kernels.hpp"
-#include "core/integer.hpp"
 
 namespace tilewright::cli {
 namespace {

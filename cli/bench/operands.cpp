@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <tuple>
 
+#include "api/internal.hpp"
 #include "bench/cuda.hpp"
 #include "bench/output_check.hpp"
-#include "core/dtype.hpp"
 
 namespace tilewright::cli {
 namespace {

@@ -7,8 +7,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "api/internal.hpp"
 #include "bench/data_kernels.hpp"
-#include "core/dtype.hpp"
 
 namespace tilewright::cli {
 namespace {

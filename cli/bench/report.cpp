@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "api/internal.hpp"
 #include "bench/figures.hpp"
 #include "bench/report_parts.hpp"
 #include "bench/summary.hpp"
-#include "core/dtype.hpp"
 #include "output.hpp"
 
 namespace tilewright::cli {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "api/inspect.hpp"
+#include "api/internal.hpp"
 #include "bench/embedding/workload.hpp"
 #include "bench/mode.hpp"
 #include "product.hpp"

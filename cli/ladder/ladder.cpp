@@ -6,13 +6,13 @@
 #include <optional>
 #include <string>
 
+#include "api/internal.hpp"
 #include "bench/cuda.hpp"
 #include "bench/figures.hpp"
 #include "bench/peer.hpp"
 #include "bench/report_parts.hpp"
 #include "bench/requirements.hpp"
 #include "commands.hpp"
-#include "core/spelling.hpp"
 #include "ladder/climb.hpp"
 #include "usage_error.hpp"
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "api/inspect.hpp"
+#include "api/internal.hpp"
 #include "product.hpp"
 
 namespace tilewright::cli {

@@ -6,7 +6,7 @@
 #include <set>
 #include <string>
 
-#include "api/inspect.hpp"
+#include "api/internal.hpp"
 #include "bench/screen.hpp"
 #include "bench/suites.hpp"
 

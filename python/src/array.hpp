@@ -8,8 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/message.hpp"
-#include "core/overlap.hpp"
+#include "api/internal.hpp"
 #include "tilewright/view.hpp"
 
 namespace tilewright::python {

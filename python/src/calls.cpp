@@ -4,10 +4,7 @@
 #include <array>
 #include <span>
 
-#include "api/attempt.hpp"
-#include "core/dtype.hpp"
-#include "core/message.hpp"
-#include "core/overlap.hpp"
+#include "api/internal.hpp"
 #include "tilewright/sparse.hpp"
 
 namespace tilewright::python {

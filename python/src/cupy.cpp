@@ -2,9 +2,7 @@
 #include <algorithm>
 #include <string>
 
-#include "core/dtype.hpp"
-#include "core/message.hpp"
-#include "core/spelling.hpp"
+#include "api/internal.hpp"
 #include "framework.hpp"
 
 namespace tilewright::python {

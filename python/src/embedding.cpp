@@ -5,9 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "core/dtype.hpp"
-#include "core/integer.hpp"
-#include "core/message.hpp"
+#include "api/internal.hpp"
 #include "graphs.hpp"
 #include "values.hpp"
 

@@ -1,6 +1,6 @@
 #include "framework.hpp"
 
-#include "core/message.hpp"
+#include "api/internal.hpp"
 
 namespace tilewright::python {
 namespace {

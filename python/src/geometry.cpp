@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "core/message.hpp"
+#include "api/internal.hpp"
 
 namespace tilewright::python {
 namespace {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <set>
 
-#include "api/capture.hpp"
+#include "api/internal.hpp"
 
 namespace tilewright::python {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <new>
 
-#include "core/dtype.hpp"
+#include "api/internal.hpp"
 #include "embedding.hpp"
 #include "framework.hpp"
 #include "graphs.hpp"

@@ -1,6 +1,6 @@
 // NumPy arrays, through the array interface. The buffer protocol is outside Python 3.10's limited
 // API, and before NumPy 2.1 DLPack refuses read-only arrays.
-#include "core/message.hpp"
+#include "api/internal.hpp"
 #include "framework.hpp"
 
 namespace tilewright::python {

@@ -3,10 +3,8 @@
 #include <array>
 #include <optional>
 
+#include "api/internal.hpp"
 #include "calls.hpp"
-#include "core/dtype.hpp"
-#include "core/integer.hpp"
-#include "core/message.hpp"
 #include "framework.hpp"
 #include "graphs.hpp"
 #include "values.hpp"

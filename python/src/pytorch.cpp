@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "core/message.hpp"
+#include "api/internal.hpp"
 #include "framework.hpp"
 
 namespace tilewright::python {

@@ -5,8 +5,7 @@
 #include <tuple>
 #include <utility>
 
-#include "core/dtype.hpp"
-#include "core/message.hpp"
+#include "api/internal.hpp"
 #include "values.hpp"
 
 namespace tilewright::python {

@@ -5,8 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "core/message.hpp"
-#include "core/spelling.hpp"
+#include "api/internal.hpp"
 
 namespace tilewright::python {
 namespace {

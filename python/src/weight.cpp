@@ -7,8 +7,7 @@
 #include <string>
 #include <tuple>
 
-#include "core/dtype.hpp"
-#include "core/message.hpp"
+#include "api/internal.hpp"
 #include "tilewright/sparse.hpp"
 
 namespace tilewright::python {

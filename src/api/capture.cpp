@@ -1,4 +1,4 @@
-#include "api/capture.hpp"
+#include "api/internal.hpp"
 
 #include <utility>
 

@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "api/inspect.hpp"
+#include "api/internal.hpp"
 #include "api/prepare.hpp"
 #include "core/query.hpp"
 #include "core/spelling.hpp"

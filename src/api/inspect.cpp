@@ -1,4 +1,4 @@
-#include "api/inspect.hpp"
+#include "api/internal.hpp"
 
 #include "core/message.hpp"
 #include "gpu/device.hpp"

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "api/attempt.hpp"
+#include "api/internal.hpp"
 #include "api/locate.hpp"
 #include "api/prepare.hpp"
 #include "api/range.hpp"

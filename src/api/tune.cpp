@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "api/inspect.hpp"
+#include "api/internal.hpp"
 #include "core/message.hpp"
 #include "core/query.hpp"
 #include "gpu/device.hpp"

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "api/inspect.hpp"
+#include "api/internal.hpp"
 #include "tilewright/explain.hpp"
 
 namespace tilewright::test {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "api/inspect.hpp"
+#include "api/internal.hpp"
 #include "core/query.hpp"
 #include "select/catalog.hpp"
 #include "select/profile_file.hpp"

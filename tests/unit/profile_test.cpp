@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "api/inspect.hpp"
+#include "api/internal.hpp"
 #include "core/query.hpp"
 #include "select/catalog.hpp"
 #include "select/pins.hpp"

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <cstdint>
 
+#include "api/internal.hpp"
 #include "bench/numerics.hpp"
-#include "core/integer.hpp"
 #include "tilewright/embedding.hpp"
 
 namespace tilewright::cli {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
+#include "api/internal.hpp"
 #include "bench/cuda.hpp"
 #include "bench/output_check.hpp"
 #include "bench/tolerance.hpp"
-#include "core/dtype.hpp"
 
 namespace tilewright::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include <array>
 #include <cstddef>
 
-#include "core/dtype.hpp"
+#include "api/internal.hpp"
 
 namespace tilewright::cli {
 namespace {

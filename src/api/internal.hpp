@@ -1,18 +1,43 @@
-// What the project's own tools and tests may ask beyond the public interface. This header is not
-// installed, and nothing in it is promised to other programs.
+// All that the command line and the Python package use beyond the public interface. This header is
+// not installed, and nothing in it is promised to other programs.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "core/dtype.hpp"
+#include "core/integer.hpp"
+#include "core/message.hpp"
+#include "core/overlap.hpp"
+#include "core/spelling.hpp"
 #include "gpu/entry_point.hpp"
 #include "tilewright/explain.hpp"
 #include "tilewright/export.hpp"
+#include "tilewright/matmul.hpp"
+#include "tilewright/sparse.hpp"
 #include "tilewright/view.hpp"
+
+/// Products for a caller with its own allocator. Asking for the workspace first would check and plan
+/// every call twice, though most need none.
+namespace tilewright::attempt {
+
+// Each runs the product and returns 0, or only returns the size of the workspace that it lacks.
+
+[[nodiscard]] TILEWRIGHT_API std::size_t matmul(const Matrix& a, const Matrix& b, const Matrix& d,
+                                                const Options& options);
+[[nodiscard]] TILEWRIGHT_API std::size_t linear(const Matrix& x, const Matrix& weight,
+                                                const Matrix& y, const Options& options);
+[[nodiscard]] TILEWRIGHT_API std::size_t linear(const Matrix& x, const sparse::Weight& weight,
+                                                const Matrix& y, const Options& options);
+
+}  // namespace tilewright::attempt
 
 namespace tilewright::inspect {
 
@@ -75,6 +100,13 @@ struct Limits {
 /// Each call chooses the product's kernel as `matmul` does, through the calling thread's cache, and
 /// gives the predicted time. The checks and the canonical form are done beforehand.
 [[nodiscard]] TILEWRIGHT_API std::function<double()> decision(const Query& query);
+
+/// A number that is unique to the capture that `stream` is in, if it is in one.
+[[nodiscard]] TILEWRIGHT_API std::optional<std::uint64_t> capture_of(int device, Stream stream);
+
+/// The graph that `stream` is capturing, and all that is made from it, become owners of `object`.
+/// The last of them lets go on a thread of CUDA's, where no CUDA call may be made.
+TILEWRIGHT_API void share_with_graph(int device, Stream stream, std::shared_ptr<void> object);
 
 struct Timing {
   std::string kernel;

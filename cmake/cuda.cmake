@@ -1,7 +1,16 @@
 # The CUDA build.
 
+# Where nobody chose, CMake caches its compiler's default, which is no GPU that we are fast on.
+set(architectures "${CMAKE_CUDA_ARCHITECTURES}")
+get_property(origin CACHE CMAKE_CUDA_ARCHITECTURES PROPERTY HELPSTRING)
+if(NOT architectures OR (architectures MATCHES "^(52|75)$" AND origin STREQUAL "CUDA architectures"))
+  set(architectures "$ENV{CUDAARCHS}")
+endif()
+set(CMAKE_CUDA_ARCHITECTURES OFF)  # Each tier has flags of its own.
+
 enable_language(CUDA)
 find_package(CUDAToolkit 12.5 REQUIRED)
+include(${CMAKE_CURRENT_LIST_DIR}/architectures.cmake)
 
 # clang-tidy needs the toolkit's folder, which compile_commands.json does not give.
 file(WRITE ${PROJECT_BINARY_DIR}/cuda-bin-dir.txt ${CUDAToolkit_BIN_DIR})
@@ -10,51 +19,65 @@ add_library(tilewright_platform INTERFACE)
 target_include_directories(tilewright_platform SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
 set(gpu_runtime CUDA::cudart_static)
 
-set(oldest_gpu 75)
 if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 13)
-  set(oldest_gpu 70)
   # In the host's code, nvcc 12 makes a device function's `auto` result void, nodiscard or not.
-  add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wno-attributes>)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wno-attributes;-Wno-deprecated-gpu-targets>")
 endif()
 
 # tilewright_add_kernels(<target> <tier> <source>...)
 #
-# Adds CUDA sources to a target, compiled for the GPUs of one tier:
-#   portable  every GPU that the toolkit supports, from 7.0
+# Adds CUDA sources to a target, compiled for those of the build's GPUs that are in a tier:
+#   portable  all
 #   ampere    8.0 and later; tuned
 #   hopper    9.0 alone; tuned
 #   example   as portable, but quicker to build: the driver compiles it for most GPUs
+# A tier that has none gets PTX for its oldest, which is never run.
 function(tilewright_add_kernels target tier)
-  if(NOT tier MATCHES "^(portable|ampere|hopper|example)$")
+  set(real ${machine_code})
+  set(virtual ${ptx})
+  set(oldest 80)
+  if(tier STREQUAL "ampere")
+    list(FILTER real EXCLUDE REGEX "^7.$")
+    list(FILTER virtual EXCLUDE REGEX "^7.$")
+  elseif(tier STREQUAL "hopper")
+    list(FILTER real INCLUDE REGEX "^90$")
+    list(TRANSFORM real APPEND a)
+    set(virtual "")
+    set(oldest 90a)
+  elseif(tier STREQUAL "example")
+    list(GET all_architectures 0 virtual)
+    string(REPLACE -real "" virtual ${virtual})
+    list(FILTER real INCLUDE REGEX "^(70|90)$")
+  elseif(NOT tier STREQUAL "portable")
     message(FATAL_ERROR "Unknown kernel tier '${tier}': use portable, ampere, hopper or example")
   endif()
+  if(NOT real AND NOT virtual)
+    set(virtual ${oldest})
+  endif()
 
-  set(arch --generate-code=arch)  # ccache would take the short form, -gencode, for -g.
   set(options --expt-relaxed-constexpr -Xfatbin=-compress-all)
-  if(tier STREQUAL "example")
-    set(oldest compute_${oldest_gpu})
-    list(APPEND options ${arch}=${oldest},code=sm_90 ${arch}=${oldest},code=${oldest})
-  else()
-    list(APPEND options ${arch}=compute_90a,code=sm_90a)
-  endif()
-  if(tier MATCHES "portable|ampere")
-    # The PTX serves GPUs newer than the toolkit.
-    list(APPEND options ${arch}=compute_80,code=sm_80 ${arch}=compute_80,code=compute_80)
-  endif()
-  if(tier STREQUAL "portable")
-    list(APPEND options ${arch}=compute_75,code=sm_75)
-  endif()
-  if(tier MATCHES "portable|example")
-    if(oldest_gpu EQUAL 70)
-      list(APPEND options ${arch}=compute_70,code=sm_70 -Wno-deprecated-gpu-targets)
+  set(generate --generate-code=arch=compute_)  # ccache would take the short form, -gencode, for -g.
+  foreach(gpu IN LISTS real)
+    set(source ${gpu})
+    if(tier STREQUAL "example")
+      set(source ${virtual})
     endif()
-  elseif(TILEWRIGHT_KERNEL_GUARDS)
-    list(APPEND options -Xptxas=--warn-on-spills,--warn-on-local-memory-usage,--warning-as-error)
+    list(APPEND options ${generate}${source},code=sm_${gpu})
+  endforeach()
+  foreach(gpu IN LISTS virtual)
+    list(APPEND options ${generate}${gpu},code=compute_${gpu})
+  endforeach()
+
+  if(TILEWRIGHT_KERNEL_GUARDS AND tier MATCHES "ampere|hopper")
     set_property(TARGET ${target} PROPERTY CUDA_COMPILER_LAUNCHER
                  ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/guard-wgmma ${CMAKE_CUDA_COMPILER_LAUNCHER})
+    # A spill fails the build only for the GPUs whose register counts were tuned.
+    list(FILTER real EXCLUDE REGEX "^(80|90a?)$")
+    if(NOT real)
+      list(APPEND options -Xptxas=--warn-on-spills,--warn-on-local-memory-usage,--warning-as-error)
+    endif()
   endif()
 
   target_sources(${target} PRIVATE ${ARGN})
   set_property(SOURCE ${ARGN} TARGET_DIRECTORY ${target} APPEND PROPERTY COMPILE_OPTIONS ${options})
-  set_property(TARGET ${target} PROPERTY CUDA_ARCHITECTURES OFF)
 endfunction()

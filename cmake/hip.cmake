@@ -28,10 +28,10 @@ if(NOT EXISTS ${HIP_BITCODE_DIR}/oclc_isa_version_942.bc)
     COMMAND_ERROR_IS_FATAL ANY)
 endif()
 
-# The headers in src/gpu/hip stand in for CUDA's.
+# The headers in src/runtime/hip stand in for CUDA's.
 add_library(tilewright_platform INTERFACE)
 target_include_directories(tilewright_platform SYSTEM INTERFACE
-  ${PROJECT_SOURCE_DIR}/src/gpu/hip ${HIP_INCLUDE_DIR})
+  ${PROJECT_SOURCE_DIR}/src/runtime/hip ${HIP_INCLUDE_DIR})
 target_compile_definitions(tilewright_platform INTERFACE __HIP_PLATFORM_AMD__)
 # HIP wants even the status of a clean-up read, and libstdc++ 12's stable_sort calls what it deprecates.
 target_compile_options(tilewright_platform INTERFACE -Wno-unused-value -Wno-deprecated-declarations)

@@ -19,7 +19,7 @@ COMMON_FLAGS = [
 ]
 HIP_FLAGS = [
     f"-I{ROOT / 'src'}",
-    f"-isystem{ROOT / 'src/gpu/hip'}",
+    f"-isystem{ROOT / 'src/runtime/hip'}",
     "-D__HIP_PLATFORM_AMD__",
     "-DCUstream_st=ihipStream_t",
     '-DTILEWRIGHT_HIP_TARGETS="gfx90a"',

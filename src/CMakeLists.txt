@@ -15,10 +15,7 @@ add_library(tilewright_objects OBJECT
   api/tune.cpp
   core/canonical.cpp
   core/overlap.cpp
-  core/query.cpp
   core/validate.cpp
-  cpu/family.cpp
-  cpu/matmul.cpp
   embedding/access.cpp
   embedding/fault.cpp
   embedding/gpu.cpp
@@ -26,13 +23,18 @@ add_library(tilewright_objects OBJECT
   embedding/plan.cpp
   embedding/targets.cpp
   embedding/validate.cpp
-  gemm/general/family.cpp
-  gpu/capture.cpp
-  gpu/check.cpp
-  gpu/device.cpp
-  gpu/mailbox.cpp
-  gpu/resident.cpp
-  gpu/workspace.cpp
+  formats/sparse/fault.cpp
+  formats/sparse/host.cpp
+  formats/sparse/stored.cpp
+  gemm/catalog.cpp
+  gemm/cpu/family.cpp
+  runtime/architecture.cpp
+  runtime/capture.cpp
+  runtime/check.cpp
+  runtime/device.cpp
+  runtime/mailbox.cpp
+  runtime/resident.cpp
+  runtime/workspace.cpp
   select/catalog.cpp
   select/constants.cpp
   select/datasheet.cpp
@@ -44,48 +46,44 @@ add_library(tilewright_objects OBJECT
   select/profile.cpp
   select/profile_file.cpp
   select/profile_store.cpp
-  select/select.cpp
-  sparse/fault.cpp
-  sparse/format.cpp
-  sparse/host.cpp)
+  select/query.cpp
+  select/select.cpp)
 # Otherwise roots and rounding must report errors one by one, and cannot be done in a vector. No
 # vector crosses the file's interface by value, so their calling convention does not matter.
 set_source_files_properties(select/model.cpp PROPERTIES
   COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math;-Wno-psabi" SKIP_PRECOMPILE_HEADERS ON)
-tilewright_add_kernels(tilewright_objects portable embedding/forward.cu gemm/general/kernel.cu)
+tilewright_add_kernels(tilewright_objects portable embedding/forward.cu gemm/generic/kernel.cu)
 
 if(TILEWRIGHT_HIP)
   target_sources(tilewright_objects PRIVATE
-    gpu/hip/absent.cpp gpu/hip/context.cpp gpu/hip/launch.cpp)
+    api/hip_absent.cpp runtime/hip/context.cpp runtime/hip/launch.cpp)
 else()
   target_sources(tilewright_objects PRIVATE
     api/capture.cpp
-    gemm/ffma/family.cpp
-    gemm/mma/family.cpp
-    gemm/skinny/mma_family.cpp
-    gemm/skinny/tma_family.cpp
-    gemm/skinny/tma_launch.cpp
-    gemm/skinny/tma_pacing.cpp
-    gemm/tiled_family.cpp
-    gemm/tuned.cpp
-    gemm/wgmma/family.cpp
-    gemm/wgmma/launch.cpp
-    gpu/context.cpp
-    gpu/launch.cpp
-    gpu/tensor_map.cpp)
+    gemm/scheduler/tiled_family.cpp
+    gemm/sm80_skinny/family.cpp
+    gemm/sm80_tiled/family.cpp
+    gemm/sm90_skinny/family.cpp
+    gemm/sm90_skinny/pacing.cpp
+    gemm/sm90_tiled/family.cpp
+    runtime/context.cpp
+    runtime/launch.cpp
+    runtime/tensor_map.cpp)
   tilewright_add_kernels(tilewright_objects portable
-    embedding/backward.cu gemm/repack/kernel.cu sparse/kernel.cu)
+    embedding/backward.cu formats/sparse/kernel.cu gemm/repack/kernel.cu)
   tilewright_add_kernels(tilewright_objects ampere
-    gemm/ffma/kernel.cu
-    gemm/mma/kernel.cu
-    gemm/partials.cu
-    gemm/skinny/mma_kernel.cu)
-  tilewright_add_kernels(tilewright_objects hopper
-    gemm/skinny/tma_dense.cu
-    gemm/sparse/skinny_tma.cu
-    gemm/sparse/wgmma.cu
-    gemm/wgmma/other_types.cu
-    gemm/wgmma/sixteen_bit.cu)
+    gemm/scheduler/partials.cu gemm/simt/kernel.cu gemm/sm80_skinny/kernel.cu
+    gemm/sm80_tiled/kernel.cu)
+  if(90 IN_LIST machine_code)
+    tilewright_add_kernels(tilewright_objects hopper
+      gemm/sm90_skinny/kernel.cu gemm/sm90_tiled/kernel.cu)
+  else()
+    target_sources(tilewright_objects PRIVATE gemm/sm90_absent.cpp)
+  endif()
+  list(JOIN machine_code , machine_code_list)
+  list(JOIN ptx , ptx_list)
+  set_source_files_properties(runtime/architecture.cpp PROPERTIES
+    COMPILE_DEFINITIONS "TILEWRIGHT_MACHINE_CODE=${machine_code_list};TILEWRIGHT_PTX=${ptx_list}")
 endif()
 
 set_target_properties(tilewright_objects PROPERTIES

@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "gpu/capture.hpp"
-#include "gpu/check.hpp"
-#include "gpu/device.hpp"
+#include "runtime/capture.hpp"
+#include "runtime/check.hpp"
+#include "runtime/device.hpp"
 
 namespace tilewright::inspect {
 

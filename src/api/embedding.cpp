@@ -14,9 +14,9 @@
 #include "embedding/backend.hpp"
 #include "embedding/targets.hpp"
 #include "embedding/validate.hpp"
-#include "gpu/device.hpp"
-#include "gpu/mailbox.hpp"
-#include "gpu/workspace.hpp"
+#include "runtime/device.hpp"
+#include "runtime/mailbox.hpp"
+#include "runtime/workspace.hpp"
 
 namespace tilewright {
 namespace embedding {
@@ -27,7 +27,7 @@ bool is_gpu(Device device) { return device.kind == Device::Kind::gpu; }
 /// Keeps a GPU current while it lives, in the stream's context.
 std::optional<runtime::DeviceScope> enter(Device device, Stream stream = nullptr) {
   if (!is_gpu(device)) return std::nullopt;
-  std::ignore = runtime::profile_of(device.index);  // It says why, if there is no such GPU.
+  std::ignore = runtime::properties_of(device.index);  // It says why, if there is no such GPU.
   return std::optional<runtime::DeviceScope>(std::in_place, device.index, stream);
 }
 

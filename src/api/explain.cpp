@@ -9,13 +9,13 @@
 
 #include "api/internal.hpp"
 #include "api/prepare.hpp"
-#include "core/query.hpp"
 #include "core/spelling.hpp"
-#include "gpu/context.hpp"
-#include "gpu/device.hpp"
+#include "formats/sparse/stored.hpp"
+#include "runtime/device.hpp"
 #include "select/catalog.hpp"
 #include "select/pins.hpp"
 #include "select/profile_store.hpp"
+#include "select/query.hpp"
 #include "select/sides.hpp"
 #include "tilewright/sparse.hpp"
 
@@ -50,7 +50,7 @@ Candidate candidate_of(const Plan& plan, const Product& product) {
           .split = config.split,
           .blocks = std::llround(plan.estimate.blocks),
           .waves = plan.estimate.waves,
-          .occupancy = plan.estimate.blocks_an_sm};
+          .occupancy = plan.estimate.blocks_per_sm};
 }
 
 Explanation describe(const Product& product, const Profile& profile, int max_cluster = any_cluster,
@@ -79,7 +79,7 @@ int max_cluster_for(const Prepared& prepared, Stream stream) {
     return cluster_of(config) > 1 && !refusal(config, prepared.product.problem, *prepared.profile);
   });
   if (example == catalog().end()) return any_cluster;
-  return runtime::largest_cluster(*example, prepared.device, stream);
+  return largest_cluster(*example, prepared.device, stream);
 }
 
 Explanation describe(const Call& call) {
@@ -105,11 +105,11 @@ const Profile& profile_for(const Query& query) {
   if (name == cpu_profile().name) return cpu_profile();
   if (name.empty() || name == "cuda") {
     const std::optional<int> current = runtime::current_device();
-    if (current || name == "cuda") return runtime::profile_of(current.value_or(0));
+    if (current || name == "cuda") return profile_of(current.value_or(0));
     return user_profiles().empty() ? cpu_profile() : user_profiles().front().profile;
   }
   const std::optional<int> index = gpu_numbered(name);
-  return index ? runtime::profile_of(*index) : profile_named(name, user_profiles());
+  return index ? profile_of(*index) : profile_named(name, user_profiles());
 }
 
 }  // namespace
@@ -120,7 +120,7 @@ Explanation explain(const Matrix& a, const Matrix& b, const Matrix& d, const Opt
 
 Explanation explain(const Matrix& x, const sparse::Weight& weight, const Matrix& y,
                     const Options& options) {
-  return describe(Call(x, weight, y, options));
+  return describe(Call(x, sparse::packed_weight(weight), y, options));
 }
 
 Explanation explain(const Query& query) {

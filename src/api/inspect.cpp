@@ -1,7 +1,12 @@
 #include "api/internal.hpp"
 
+#include "api/prepare.hpp"
 #include "core/message.hpp"
-#include "gpu/device.hpp"
+#include "embedding/launch.hpp"
+#include "formats/sparse/run.hpp"
+#include "gemm/families.hpp"
+#include "gemm/repack/kernel.hpp"
+#include "runtime/device.hpp"
 #include "select/catalog.hpp"
 
 namespace tilewright::inspect {
@@ -10,15 +15,15 @@ namespace {
 // The current GPU, if the configuration can run on it.
 std::optional<int> device_for(const Config& config) {
   const std::optional<int> device = runtime::current_device();
-  return device && !refusal(config, runtime::profile_of(*device)) ? device : std::nullopt;
+  return device && !refusal(config, profile_of(*device)) ? device : std::nullopt;
 }
 
 std::optional<Resources> resources_here(const EntryPoint& kernel) {
   const std::optional<int> device = runtime::current_device();
-  if (!device || runtime::profile_of(*device).architecture < kernel.min_architecture) {
+  if (!device || profile_of(*device).architecture < kernel.min_architecture) {
     return std::nullopt;
   }
-  return runtime::resources_of(kernel, *device);
+  return runtime::resources_of(kernel, profile_of(*device));
 }
 
 }  // namespace
@@ -28,6 +33,7 @@ std::vector<Kernel> kernels() {
   for (const Config& config : catalog()) {
     const Family::Traits& traits = config.family->traits();
     if (traits.max_architecture == 0) continue;
+    const bool is_packed = traits.format != nullptr && traits.format->is_packed();
     const bool is_open_ended = traits.max_architecture == Family::any_later_architecture;
     all.push_back(
         {.name = config.name(),
@@ -43,14 +49,14 @@ std::vector<Kernel> kernels() {
          .split = config.split,
          .threads = config.threads,
          .shared_bytes = config.shared_bytes,
-         .needs_b_along_k = config.b_reach == Reach::along_k,
+         .needs_b_along_k = config.b_reach == Reach::along_k && (!is_packed || traits.weight_is_a),
          .stream_k = config.stream_k,
          .cluster_m = config.cluster_m,
          .cluster_n = config.cluster_n,
          .rounds_to_tf32 = traits.rounds_to_tf32,
-         .takes_dense = !config.is_sparse(),
-         .takes_sparse = config.is_sparse() || traits.unpacks,
-         .weight_is_m = config.a_reach == Reach::packed});
+         .takes_dense = !is_packed,
+         .takes_sparse = traits.format == nullptr || traits.format->sparsity > 1,
+         .weight_is_m = is_packed && traits.weight_is_a});
   }
   return all;
 }
@@ -67,7 +73,7 @@ std::optional<Resources> resources(std::string_view kernel) {
   if (!device) return std::nullopt;
   return runtime::resources_of(
       {config.name(), config.family->entry_point(config), config.threads, config.shared_bytes},
-      *device);
+      profile_of(*device));
 }
 
 std::vector<OtherKernel> other_kernels() {
@@ -80,8 +86,7 @@ std::vector<OtherKernel> other_kernels() {
   add("embedding", embedding::forward_entry_points());
   add("embedding", embedding::backward_entry_points());
   add("repack", repack::entry_points());
-  add("partial_sums", partials_entry_points());
-  add("partial_sums", skinny::mma::partials_entry_points());
+  add("partial_sums", reduction_entry_points());
   add("sparse_passes", sparse::entry_points());
   return all;
 }
@@ -89,7 +94,7 @@ std::vector<OtherKernel> other_kernels() {
 std::optional<Limits> gpu_limits() {
   const std::optional<int> device = runtime::current_device();
   if (!device) return std::nullopt;
-  const Profile& profile = runtime::profile_of(*device);
+  const Profile& profile = profile_of(*device);
   return Limits{.name = profile.name,
                 .memory_gb_per_s = profile.memory_gb_per_s,
                 .tensor_tflops = profile.tensor_tflops,

@@ -17,15 +17,15 @@
 #include "core/message.hpp"
 #include "core/overlap.hpp"
 #include "core/spelling.hpp"
-#include "gpu/entry_point.hpp"
+#include "runtime/entry_point.hpp"
 #include "tilewright/explain.hpp"
 #include "tilewright/export.hpp"
 #include "tilewright/matmul.hpp"
 #include "tilewright/sparse.hpp"
 #include "tilewright/view.hpp"
 
-/// Products for a caller with its own allocator. Asking for the workspace first would check and plan
-/// every call twice, though most need none.
+/// Products for a caller with its own allocator. Asking for the workspace first would check and
+/// plan every call twice, though most need none.
 namespace tilewright::attempt {
 
 // Each runs the product and returns 0, or only returns the size of the workspace that it lacks.

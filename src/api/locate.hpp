@@ -7,7 +7,7 @@
 
 #include "core/call.hpp"
 #include "core/message.hpp"
-#include "gpu/device.hpp"
+#include "runtime/device.hpp"
 
 namespace tilewright {
 

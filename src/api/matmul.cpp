@@ -7,12 +7,12 @@
 #include "api/prepare.hpp"
 #include "api/range.hpp"
 #include "core/message.hpp"
+#include "formats/sparse/stored.hpp"
 #include "gemm/repack/kernel.hpp"
-#include "gpu/device.hpp"
-#include "gpu/workspace.hpp"
+#include "runtime/device.hpp"
+#include "runtime/workspace.hpp"
 #include "select/repacking.hpp"
 #include "select/sides.hpp"
-#include "tilewright/sparse.hpp"
 
 namespace tilewright {
 namespace {
@@ -51,7 +51,7 @@ void run(const Prepared& prepared, const Options& options) {
     own_workspace.emplace(plan.workspace_bytes, device, options.stream);
   }
   launch(*plan.config, product,
-         {.profile = profile,
+         {.gpu = profile,
           .device = device,
           .stream = options.stream,
           .workspace = own_workspace ? own_workspace->data() : options.workspace.data()});
@@ -82,7 +82,7 @@ void linear(const Matrix& x, const Matrix& weight, const Matrix& y, const Option
 
 void linear(const Matrix& x, const sparse::Weight& weight, const Matrix& y,
             const Options& options) {
-  run("sparse::linear", {x, weight, y, options});
+  run("sparse::linear", {x, sparse::packed_weight(weight), y, options});
 }
 
 std::size_t attempt::matmul(const Matrix& a, const Matrix& b, const Matrix& d,
@@ -98,12 +98,13 @@ std::size_t attempt::linear(const Matrix& x, const Matrix& weight, const Matrix&
 
 std::size_t attempt::linear(const Matrix& x, const sparse::Weight& weight, const Matrix& y,
                             const Options& options) {
-  return run_unless_it_needs_workspace("sparse::linear", {x, weight, y, options});
+  return run_unless_it_needs_workspace("sparse::linear",
+                                       {x, sparse::packed_weight(weight), y, options});
 }
 
 std::size_t workspace_bytes(const Matrix& x, const sparse::Weight& weight, const Matrix& y,
                             const Options& options) {
-  return prepare({x, weight, y, options}).plan.workspace_bytes;
+  return prepare({x, sparse::packed_weight(weight), y, options}).plan.workspace_bytes;
 }
 
 std::size_t workspace_bytes(const Matrix& a, const Matrix& b, const Matrix& d,

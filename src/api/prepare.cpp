@@ -5,7 +5,9 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <tuple>
 #include <utility>
+#include <vector>
 
 #include "api/locate.hpp"
 #include "core/canonical.hpp"
@@ -13,9 +15,11 @@
 #include "core/environment.hpp"
 #include "core/message.hpp"
 #include "core/validate.hpp"
-#include "gpu/context.hpp"
-#include "gpu/device.hpp"
+#include "runtime/architecture.hpp"
+#include "runtime/context.hpp"
+#include "runtime/device.hpp"
 #include "select/pins.hpp"
+#include "select/profile_store.hpp"
 #include "select/repacking.hpp"
 #include "select/sides.hpp"
 
@@ -24,16 +28,16 @@ namespace {
 
 void log_once(const Problem& given, const Profile& profile, const Plan& plan) {
   const Problem problem = oriented(*plan.config, given);
-  const auto layout = [](Major major, Reach reach) {
-    return concat(std::array{"along K", "across K", "unaligned", "2:4"}[static_cast<int>(major)],
-                  reaches(reach, major) ? "" : " (repacked)");
+  const auto layout = [](const Descriptor& input, Reach reach) {
+    if (input.is_packed()) return std::string(input.format->label);
+    return concat(std::array{"along K", "across K", "unaligned"}[static_cast<int>(input.major)],
+                  reaches(reach, input.major) ? "" : " (repacked)");
   };
-  const std::string line =
-      concat("tilewright: ", problem.m, "x", problem.n, "x", problem.k, " ", name_of(problem.dtype),
-             " to ", name_of(problem.out_dtype), ", batch ", problem.batch, ", A ",
-             layout(problem.a_major, plan.config->a_reach), ", B ",
-             layout(problem.b_major, plan.config->b_reach), ", on ", profile.name, ": ",
-             plan.config->name(), ", predicted ", plan.estimate.us, " us\n");
+  const std::string line = concat(
+      "tilewright: ", problem.m, "x", problem.n, "x", problem.k, " ", name_of(problem.dtype()),
+      " to ", name_of(problem.out_dtype), ", batch ", problem.batch, ", A ",
+      layout(problem.a, plan.config->a_reach), ", B ", layout(problem.b, plan.config->b_reach),
+      ", on ", profile.name, ": ", plan.config->name(), ", predicted ", plan.estimate.us, " us\n");
   static std::mutex mutex;
   static std::set<std::string> logged;
   const std::scoped_lock lock(mutex);
@@ -47,11 +51,29 @@ std::uint64_t hash_of(const Problem& p) {
     ((hash = (hash + static_cast<std::uint64_t>(fields)) * 0x9E3779B97F4A7C15), ...);
     return hash;
   };
-  return mixed(p.m, p.n, p.k, p.batch, p.dtype, p.out_dtype, p.accumulate, p.tf32, p.a_major,
-               p.b_major, p.batch_invariant, p.batch_shares_a, p.batch_shares_b, p.d_runs_along_m);
+  return mixed(p.m, p.n, p.k, p.batch, p.a.dtype, p.out_dtype, p.accumulate, p.tf32, p.a.major,
+               p.b.major, p.is_packed(), p.batch_invariant, p.a.is_shared, p.b.is_shared,
+               p.d_runs_along_m);
 }
 
 }  // namespace
+
+const Profile& profile_of(int device) {
+  std::ignore = runtime::properties_of(device);  // It says why, if this GPU is unusable.
+  static const std::vector<Profile> profiles = [] {
+    std::vector<Profile> all = profiles_for(runtime::gpus(), user_profiles());
+    for (Profile& each : all) each.architecture = runtime::usable_architecture(each.architecture);
+    return all;
+  }();
+  return profiles[device];
+}
+
+int largest_cluster(const Config& example, int device, Stream stream) {
+  const auto kernel = [&] {
+    return EntryPoint{.function = example.family->entry_point(example), .threads = example.threads};
+  };
+  return runtime::largest_cluster(kernel, device, stream);
+}
 
 Plan select_cached(const Problem& problem, const Profile& profile, int max_cluster) {
   struct Entry {
@@ -78,7 +100,7 @@ Prepared prepare(const Call& call) {
   validate_memory(call);
   const Device device = locate(call, call.options.stream);
   const Profile& profile =
-      device.kind == Device::Kind::host ? cpu_profile() : runtime::profile_of(device.index);
+      device.kind == Device::Kind::host ? cpu_profile() : profile_of(device.index);
 
   const Product product = canonicalise(call);
   const std::string_view kernel = call.options.kernel;
@@ -90,7 +112,7 @@ Prepared prepare(const Call& call) {
   Plan plan = plan_within(any_cluster);
   bool is_confined = false;
   if (const int cluster = cluster_of(*plan.config); cluster > 1) {
-    const int limit = runtime::largest_cluster(*plan.config, device.index, call.options.stream);
+    const int limit = largest_cluster(*plan.config, device.index, call.options.stream);
     is_confined = cluster > limit;
     if (is_confined) plan = plan_within(limit);
   }

@@ -9,9 +9,10 @@
 #include "core/message.hpp"
 #include "core/overlap.hpp"
 #include "core/validate.hpp"
-#include "gpu/device.hpp"
-#include "gpu/mailbox.hpp"
-#include "sparse/run.hpp"
+#include "formats/sparse/run.hpp"
+#include "formats/sparse/stored.hpp"
+#include "runtime/device.hpp"
+#include "runtime/mailbox.hpp"
 #include "tilewright/sparse.hpp"
 
 namespace tilewright::sparse {
@@ -58,7 +59,7 @@ class Site {
  public:
   Site(const Arguments& arguments, Stream stream) : device_(locate(arguments, stream)) {
     if (is_host()) return;
-    context_ = {&runtime::profile_of(device_.index), device_.index, stream};
+    context_ = {&runtime::properties_of(device_.index), device_.index, stream};
     scope_.emplace(device_.index, stream);
   }
 

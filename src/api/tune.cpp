@@ -6,11 +6,11 @@
 
 #include "api/internal.hpp"
 #include "core/message.hpp"
-#include "core/query.hpp"
-#include "gpu/device.hpp"
+#include "runtime/device.hpp"
 #include "select/catalog.hpp"
 #include "select/fit.hpp"
 #include "select/profile_file.hpp"
+#include "select/query.hpp"
 
 namespace tilewright::inspect {
 namespace {

@@ -3,11 +3,12 @@
 
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <string_view>
 
-#include "sparse/brick.hpp"
+#include "core/format.hpp"
+#include "core/terms.hpp"
 #include "tilewright/matmul.hpp"
-#include "tilewright/sparse.hpp"
 #include "tilewright/view.hpp"
 
 namespace tilewright {
@@ -23,33 +24,45 @@ struct OperandNames {
   return strided(vector.data, vector.dtype, 1, vector.size, 0, vector.stride).on(vector.device);
 }
 
+/// A weight in any packed format.
+struct PackedWeight {
+  const Format* format;
+  Matrix view;                         ///< N x K, with no strides. It points at what kernels read.
+  std::span<const std::byte> storage;  ///< All of its memory.
+};
+
 struct Call {
   Call(const Matrix& a_view, const Matrix& b_view, const Matrix& d_view, const Options& given,
        const OperandNames& operand_names = {})
       : a(a_view), b(b_view), d(d_view), options(given), names(operand_names) {
-    if (options.bias) bias = as_row(*options.bias);
-    if (options.scale_a) scale_a = as_row(*options.scale_a).transposed();
-    if (options.scale_b) scale_b = as_row(*options.scale_b);
+    for (const TermRule& rule : term_rules) {
+      if (rule.matrix != nullptr) {
+        terms[rule.term] = options.*rule.matrix;
+      } else if (const std::optional<Vector>& vector = options.*rule.vector) {
+        const Matrix row = as_row(*vector);
+        terms[rule.term] = rule.shape == TermRule::Shape::per_row ? row.transposed() : row;
+      }
+    }
   }
 
-  /// B has the weight's sizes and no strides, and points at its bricks.
-  Call(const Matrix& x, const sparse::Weight& weight, const Matrix& y, const Options& given)
-      : Call(x, strided(weight.data, weight.dtype, weight.cols, weight.rows, 0, 0), y, given,
-             {.a = "x", .b = "weight"}) {
-    if (b.data != nullptr) b.data = static_cast<const std::byte*>(b.data) + sparse::header_bytes;
-    b.device = weight.device;
-    b.is_constant = weight.is_constant;
-    b_is_packed = true;
+  Call(const Matrix& x, const PackedWeight& weight, const Matrix& y, const Options& given)
+      : Call(x, weight.view.transposed(), y, given, {.a = "x", .b = "weight"}) {
+    b_format = weight.format;
+    b_storage = weight.storage;
+  }
+
+  /// Calls `visit(rule, view)` for each term that the call has.
+  void for_each_term(auto&& visit) const {
+    for (const TermRule& rule : term_rules) {
+      if (const std::optional<Matrix>& view = terms[rule.term]) visit(rule, *view);
+    }
   }
 
   /// Calls `visit(name, view)` for each input.
   void for_each_input(auto&& visit) const {
     visit(names.a, a);
     visit(names.b, b);
-    if (options.c) visit("c", *options.c);
-    if (bias) visit("bias", *bias);
-    if (scale_a) visit("scale_a", *scale_a);
-    if (scale_b) visit("scale_b", *scale_b);
+    for_each_term([&](const TermRule& rule, const Matrix& view) { visit(rule.name, view); });
   }
 
   void for_each_operand(auto&& visit) const {
@@ -57,12 +70,14 @@ struct Call {
     visit(names.d, d);
   }
 
+  [[nodiscard]] bool b_is_packed() const { return b_format->is_packed(); }
+
   Matrix a, b, d;
-  std::optional<Matrix> bias, scale_b;  ///< One row each.
-  std::optional<Matrix> scale_a;        ///< One column.
+  Terms<std::optional<Matrix>> terms;  ///< A vector is one row or one column.
   const Options& options;
   OperandNames names;
-  bool b_is_packed = false;
+  const Format* b_format = dense_format;
+  std::span<const std::byte> b_storage;  ///< If it is packed.
 };
 
 [[nodiscard]] constexpr bool is_empty(const Matrix& view) {

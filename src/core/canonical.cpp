@@ -1,7 +1,6 @@
 #include "core/canonical.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <utility>
 
@@ -24,16 +23,20 @@ Operand operand_of(const Matrix& view) {
 void fold_batch_into_rows(Product& product) {
   auto& [problem, operands] = product;
   if (problem.batch == 1 || operands.b.batch_stride != 0) return;
-  const std::array stacked{&operands.a, &operands.c, &operands.bias, &operands.d,
-                           &operands.scale_a};
-  const auto carries_on = [m = problem.m](const Operand* operand) {
-    return m == 1 || operand->batch_stride == m * operand->row_stride;
+  const auto carries_on = [m = problem.m](const Operand& operand) {
+    return m == 1 || operand.batch_stride == m * operand.row_stride;
   };
-  if (!std::ranges::all_of(stacked, carries_on)) return;
-  for (Operand* operand : stacked) {
-    if (problem.m == 1) operand->row_stride = operand->batch_stride;
-    operand->batch_stride = 0;
+  if (!carries_on(operands.a) || !carries_on(operands.d) ||
+      !std::ranges::all_of(operands.terms.items, carries_on)) {
+    return;
   }
+  const auto stack = [m = problem.m](Operand& operand) {
+    if (m == 1) operand.row_stride = operand.batch_stride;
+    operand.batch_stride = 0;
+  };
+  stack(operands.a);
+  stack(operands.d);
+  std::ranges::for_each(operands.terms.items, stack);
   problem.m *= std::exchange(problem.batch, 1);
 }
 
@@ -63,32 +66,34 @@ Major major_of(const Operand& input, std::int64_t length, std::int64_t k) {
 
 Product canonicalise(const Call& call) {
   const Options& options = call.options;
-  Product product{
-      .problem = {.m = call.d.rows,
-                  .n = call.d.cols,
-                  .k = call.a.cols,
-                  .batch = call.d.batch,
-                  .dtype = call.a.dtype,
-                  .out_dtype = call.d.dtype,
-                  .accumulate = options.hints.accumulate,
-                  .tf32 = options.hints.tf32 && call.a.dtype == f32,
-                  .batch_invariant = options.hints.batch_invariant},
-      .operands = {.a = operand_of(call.a),
-                   .b = operand_of(call.b),
-                   .d = operand_of(call.d),
-                   .c = options.c && options.beta != 0 ? operand_of(*options.c) : Operand{},
-                   .bias = call.bias ? operand_of(*call.bias) : Operand{},
-                   .scale_a = call.scale_a ? operand_of(*call.scale_a) : Operand{},
-                   .scale_b = call.scale_b ? operand_of(*call.scale_b) : Operand{},
-                   .alpha = options.alpha,
-                   .beta = options.beta,
-                   .activation = options.activation}};
+  Product product{.problem = {.m = call.d.rows,
+                              .n = call.d.cols,
+                              .k = call.a.cols,
+                              .batch = call.d.batch,
+                              .a = {.dtype = call.a.dtype},
+                              .b = {.dtype = call.b.dtype,
+                                    .format = call.b_format,
+                                    .major = call.b_is_packed() ? Major::k : Major::none},
+                              .out_dtype = call.d.dtype,
+                              .accumulate = options.hints.accumulate,
+                              .tf32 = options.hints.tf32 && call.a.dtype == f32,
+                              .batch_invariant = options.hints.batch_invariant},
+                  .operands = {.a = operand_of(call.a),
+                               .b = operand_of(call.b),
+                               .d = operand_of(call.d),
+                               .alpha = options.alpha,
+                               .beta = options.beta,
+                               .activation = options.activation}};
   auto& [problem, operands] = product;
-  if (call.b_is_packed) problem.b_major = Major::packed;
+  for (const TermRule& rule : term_rules) {
+    const std::optional<Matrix>& view = call.terms[rule.term];
+    if (view) operands.terms[rule.term] = operand_of(*view);
+  }
+  if (options.beta == 0) operands.terms[Term::c] = {};
   if (problem.is_empty()) return product;
 
   fold_batch_into_rows(product);
-  if (!problem.is_sparse()) {
+  if (!problem.is_packed()) {
     if (problem.batch > 1) {  // It may share A instead.
       product = product.transposed();
       fold_batch_into_rows(product);
@@ -98,12 +103,12 @@ Product canonicalise(const Call& call) {
   }
 
   problem.d_runs_along_m = operands.d.row_stride == 1 && problem.n > 1;
-  problem.batch_shares_a = problem.batch > 1 && operands.a.batch_stride == 0;
-  problem.batch_shares_b = problem.batch > 1 && operands.b.batch_stride == 0;
+  problem.a.is_shared = problem.batch > 1 && operands.a.batch_stride == 0;
+  problem.b.is_shared = problem.batch > 1 && operands.b.batch_stride == 0;
   if (problem.k > 0) {
-    problem.a_major = major_of(operands.a, problem.m, problem.k);
-    if (!call.b_is_packed) {
-      problem.b_major = major_of(operands.b.transposed(), problem.n, problem.k);
+    problem.a.major = major_of(operands.a, problem.m, problem.k);
+    if (!problem.b.is_packed()) {
+      problem.b.major = major_of(operands.b.transposed(), problem.n, problem.k);
     }
   }
   return product;

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "core/dispatch.hpp"
+
 namespace tilewright {
 
 inline constexpr int chunk_bytes = 16;
@@ -14,15 +16,6 @@ inline constexpr int chunk_bytes = 16;
 struct alignas(chunk_bytes) Chunk {
   std::uint32_t words[4];
 };
-
-/// Calls `use(i)` for each i below `count`, unrolled: only constants can index registers.
-template <int count>
-__host__ __device__ void for_each_index(const auto& use) {
-#ifdef __CUDA_ARCH__
-#pragma unroll
-#endif
-  for (int i = 0; i < count; ++i) use(i);
-}
 
 // One aligned access. The host's compiler must not assume that the memory has this type.
 

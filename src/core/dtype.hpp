@@ -21,9 +21,21 @@ inline constexpr std::array all_dtypes{f16, bf16, f32, e4m3};
   return output != e4m3 && (output == input || output == f32 || input == e4m3);
 }
 
-[[nodiscard]] constexpr int size_of(DType dtype) {
-  return dtype == f32 ? 4 : dtype == e4m3 ? 1 : 2;
+[[nodiscard]] constexpr int bits_of(DType dtype) {
+  switch (dtype) {
+    case f32:
+      return 32;
+    case f16:
+    case bf16:
+      return 16;
+    case e4m3:
+      return 8;
+  }
+  __builtin_unreachable();  // Validation refuses any other value first.
 }
+
+/// In bytes.
+[[nodiscard]] constexpr int size_of(DType dtype) { return bits_of(dtype) / 8; }
 
 [[nodiscard]] constexpr std::string_view name_of(DType dtype) {
   switch (dtype) {

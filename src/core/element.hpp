@@ -46,7 +46,7 @@ __device__ inline float from_bits(std::uint32_t bits, DType dtype) {
 }
 #endif
 
-/// Tensor cores add this many products in a wider type before they round an f16 sum.
+/// Tensor cores add this many products in a wider type before they round an f16 accumulator.
 inline constexpr int products_per_rounding = 16;
 
 /// Partial sums are carried as floats, but stay values of the accumulation type.

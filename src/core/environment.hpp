@@ -16,7 +16,7 @@ namespace tilewright::environment {
   return value;
 }
 
-[[nodiscard]] inline bool allows_overlap() {
+[[nodiscard]] inline bool allows_pdl() {
   static const bool value = flag("TILEWRIGHT_OVERLAP", true);
   return value;
 }

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <utility>
 
+#include "core/format.hpp"
+#include "core/terms.hpp"
 #include "tilewright/matmul.hpp"
 #include "tilewright/view.hpp"
 
@@ -13,41 +15,32 @@ namespace tilewright {
 /// A side of at most this length can be skinny.
 inline constexpr int max_skinny_m = 128;
 
-/// The axis along which an input can be read in aligned 16-byte vectors.
-enum class Major : std::uint8_t {
-  k,
-  mn,      ///< M for A, N for B.
-  none,    ///< No unit stride, or a pointer or another stride that is no multiple of 16 bytes.
-  packed,  ///< A 2:4 weight, in the bricks of sparse/brick.hpp. Its strides mean nothing.
-};
-
 struct Problem {
   std::int64_t m = 0;
   std::int64_t n = 0;
   std::int64_t k = 0;
   std::int64_t batch = 1;
-  DType dtype = f32;
+  Descriptor a{}, b{};  ///< At most one is packed.
   DType out_dtype = f32;
   DType accumulate = f32;
   bool tf32 = false;  ///< The inputs are f32, and may be rounded to tf32.
-  Major a_major = Major::none;
-  Major b_major = Major::none;
   bool batch_invariant = false;
-  bool batch_shares_a = false;  ///< There are several products, and all read the same A.
-  bool batch_shares_b = false;
   bool d_runs_along_m = false;
 
   [[nodiscard]] constexpr bool is_empty() const { return batch == 0 || m == 0 || n == 0; }
-  [[nodiscard]] constexpr bool is_sparse() const {
-    return a_major == Major::packed || b_major == Major::packed;
-  }
+
+  /// What the tensor cores multiply.
+  [[nodiscard]] constexpr DType dtype() const { return a.dtype; }
+
+  /// Of the packed input, if there is one.
+  [[nodiscard]] constexpr const Format& format() const { return *(a.is_packed() ? a : b).format; }
+  [[nodiscard]] constexpr bool is_packed() const { return a.is_packed() || b.is_packed(); }
 
   /// D^T = B^T A^T.
   [[nodiscard]] constexpr Problem transposed() const {
     Problem other = *this;
     std::swap(other.m, other.n);
-    std::swap(other.a_major, other.b_major);
-    std::swap(other.batch_shares_a, other.batch_shares_b);
+    std::swap(other.a, other.b);
     other.d_runs_along_m = !d_runs_along_m;
     return other;
   }
@@ -76,26 +69,28 @@ struct Operand {
 
 struct Operands {
   Operand a, b, d;
-  Operand c, bias;           ///< Both broadcast to D. Their data is null if they play no part.
-  Operand scale_a, scale_b;  ///< Likewise. The first varies only by row, the second by column.
+  /// Each broadcasts to D, and its data is null if it plays no part. `scale_a` varies only by row,
+  /// and `scale_b` only by column.
+  Terms<Operand> terms{};
   float alpha = 1;
   float beta = 0;
   Activation activation = Activation::none;
   bool is_transposed = false;  ///< D is the transpose of the caller's.
 
   [[nodiscard]] constexpr Operands transposed() const {
-    return {b.transposed(),
-            a.transposed(),
-            d.transposed(),
-            c.transposed(),
-            bias.transposed(),
-            scale_b.transposed(),
-            scale_a.transposed(),
-            alpha,
-            beta,
-            activation,
-            !is_transposed};
+    Operands other = *this;
+    std::swap(other.a, other.b);
+    std::swap(other.terms[Term::scale_a], other.terms[Term::scale_b]);
+    for (Operand* operand : {&other.a, &other.b, &other.d}) *operand = operand->transposed();
+    for (Operand& term : other.terms.items) term = term.transposed();
+    other.is_transposed = !is_transposed;
+    return other;
   }
+};
+
+/// A tile's corner in D.
+struct TilePlace {
+  int batch, row, col;
 };
 
 struct Product {

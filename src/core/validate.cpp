@@ -8,13 +8,9 @@
 #include "core/dtype.hpp"
 #include "core/message.hpp"
 #include "core/overlap.hpp"
-#include "sparse/format.hpp"
 
 namespace tilewright {
 namespace {
-
-/// More than any machine holds, and small enough that sums of byte offsets cannot overflow.
-constexpr double max_elements = 0x1p52;
 
 std::string shape_of(const Matrix& view) {
   const std::string matrix = concat(view.rows, "x", view.cols);
@@ -40,8 +36,22 @@ void check_view(std::string_view name, const Matrix& view) {
   }
 }
 
+void check_term_size(const TermRule& rule, const Matrix& view, const Matrix& d) {
+  if (rule.shape == TermRule::Shape::matrix) {
+    if ((view.rows == 1 || view.rows == d.rows) && (view.cols == 1 || view.cols == d.cols)) return;
+    reject(rule.name, " is ", view.rows, "x", view.cols,
+           ", which does not broadcast to the output's size of ", d.rows, "x", d.cols);
+  }
+  const bool is_per_row = rule.shape == TermRule::Shape::per_row;
+  const auto size = is_per_row ? &Matrix::rows : &Matrix::cols;
+  if (view.*size == d.*size || (rule.is_scale && view.*size == 1)) return;
+  reject(rule.name, " has ", view.*size, " values, but needs ", rule.is_scale ? "one, or " : "",
+         "one for each of the output's ", d.*size, is_per_row ? " rows" : " columns");
+}
+
 void check_sizes(const Call& call) {
-  const auto& [a, b, d, bias, scale_b, scale_a, options, names, b_is_packed] = call;
+  const Matrix &a = call.a, &b = call.b, &d = call.d;
+  const OperandNames& names = call.names;
   if (a.cols != b.rows) {
     reject("sizes do not match: ", names.a, " has K = ", a.cols, ", but ", names.b,
            " has K = ", b.rows);
@@ -56,23 +66,8 @@ void check_sizes(const Call& call) {
              call.names.d, " has ", call.d.batch, "; an input needs as many, or one");
     }
   });
-  if (const auto& c = options.c;
-      c && ((c->rows != 1 && c->rows != d.rows) || (c->cols != 1 && c->cols != d.cols))) {
-    reject("c is ", c->rows, "x", c->cols, ", which does not broadcast to the output's size of ",
-           d.rows, "x", d.cols);
-  }
-  if (bias && bias->cols != d.cols) {
-    reject("bias has ", bias->cols, " values, but needs one for each of the output's ", d.cols,
-           " columns");
-  }
-  if (scale_a && scale_a->rows != 1 && scale_a->rows != d.rows) {
-    reject("scale_a has ", scale_a->rows,
-           " values, but needs one, or one for each of the output's ", d.rows, " rows");
-  }
-  if (scale_b && scale_b->cols != 1 && scale_b->cols != d.cols) {
-    reject("scale_b has ", scale_b->cols,
-           " values, but needs one, or one for each of the output's ", d.cols, " columns");
-  }
+  call.for_each_term(
+      [&](const TermRule& rule, const Matrix& view) { check_term_size(rule, view, d); });
 }
 
 void check_types(const Call& call) {
@@ -87,15 +82,14 @@ void check_types(const Call& call) {
            " inputs it must be ", input == e4m3 ? "f16, bf16" : name_of(input),
            input == f32 ? "" : " or f32");
   };
-  if (call.options.c) check_output("c", *call.options.c);
-  if (call.bias) check_output("bias", *call.bias);
+  call.for_each_term([&](const TermRule& rule, const Matrix& view) {
+    if (!rule.is_scale) {
+      check_output(rule.name, view);
+    } else if (view.dtype != f32) {
+      reject(rule.name, " is ", name_of(view.dtype), ", but scales must be f32");
+    }
+  });
   check_output(call.names.d, call.d);
-
-  const auto check_scale = [](std::string_view name, const Matrix& view) {
-    if (view.dtype != f32) reject(name, " is ", name_of(view.dtype), ", but scales must be f32");
-  };
-  if (call.scale_a) check_scale("scale_a", *call.scale_a);
-  if (call.scale_b) check_scale("scale_b", *call.scale_b);
 }
 
 void check_options(const Options& options, DType input) {
@@ -115,16 +109,16 @@ void check_options(const Options& options, DType input) {
 
 /// A view of the memory that an operand takes up.
 Matrix memory_of(const Call& call, const Matrix& view) {
-  if (!call.b_is_packed || &view != &call.b) return view;
-  const std::int64_t bytes = sparse::Sections(view.dtype, view.cols, view.rows).bytes();
-  const auto* header = static_cast<const std::byte*>(view.data) - sparse::header_bytes;
-  return row_major(header, view.dtype, 1, bytes / size_of(view.dtype));
+  if (!call.b_is_packed() || &view != &call.b) return view;
+  return row_major(call.b_storage.data(), view.dtype, 1,
+                   std::ssize(call.b_storage) / size_of(view.dtype));
 }
 
 void check_output_overlap(const Call& call) {
   validate_writable(call.names.d, call.d);
   call.for_each_input([&](std::string_view name, const Matrix& view) {
-    const bool is_c = call.options.c && &view == &*call.options.c;
+    const std::optional<Matrix>& c = call.terms[Term::c];
+    const bool is_c = c && &view == &*c;
     if (is_c && (call.options.beta == 0 || is_in_place(view, call.d))) return;
     if (!is_empty(view) && overlaps(memory_of(call, view), call.d)) {
       reject(call.names.d, " overlaps ", name, is_c ? " without being the same view" : "");
@@ -144,14 +138,6 @@ void check_workspace(const Call& call) {
 void validate_matrix(std::string_view name, const Matrix& view) {
   check_view(name, view);
   if (view.batch != 1) reject(name, " is ", shape_of(view), ", but it must be one matrix");
-}
-
-void validate_packable(const Matrix& weight) {
-  validate_matrix("weight", weight);
-  if (weight.dtype == f32) reject("weight is f32, but a 2:4 weight must be f16, bf16 or e4m3");
-  if (static_cast<double>(std::max(weight.rows, weight.cols)) > max_elements) {
-    reject("weight is ", shape_of(weight), ": a side of over 2^52 cannot be packed");
-  }
 }
 
 void validate_pointer(std::string_view name, const Matrix& view) {
@@ -198,7 +184,6 @@ Matrix validate_workspace(std::span<std::byte> workspace) {
 }
 
 void validate_shapes(const Call& call) {
-  if (call.b_is_packed) validate_packable(call.b.transposed());
   call.for_each_operand(check_view);
   check_sizes(call);
   check_types(call);
@@ -207,7 +192,7 @@ void validate_shapes(const Call& call) {
 
 void validate_memory(const Call& call) {
   call.for_each_operand(validate_pointer);
-  if (call.b_is_packed && reinterpret_cast<std::uintptr_t>(call.b.data) % 16 != 0) {
+  if (call.b_is_packed() && reinterpret_cast<std::uintptr_t>(call.b.data) % 16 != 0) {
     reject("a packed weight must be aligned to 16 bytes");
   }
   if (!is_empty(call.d)) check_output_overlap(call);

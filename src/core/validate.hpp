@@ -9,11 +9,11 @@
 
 namespace tilewright {
 
+/// More than any machine holds, and small enough that sums of byte offsets cannot overflow.
+inline constexpr double max_elements = 0x1p52;
+
 /// The sizes and the type of a view that may not be a batch.
 void validate_matrix(std::string_view name, const Matrix& view);
-
-/// The sizes and the type of a weight that is to be packed, or has been.
-void validate_packable(const Matrix& weight);
 
 // These need views with valid sizes and types.
 

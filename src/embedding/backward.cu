@@ -7,8 +7,8 @@
 #include "embedding/norm.cuh"
 #include "embedding/sequence.hpp"
 #include "embedding/update.cuh"
-#include "gpu/check.hpp"
-#include "gpu/ptx/overlap.cuh"
+#include "ptx/pdl.cuh"
+#include "runtime/check.hpp"
 
 namespace tilewright::embedding {
 namespace {
@@ -20,7 +20,7 @@ template <class Params, void (*body)(const NativeWave&, const Params&)>
 __global__ void __launch_bounds__(block_threads, min_blocks)
     backward_kernel(const __grid_constant__ Params params) {
   static_assert(sizeof(Params) <= 4096);
-  ptx::wait_for_previous_kernel();
+  ptx::pdl_wait();
   body(NativeWave(), params);
 }
 
@@ -113,13 +113,13 @@ std::size_t update_workspace_bytes(std::span<const Job> jobs, std::size_t tables
 void launch_update(const Update& update, int widest, bool are_aligned,
                    const LaunchContext& context) {
   run_update(update, scratch_for(update.jobs, update.targets.size(), widest, context.workspace),
-             are_aligned, context.profile->sm_count, Kernels{context});
+             are_aligned, context.gpu->sm_count, Kernels{context});
 }
 
 void launch_gradient(const Job& job, Gradient of, const Matrix& result, const Grouping& grouping,
                      const LaunchContext& context) {
   const int terms = terms_per_wave(job.indices.size, grouping.log_lanes, NativeWave::width,
-                                   context.profile->sm_count);
+                                   context.gpu->sm_count);
   const std::int64_t waves = ceil_div(std::int64_t{job.indices.size}, terms);
   GradientParams params{job, of, result, grouping, terms, waves};
   params.grouping.is_aligned &= has_plain_gradient(job);

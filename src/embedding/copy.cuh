@@ -6,7 +6,7 @@
 
 #include "embedding/audit.cuh"
 #include "embedding/share.cuh"
-#include "gpu/ptx/overlap.cuh"
+#include "ptx/pdl.cuh"
 
 namespace tilewright::embedding {
 
@@ -43,8 +43,8 @@ __device__ void copy_rows(const Wave& wave, const CopyParams& params) {
       std::min(begin + params.turns * Wave::width, params.positions * params.lanes.value());
   const int first = begin / params.lanes;
   const int own_position = params.first_position + first + wave.lane();
-  ptx::wait_for_previous_kernel();
-  ptx::release_next_kernel();
+  ptx::pdl_wait();
+  ptx::pdl_trigger();
 
   const Pick own =
       first + wave.lane() <= (end - 1) / params.lanes ? Pick(params, own_position) : Pick();

@@ -5,7 +5,7 @@
 #include "embedding/launch.hpp"
 #include "embedding/max.cuh"
 #include "embedding/pool.cuh"
-#include "gpu/device.hpp"
+#include "runtime/device.hpp"
 
 namespace tilewright::embedding {
 namespace {
@@ -16,7 +16,7 @@ constexpr std::int64_t max_waves = 1 << 16;
 #if __CUDA_ARCH__ == 750
 [[maybe_unused]] constexpr int min_blocks = 8;  // Turing holds no more.
 #else
-[[maybe_unused]] constexpr int min_blocks = blocks_an_sm;
+[[maybe_unused]] constexpr int min_blocks = blocks_per_sm;
 #endif
 
 /// The other forms need 64 registers.
@@ -36,13 +36,13 @@ __global__ void __launch_bounds__(block_threads, min_blocks)
 
 __global__ void __launch_bounds__(block_threads)
     audit_kernel(const __grid_constant__ AuditParams params) {
-  ptx::wait_for_previous_kernel();
+  ptx::pdl_wait();
   audit(NativeWave(), params);
 }
 
 __global__ void __launch_bounds__(block_threads)
     max_kernel(const __grid_constant__ MaxParams params) {
-  ptx::wait_for_previous_kernel();
+  ptx::pdl_wait();
   pool_by_max(NativeWave(), params);
 }
 
@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(block_threads)
   const auto across = [&](float value, auto combine) {
     return reduce(wave, value, NativeWave::width, combine);
   };
-  ptx::wait_for_previous_kernel();
+  ptx::pdl_wait();
   if (!only_checks && flaws.largest != nullptr && flaws.has_mail()) return;
   for (std::int64_t at = wave.index(); at < std::int64_t{quantizer.rows.count}; at += waves) {
     const auto row = static_cast<std::uint32_t>(at);
@@ -87,7 +87,7 @@ void launch_pool(PoolParams params, const Sources& sources, const LaunchContext&
 
 void launch_copy(CopyParams params, const Sources& sources, const LaunchContext& context) {
   const int width = runtime::wave_width(context.device);
-  while (params.advance(sources, width, context.profile->sm_count)) {
+  while (params.advance(sources, width, context.gpu->sm_count)) {
     runtime::launch(copy_kernel, grid_of(params.waves, width), params, context);
   }
 }

@@ -8,9 +8,9 @@
 #include "core/message.hpp"
 #include "embedding/backend.hpp"
 #include "embedding/launch.hpp"
-#include "gpu/device.hpp"
-#include "gpu/mailbox.hpp"
-#include "gpu/resident.hpp"
+#include "runtime/device.hpp"
+#include "runtime/mailbox.hpp"
+#include "runtime/resident.hpp"
 
 namespace tilewright::embedding {
 namespace {
@@ -39,7 +39,7 @@ class GpuBackend final : public Backend {
  public:
   GpuBackend(std::span<const Feature> features, int device)
       : device_(device),
-        profile_(runtime::profile_of(device)),
+        gpu_(runtime::properties_of(device)),
         sources_(features),
         features_(memory_.copy(features)),
         gpu_sources_(memory_.copy<Source>(sources_.all)),
@@ -62,7 +62,7 @@ class GpuBackend final : public Backend {
   [[nodiscard]] Explanation explain(const Job& job) const override {
     std::string name(sole_kernel(job.pooling));
     const bool has_choice = name.empty();
-    if (has_choice) name = name_of(spread_for(sources_, job, profile_.sm_count));
+    if (has_choice) name = name_of(spread_for(sources_, job, gpu_.sm_count));
     Explanation explanation{name, {name}, {}};
     for (const Spread spread : spreads) {
       if (has_choice && name_of(spread) != name) explanation.candidates.push_back(name_of(spread));
@@ -82,7 +82,7 @@ class GpuBackend final : public Backend {
   void lookup(Job job, std::string_view kernel, Stream stream) override {
     if (const std::string_view sole = sole_kernel(job.pooling); sole.empty()) {
       const Spread spread =
-          kernel.empty() ? spread_for(sources_, job, profile_.sm_count) : spread_named(kernel);
+          kernel.empty() ? spread_for(sources_, job, gpu_.sm_count) : spread_named(kernel);
       if (!start(job, job.bag_count, stream)) return;
       launch_pool({job, gpu_sources_, lanes_before_, spread}, sources_, context(stream));
     } else if (!kernel.empty() && kernel != sole) {
@@ -142,11 +142,11 @@ class GpuBackend final : public Backend {
   }
 
   [[nodiscard]] LaunchContext context(Stream stream, std::byte* workspace = nullptr) const {
-    return {&profile_, device_, stream, workspace};
+    return {&gpu_, device_, stream, workspace};
   }
 
   int device_;
-  const Profile& profile_;
+  const GpuProperties& gpu_;
   runtime::Resident memory_;
   Sources sources_;
   const Feature* features_;
@@ -167,7 +167,7 @@ std::unique_ptr<Backend> gpu_backend(std::span<const Feature> features, int devi
 
 RowFlaw quantize_on_gpu(const Quantizer& quantizer, int device, Stream stream) {
   if (quantizer.rows.count == 0) return {};
-  const LaunchContext context{&runtime::profile_of(device), device, stream};
+  const LaunchContext context{&runtime::properties_of(device), device, stream};
   if (runtime::is_capturing(stream)) {
     launch_quantize(quantizer, {}, context);
     return {};

@@ -69,7 +69,7 @@ struct Entry {
     return {columns, [&](int at) { return job.gradient_for(position, row, column + at); }};
   }
   return {static_cast<const std::byte*>(gradient.data) +
-              job.element(row, column) * bytes_of(gradient.dtype),
+              job.element(row, column) * size_of(gradient.dtype),
           gradient.dtype, columns};
 }
 

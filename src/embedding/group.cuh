@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/dtype.hpp"
 #include "embedding/plan.hpp"
 #include "embedding/share.cuh"
 #include "embedding/wave.cuh"
@@ -11,8 +12,6 @@
 namespace tilewright::embedding {
 
 using Values = float[items_a_lane];
-
-[[nodiscard]] constexpr int bytes_of(DType dtype) { return dtype == f32 ? 4 : 2; }
 
 /// A lane's items of a row: `count` of them from `first`, and `step` apart.
 struct Columns {

@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "cpu/threads.hpp"
+#include "core/threads.hpp"
 #include "embedding/backend.hpp"
 
 namespace tilewright::embedding {
@@ -14,7 +14,7 @@ constexpr std::string_view kernel_name = "cpu";
 /// Calls `use(i)` for each i below `count`, where the calls touch about `items` values in all.
 void in_parallel(std::int64_t count, double items, const auto& use) {
   constexpr std::int64_t batch = 64;
-  cpu::for_each_task(ceil_div(count, batch), items / 0x1p18, [&](std::int64_t task) {
+  for_each_task(ceil_div(count, batch), items / 0x1p18, [&](std::int64_t task) {
     for (std::int64_t i = task * batch; i < std::min(count, (task + 1) * batch); ++i) use(i);
   });
 }

@@ -7,9 +7,9 @@
 
 #include "embedding/plan.hpp"
 #include "embedding/quantize.hpp"
-#include "gpu/entry_point.hpp"
-#include "gpu/launch.hpp"
-#include "gpu/mailbox.hpp"
+#include "runtime/entry_point.hpp"
+#include "runtime/launch.hpp"
+#include "runtime/mailbox.hpp"
 
 namespace tilewright::embedding {
 
@@ -46,5 +46,8 @@ template <class Params>
 [[nodiscard]] EntryPoint entry_point(const char* name, runtime::Kernel<Params> kernel) {
   return {name, reinterpret_cast<const void*>(kernel), block_threads};
 }
+
+[[nodiscard]] std::vector<EntryPoint> forward_entry_points();
+[[nodiscard]] std::vector<EntryPoint> backward_entry_points();
 
 }  // namespace tilewright::embedding

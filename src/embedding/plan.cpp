@@ -12,7 +12,7 @@ namespace {
 /// Of a launch, so that a thread's number is an int. An AMD launch must also stay under 2^32.
 constexpr int max_threads = 1 << 30;
 
-int resident_threads(int sm_count) { return sm_count * blocks_an_sm * block_threads; }
+int resident_threads(int sm_count) { return sm_count * blocks_per_sm * block_threads; }
 
 int log_of(int power_of_two) { return std::countr_zero(static_cast<unsigned>(power_of_two)); }
 

@@ -14,7 +14,7 @@ namespace tilewright::embedding {
 inline constexpr int block_threads = 128;
 
 /// Of the lookup kernels. That leaves a thread 48 registers.
-inline constexpr int blocks_an_sm = 10;
+inline constexpr int blocks_per_sm = 10;
 
 [[nodiscard]] constexpr int waves_a_block(int wave_width) { return block_threads / wave_width; }
 

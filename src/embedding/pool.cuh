@@ -11,7 +11,7 @@
 
 #include "embedding/audit.cuh"
 #include "embedding/share.cuh"
-#include "gpu/ptx/overlap.cuh"
+#include "ptx/pdl.cuh"
 
 namespace tilewright::embedding {
 
@@ -261,8 +261,8 @@ __device__ void pool(const Wave& wave, const PoolParams& params) {
   if (wave.index() >= params.waves) return;
   const Task task(wave, params);
   const int choice = params.sources[task.feature].access;
-  ptx::wait_for_previous_kernel();
-  ptx::release_next_kernel();
+  ptx::pdl_wait();
+  ptx::pdl_trigger();
 
   const unsigned bags = is_plain ? 1 : params.spread.bags;
   bool has_fault = false;

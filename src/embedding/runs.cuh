@@ -99,7 +99,7 @@ class Addend {
     }
     detail_ = static_cast<int>(job.matrix.dtype);
     row_ = static_cast<const std::byte*>(job.matrix.data) +
-           (term.gradient_row * job.matrix.row_stride + term.column) * bytes_of(job.matrix.dtype);
+           (term.gradient_row * job.matrix.row_stride + term.column) * size_of(job.matrix.dtype);
   }
 
   [[nodiscard]] __device__ float factor() const { return factor_; }

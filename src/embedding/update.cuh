@@ -71,7 +71,7 @@ __device__ void update_rows(const Wave& wave, const UpdateParams& params) {
   }
   const auto prefetch = [&](const Run& run) {
     const Target& target = params.targets[run.table];
-    prefetch_row(wave, target[run.row], target.dim * bytes_of(target.dtype));
+    prefetch_row(wave, target[run.row], target.dim * size_of(target.dtype));
     if constexpr (optimizer == Optimizer::rowwise_adagrad) wave.prefetch(target.moments + run.row);
   };
   const Group group(wave, params.grouping.log_lanes, is_aligned);

@@ -10,7 +10,7 @@
 #include "core/chunk.hpp"
 #include "embedding/plan.hpp"
 #if defined(__CUDACC__) && !defined(__HIP__)
-#include "gpu/ptx/memory.cuh"
+#include "ptx/memory.cuh"
 #endif
 
 namespace tilewright::embedding {

@@ -8,7 +8,7 @@
 #include "core/chunk.hpp"
 #include "core/integer.hpp"
 #if __CUDA_ARCH__ >= 700
-#include "gpu/ptx/memory.cuh"
+#include "ptx/memory.cuh"
 #endif
 
 namespace tilewright::embedding {

@@ -8,15 +8,10 @@
 #include <vector>
 
 #include "core/message.hpp"
-#include "gemm/tuned.hpp"
 #include "select/repacking.hpp"
 #include "select/sides.hpp"
 
 namespace tilewright {
-
-// Each is defined in its family's folder.
-const Family& cpu_family();
-const Family& general_family();
 
 namespace {
 
@@ -38,11 +33,10 @@ Refusal device_refusal(const Family::Traits& traits, const Profile& profile) {
 /// The reasons that hold for all of a configuration's family, whatever the sizes and layouts.
 Refusal type_refusal(const Config& config, const Problem& problem) {
   const Family::Traits& traits = config.family->traits();
-  if (config.is_sparse() && !problem.is_sparse()) return "it takes only a packed 2:4 weight";
-  if (problem.is_sparse() && !config.is_sparse() && !traits.unpacks) {
-    return "it takes no packed 2:4 weight";
+  if (traits.format != nullptr && traits.format != &problem.format()) {
+    return problem.is_packed() ? problem.format().takes_no : traits.format->takes_only;
   }
-  if (std::ranges::find(traits.dtypes, problem.dtype) == traits.dtypes.end()) {
+  if (std::ranges::find(traits.dtypes, problem.dtype()) == traits.dtypes.end()) {
     return "it does not take inputs of this type";
   }
   if (traits.rounds_to_tf32 && !problem.tf32) {
@@ -69,7 +63,7 @@ Refusal invariance_refusal(const Config& config, const Problem& problem, const P
   for (const Config& rival : first_of_each_family()) {
     if (rival.family->traits().summation > summation && !type_refusal(rival, problem) &&
         !refusal(rival, profile)) {
-      return "its sums round differently from those of this GPU's batch-invariant kernels";
+      return "its accumulators round differently from those of this GPU's batch-invariant kernels";
     }
   }
   return {};
@@ -79,10 +73,8 @@ Refusal invariance_refusal(const Config& config, const Problem& problem, const P
 
 std::span<const Config> catalog() {
   static const std::vector<Config> configs = [] {
-    std::vector<const Family*> families = tuned_families();
-    families.insert(families.end(), {&general_family(), &cpu_family()});
     std::vector<Config> all;
-    for (const Family* family : families) {
+    for (const auto& family : families()) {
       std::ranges::copy(family->configs(), std::back_inserter(all));
     }
     return all;

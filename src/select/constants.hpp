@@ -35,7 +35,7 @@ struct DesignCosts {
   float peak_share;    ///< Of its instruction's peak rate, that the main loop reaches...
   float sparse_share;  ///< ...and of twice that, with a 2:4 weight.
   float memory_share;  ///< Of the datasheet's bandwidth.
-  float intake_bytes;  ///< That an SM takes in each clock.
+  float intake_bytes;  ///< An SM's shared-memory fill rate, a clock.
   float write_clocks;  ///< For a block to write an element of D...
   float stray_clocks;  ///< ...and more, if D's type or alignment rules out its fastest stores.
   float idle_cost;     ///< Of the idle SMs' share of bandwidth, that the busy ones fail to take up.
@@ -69,7 +69,8 @@ struct Constants {
   // Of another cache line, where rows do not start on one.
   float straddled_read_cost = 0.3F;
   float straddled_write_cost = 0.3F;
-  float sparse_write_cost = 1;  ///< Against a dense kernel's, whose sums lie along the rows of D.
+  float sparse_write_cost =
+      1;  ///< Against a dense kernel's, whose accumulators lie along the rows of D.
 
   float cache_bytes = 30;       ///< That L2 delivers in a clock, for each SM.
   float multicast_cost = 0.6F;  ///< Of a read from L2, if a cluster shares it...

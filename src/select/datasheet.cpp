@@ -38,22 +38,6 @@ constexpr std::array<std::pair<std::string_view, double>, 4> throttled_cards{{
 
 }  // namespace
 
-GpuProperties completed(GpuProperties gpu) {
-  const auto fill = [](auto& value, auto guess) {
-    if (value <= 0) value = guess;
-  };
-  if (gpu.name.empty()) gpu.name = "unnamed GPU";
-  // These three decide what is launched, so each is the least that a supported GPU may have.
-  fill(gpu.architecture, 75);
-  fill(gpu.sm_count, 1);
-  fill(gpu.shared_bytes_per_sm, 64 << 10);
-  fill(gpu.clock_ghz, 1.5);
-  // An SM's share, each clock, is 3 bytes on an RTX 4090, 9 on a Jetson Thor and 13 on an H100.
-  fill(gpu.memory_gb_per_s, 8 * gpu.sm_count * gpu.clock_ghz);
-  fill(gpu.cache_bytes, 4 << 20);
-  return gpu;
-}
-
 PeakRates peak_rates(const GpuProperties& gpu) {
   const FlopsPerClock flops = flops_per_sm(gpu.architecture);
   // Hopper's datasheet rates the tensor cores at a lower clock than the one it reports.

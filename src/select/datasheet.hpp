@@ -5,9 +5,6 @@
 
 namespace tilewright {
 
-/// With a modest guess in place of each property that the driver gave as 0.
-[[nodiscard]] GpuProperties completed(GpuProperties gpu);
-
 /// In TFLOP/s, as `Profile` has them.
 struct PeakRates {
   double tensor;

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,14 +15,10 @@
 namespace tilewright {
 
 class Family;
+struct LaunchContext;
 
 /// The layouts of an input that a kernel reads as they are. Any other is repacked along K first.
-enum class Reach : std::uint8_t {
-  along_k,
-  aligned,
-  any,
-  packed,  ///< Only a 2:4 weight.
-};
+enum class Reach : std::uint8_t { along_k, aligned, any };
 
 /// How a kernel adds an element's products when it has all of K to itself. Kernels that agree in
 /// this give the same bits, whatever their tiles, layouts and sides. Later kinds are faster.
@@ -51,16 +48,15 @@ struct Config {
   Reach b_reach = Reach::aligned;
 
   // For the cost model.
-  int blocks_an_sm = 1;  ///< As far as registers allow.
-  float share_of_peak =
-      1;                ///< Of the multiplier's time, at best, that goes to the tile's products.
-  int store_width = 0;  ///< Columns that its fastest stores take at a time, if it has any.
+  int blocks_per_sm = 1;    ///< As far as registers allow.
+  float share_of_peak = 1;  ///< Of the tensor cores' time, at best, that goes to the tile.
+  int store_width = 0;      ///< Columns that its fastest stores take at a time, if it has any.
+
+  /// Under stream-K, a share with fewer steps is not worth its partial sums.
+  static constexpr int min_share_steps = 4;
 
   [[nodiscard]] std::string name() const;
   [[nodiscard]] constexpr bool shares_k() const { return split > 1 || stream_k; }
-  [[nodiscard]] constexpr bool is_sparse() const {
-    return a_reach == Reach::packed || b_reach == Reach::packed;
-  }
 };
 
 enum class Bound : std::uint8_t { memory, cache, compute, latency };
@@ -68,36 +64,28 @@ enum class Bound : std::uint8_t { memory, cache, compute, latency };
 struct Estimate {
   double us = 0;
   Bound bound = Bound::latency;
-  double blocks = 0;     ///< Pieces of work, which a persistent kernel's blocks take in turn.
-  double waves = 0;      ///< Those, over as many as the GPU holds at once.
-  int blocks_an_sm = 0;  ///< That fit.
+  double blocks = 0;      ///< Pieces of work, which a persistent kernel's blocks take in turn.
+  double waves = 0;       ///< Those, over as many as the GPU holds at once.
+  int blocks_per_sm = 0;  ///< That fit.
 };
 
 /// The rule that keeps a configuration from a problem, if there is one.
 using Refusal = std::optional<std::string_view>;
 
-/// Where and how a kernel runs.
-struct LaunchContext {
-  const Profile* profile = nullptr;
-  int device = 0;
-  Stream stream = nullptr;
-  std::byte* workspace = nullptr;
-  bool may_start_early = true;  ///< Before the previous kernel has ended, if the GPU can.
-};
-
 class Family {
  public:
   /// What holds for all of a family's configurations. The catalog checks these itself.
   struct Traits {
-    std::string_view name;
+    std::string name;
     std::vector<DType> dtypes;
-    int min_architecture = 0;  ///< Both are 0 for the host.
+    const Format* format = dense_format;  ///< Of its weight. Null if it takes any.
+    bool weight_is_a = false;             ///< A packed weight; it is otherwise B.
+    int min_architecture = 0;             ///< Both are 0 for the host.
     int max_architecture = 0;
     Summation summation = Summation::divided;
     Design design = Design::general;  ///< Whose fitted costs it has.
     bool splits_in_cluster = false;   ///< Otherwise partial sums go through the workspace.
     bool rounds_to_tf32 = false;
-    bool unpacks = false;  ///< It takes a 2:4 weight too, and multiplies its zeros.
   };
 
   static constexpr int any_later_architecture = 9999;
@@ -130,5 +118,10 @@ class Family {
  private:
   Traits traits_;
 };
+
+using Families = std::vector<std::unique_ptr<const Family>>;
+
+/// All that are built, in the order that breaks ties. gemm/catalog.cpp defines it.
+[[nodiscard]] const Families& families();
 
 }  // namespace tilewright

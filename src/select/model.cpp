@@ -4,7 +4,6 @@
 #include <cstddef>
 
 #include "core/integer.hpp"
-#include "gemm/tile_schedule.hpp"
 #include "select/lanes.hpp"
 #include "select/roofline.hpp"
 #include "select/sides.hpp"
@@ -40,7 +39,8 @@ float straddling_share(std::int64_t length, DType dtype) {
 /// The rate of the family's instruction on 16-bit types, or of f32 on the ordinary units.
 double peak_tflops(const Family::Traits& traits, const Problem& problem, const Profile& profile) {
   if (traits.summation == Summation::scalar) return profile.f32_tflops;
-  const double tflops = problem.accumulate == f16 ? profile.f16_sum_tflops : profile.tensor_tflops;
+  const double tflops =
+      problem.accumulate == f16 ? profile.f16_accumulate_tflops : profile.tensor_tflops;
   if (traits.summation == Summation::wgmma) return tflops;
   // Data-centre GPUs from Hopper on reach their rate only with instructions of their own.
   if (profile.architecture == 90) return 0.61 * tflops;
@@ -50,12 +50,13 @@ double peak_tflops(const Family::Traits& traits, const Problem& problem, const P
 /// What the type and the sparsity make of that.
 float type_factor(const Family::Traits& traits, const Problem& problem, const Constants& constants,
                   const DesignCosts& costs) {
-  const float sparsity = problem.is_sparse() ? costs.sparse_share : 1;
-  if (traits.summation == Summation::scalar) return sparsity;
-  const float speedup = problem.is_sparse() ? 2 * sparsity : 1;
-  if (problem.dtype == f32) return constants.tf32_share / 2;
-  if (problem.dtype != e4m3) return speedup;
-  return 2 * speedup * (problem.is_sparse() ? constants.sparse_fp8_share : constants.fp8_share);
+  const int sparsity = problem.format().sparsity;
+  const float share = sparsity > 1 ? costs.sparse_share : 1;
+  if (traits.summation == Summation::scalar) return share;
+  const float speedup = single(sparsity) * share;
+  if (problem.dtype() == f32) return constants.tf32_share / 2;
+  if (problem.dtype() != e4m3) return speedup;
+  return 2 * speedup * (sparsity > 1 ? constants.sparse_fp8_share : constants.fp8_share);
 }
 
 }  // namespace
@@ -77,7 +78,7 @@ Octet::Octet(std::span<const Config> members) {
     set(cluster_m, config.cluster_m);
     set(cluster_n, config.cluster_n);
     set(shared_bytes, config.shared_bytes);
-    set(blocks_an_sm, config.blocks_an_sm);
+    set(blocks_per_sm, config.blocks_per_sm);
     set(share_of_peak, config.share_of_peak);
     set(panels_m, single(round_up(config.tile_m, panel_rows)) / single(config.tile_m));
     set(panels_n, single(round_up(config.tile_n, panel_rows)) / single(config.tile_n));
@@ -94,13 +95,13 @@ Model::Model(const Config& first, const Problem& given, const Profile& profile)
       costs_(constants_.designs[static_cast<std::size_t>(traits_.design)]),
       correction_(constants_.corrections[static_cast<std::size_t>(traits_.design)]),
       is_skinny_(first.max_m.has_value()),
-      is_sparse_(given.is_sparse()),
+      is_packed_(given.is_packed()),
       // Skinny kernels store pairs, and TMA needs rows of whole vectors.
       stores_fast_(size_of(given.out_dtype) == 2 && given.n % (is_skinny_ ? 2 : 8) == 0 &&
                    (is_skinny_ || !given.d_runs_along_m)),
       k_(single(given.k)),
       batch_(single(given.batch)),
-      element_bytes_(single(size_of(given.dtype))),
+      element_bytes_(single(size_of(given.dtype()))),
       sms_(single(profile.sm_count)),
       clock_us_(single(1e-3 / profile.clock_ghz)),
       flop_us_(single(compute_us(profile.sm_count, peak_tflops(traits_, given, profile))) /
@@ -110,14 +111,17 @@ Model::Model(const Config& first, const Problem& given, const Profile& profile)
       launch_us_(costs_.launch_us),
       write_clock_us_(clock_us_) {
   const Problem problem = oriented(first, given);
-  const auto input = [&](std::int64_t length, Major major, bool is_shared) {
-    const float density = single(density_of(major, problem.dtype));
-    const float matrices = is_shared ? 1 : batch_;
+  const auto input = [&](std::int64_t length, const Descriptor& descriptor) {
+    const Major major = descriptor.major;
+    const float density = single(descriptor.bits() / bits_of(descriptor.dtype));
+    const float matrices = descriptor.is_shared ? 1 : batch_;
     static_assert(Reach::along_k < Reach::aligned && Reach::aligned < Reach::any);
     const Reach needed = major == Major::none ? Reach::any
                          : major == Major::mn ? Reach::aligned
                                               : Reach::along_k;
-    const float straddling = major == Major::k ? straddling_share(problem.k, problem.dtype) : 0;
+    const float straddling = major == Major::k && !descriptor.is_packed()
+                                 ? straddling_share(problem.k, problem.dtype())
+                                 : 0;
     return Input{.length = single(length),
                  .density = density,
                  .bytes = matrices * single(length) * k_ * element_bytes_ * density,
@@ -126,20 +130,20 @@ Model::Model(const Config& first, const Problem& given, const Profile& profile)
                  .is_in_panels =
                      major == Major::mn && traits_.design == Design::wgmma && element_bytes_ == 2};
   };
-  a_ = input(problem.m, problem.a_major, problem.batch_shares_a);
-  b_ = input(problem.n, problem.b_major, problem.batch_shares_b);
+  a_ = input(problem.m, problem.a);
+  b_ = input(problem.n, problem.b);
   b_is_larger_ = b_.length * b_.density >= a_.length * a_.density;
-  // Where launches overlap, a skinny kernel reads ahead while the last one ends.
+  // With PDL, a skinny kernel reads ahead while the last one ends.
   if (is_skinny_ && profile.architecture == 90) launch_us_ /= 1 + memory_us_ / constants_.hiding_us;
   if (is_skinny_) return;
   const std::int64_t d_row = given.d_runs_along_m ? given.m : given.n;
   write_clock_us_ *=
       (1 + constants_.straddled_write_cost * straddling_share(d_row, given.out_dtype)) *
-      (is_sparse_ ? constants_.sparse_write_cost : 1);
+      (is_packed_ ? constants_.sparse_write_cost : 1);
 }
 
 /// How the work falls on the SMs. A job is a whole tile or a share of one's K, as in
-/// `TileSchedule`; with multicast, a tile is a cluster's.
+/// `TileScheduler`; with multicast, a tile is a cluster's.
 struct Model::Spread {
   Lanes tiles_m, tiles_n;  ///< Of one block each.
   Lanes cluster;
@@ -173,11 +177,11 @@ inline Model::Spread Model::spread_of(const Octet& q) const {
   sms = max(sms, 1);
   const Lanes room = single(profile_.shared_bytes_per_sm) /
                      (shared_bytes + single(Profile::reserved_shared_bytes));
-  s.occupancy = max(min(floor(room), q.blocks_an_sm), 1);
+  s.occupancy = max(min(floor(room), q.blocks_per_sm), 1);
   s.slots = sms * s.occupancy;
 
   const Lanes tail = tiles - floor(tiles / s.slots) * s.slots;
-  const Lanes tail_shares = floor(tail * steps / single(TileSchedule::min_share_steps));
+  const Lanes tail_shares = floor(tail * steps / single(Config::min_share_steps));
   const auto streams = q.stream_k > 0 && tail_shares > tail;
   s.shared_tiles = q.split > 1 ? tiles : streams ? tail : all(0);
   s.shares = q.split > 1 ? tiles * q.split : streams ? min(tail_shares, s.slots) : all(0);
@@ -200,7 +204,7 @@ inline Model::Spread Model::spread_of(const Octet& q) const {
 
 /// The time that each part of the hardware would take if it were the only limit.
 struct Model::Limits {
-  Lanes compute, intake, latency;  ///< Of the busiest SM's main loops...
+  Lanes compute, fill, latency;  ///< Of the busiest SM's mainloops, which fill shared memory...
   Lanes writing;
   Lanes sm;  ///< ...and all of those together.
   Lanes cache, memory;
@@ -220,7 +224,7 @@ inline Model::Limits Model::limits_of(const Octet& q, const Spread& s) const {
 
   Limits l;
   l.compute = s.sm_steps * (2 * flop_us_) * q.tile_m * q.tile_n * q.tile_k / q.share_of_peak;
-  l.intake =
+  l.fill =
       s.sm_steps * (rows * a_read + cols * b_read) * run_bytes * (clock_us_ / costs_.intake_bytes);
   const Lanes handover_us =
       costs_.step_us * (1 + constants_.line_cost / cache_line_bytes * run_bytes);
@@ -235,7 +239,7 @@ inline Model::Limits Model::limits_of(const Octet& q, const Spread& s) const {
                : costs_.write_clocks * q.tile_n + costs_.stray_clocks * stray_cols) +
       single(is_skinny_) * constants_.finishing_clocks / q.split;
   l.writing = s.waves * rows * row_clocks * write_clock_us_;
-  l.sm = sqrt(square(l.compute) + square(l.intake) + square(l.latency)) + l.writing +
+  l.sm = sqrt(square(l.compute) + square(l.fill) + square(l.latency)) + l.writing +
          (s.waves - 1) * costs_.wave_us;
 
   // Each input comes from L2 once for each tile along the other.
@@ -308,7 +312,7 @@ inline Model::Features Model::features_of(const Octet& q, const Spread& s, const
                                           Lanes us) const {
   const Lanes share = 1 / us;
   return {l.compute * share,
-          l.intake * share,
+          l.fill * share,
           l.latency * share,
           l.writing * share,
           l.cache * share,
@@ -329,7 +333,7 @@ inline Model::Features Model::features_of(const Octet& q, const Spread& s, const
           min(q.tile_m, a_.length) / 128,
           q.tile_n / 128,
           q.tile_k * (element_bytes_ / 256),
-          all(single(is_sparse_)),
+          all(single(is_packed_)),
           all(1 / element_bytes_)};
 }
 
@@ -409,13 +413,13 @@ TILEWRIGHT_WIDE void Model::describe(const Octet& octet, Estimate& estimate) con
   const Limits limits = limits_of(octet, spread);
   const Estimate largest = slowest(
       {{limits.memory[0] + repacking_us(octet)[0], Bound::memory},
-       {std::max(limits.cache[0], limits.intake[0]), Bound::cache},
+       {std::max(limits.cache[0], limits.fill[0]), Bound::cache},
        {limits.compute[0], Bound::compute},
        {std::max(limits.latency[0], overhead_us(octet, spread, limits)[0]), Bound::latency}});
   estimate.bound = largest.bound;
   estimate.blocks = spread.jobs[0] * spread.cluster[0];
   estimate.waves = spread.jobs[0] / spread.slots[0];
-  estimate.blocks_an_sm = static_cast<int>(spread.occupancy[0]);
+  estimate.blocks_per_sm = static_cast<int>(spread.occupancy[0]);
 }
 
 float Model::repacking_us(const Config& config) const {

@@ -22,7 +22,7 @@ struct Octet {
 
   Lanes tile_m{}, tile_n{}, tile_k{}, stages{}, split{}, stream_k{};
   Lanes cluster_m{}, cluster_n{};
-  Lanes shared_bytes{}, blocks_an_sm{}, share_of_peak{};
+  Lanes shared_bytes{}, blocks_per_sm{}, share_of_peak{};
   Lanes panels_m{}, panels_n{};  ///< Its sides in whole panels, over the sides themselves.
   Lanes stored_n{};              ///< The tile's width in whole stores, or 0 if none is fast.
   Lanes a_reach{}, b_reach{};    ///< As their numbers.
@@ -90,7 +90,7 @@ class Model {
   const Family::Traits& traits_;
   const DesignCosts& costs_;
   const Correction& correction_;
-  bool is_skinny_, is_sparse_;
+  bool is_skinny_, is_packed_;
   bool stores_fast_;
   Input a_{}, b_{};
   bool b_is_larger_ = false;

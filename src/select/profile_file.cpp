@@ -10,9 +10,9 @@
 
 #include "core/dtype.hpp"
 #include "core/message.hpp"
-#include "core/query.hpp"
 #include "select/catalog.hpp"
 #include "select/pins.hpp"
+#include "select/query.hpp"
 
 namespace tilewright {
 namespace {

@@ -18,19 +18,19 @@
 namespace tilewright {
 
 [[nodiscard]] constexpr bool reaches(Reach reach, Major major) {
-  return major == Major::k || major == Major::packed || reach == Reach::any ||
+  return major == Major::k || reach == Reach::any ||
          (major == Major::mn && reach == Reach::aligned);
 }
 
 /// The problem that the configuration's family sees.
 [[nodiscard]] constexpr Problem repacked(const Config& config, Problem problem) {
-  if (!reaches(config.a_reach, problem.a_major)) problem.a_major = Major::k;
-  if (!reaches(config.b_reach, problem.b_major)) problem.b_major = Major::k;
+  if (!reaches(config.a_reach, problem.a.major)) problem.a.major = Major::k;
+  if (!reaches(config.b_reach, problem.b.major)) problem.b.major = Major::k;
   return problem;
 }
 
 /// The copy of one input. What lies between the end of a row and the next is unspecified.
-struct PackedInput {
+struct RepackedInput {
   std::int64_t matrices = 0;  ///< None if the input stays where it is.
   std::int64_t rows = 0;
   std::int64_t row_bytes = 0;
@@ -65,12 +65,12 @@ struct PackedInput {
 struct Repacking {
   /// The problem must not be empty.
   constexpr Repacking(const Config& config, const Problem& problem) {
-    const std::int64_t row_bytes = problem.k * size_of(problem.dtype);
-    if (!reaches(config.a_reach, problem.a_major)) {
-      a = {problem.batch_shares_a ? 1 : problem.batch, problem.m, row_bytes};
+    const std::int64_t row_bytes = problem.k * size_of(problem.dtype());
+    if (!reaches(config.a_reach, problem.a.major)) {
+      a = {problem.a.is_shared ? 1 : problem.batch, problem.m, row_bytes};
     }
-    if (!reaches(config.b_reach, problem.b_major)) {
-      b = {problem.batch_shares_b ? 1 : problem.batch, problem.n, row_bytes};
+    if (!reaches(config.b_reach, problem.b.major)) {
+      b = {problem.b.is_shared ? 1 : problem.batch, problem.n, row_bytes};
     }
     b.offset = a.end();
   }
@@ -91,7 +91,7 @@ struct Repacking {
     return operands;
   }
 
-  PackedInput a, b;
+  RepackedInput a, b;
 };
 
 }  // namespace tilewright

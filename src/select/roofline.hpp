@@ -6,27 +6,17 @@
 
 #include "core/dtype.hpp"
 #include "select/family.hpp"
-#include "sparse/brick.hpp"
 
 namespace tilewright {
 
 [[nodiscard]] constexpr double real(std::int64_t value) { return static_cast<double>(value); }
 
-/// What an input takes, as a share of its dense size.
-[[nodiscard]] constexpr double density_of(Major major, DType dtype) {
-  return major == Major::packed
-             ? real(sparse::Brick(dtype).bytes()) / 2 / sparse::Brick::value_bytes
-             : 1;
-}
-
 /// Each of A, B and D moved once.
 [[nodiscard]] constexpr double bytes_of(const Problem& p) {
-  const auto rows_of = [&](std::int64_t rows, Major major, bool is_shared) {
-    return real(is_shared ? 1 : p.batch) * real(rows) * density_of(major, p.dtype);
+  const auto bits_in = [&](const Descriptor& input, std::int64_t rows) {
+    return real(input.is_shared ? 1 : p.batch) * real(rows) * input.bits();
   };
-  const double rows =
-      rows_of(p.m, p.a_major, p.batch_shares_a) + rows_of(p.n, p.b_major, p.batch_shares_b);
-  return rows * real(p.k) * size_of(p.dtype) +
+  return (bits_in(p.a, p.m) + bits_in(p.b, p.n)) * real(p.k) / 8 +
          real(p.batch) * real(p.m) * real(p.n) * size_of(p.out_dtype);
 }
 

@@ -80,7 +80,7 @@ Estimate estimate_of(const Config& config, const Problem& problem, const Profile
   if (profile.is_gpu()) return Model(config, problem, profile).estimate(config);
   // The host has one kernel, so nothing is ranked by this. It unpacks a weight as it goes, at about
   // the cost of multiplying it by one more row.
-  const double rows = real(problem.m) + (problem.is_sparse() ? real(ceil_div(problem.m, 64)) : 0);
+  const double rows = real(problem.m) + (problem.is_packed() ? real(ceil_div(problem.m, 64)) : 0);
   const double flops = flops_of(problem) * rows / real(problem.m);
   return slowest({{transfer_us(bytes_of(problem), profile.memory_gb_per_s), Bound::memory},
                   {compute_us(flops, profile.f32_tflops), Bound::compute}});

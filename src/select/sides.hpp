@@ -8,7 +8,7 @@
 namespace tilewright {
 
 [[nodiscard]] constexpr bool exchanges_sides(const Config& config, const Problem& problem) {
-  if (problem.is_sparse()) return config.a_reach == Reach::packed;
+  if (problem.is_packed()) return config.family->traits().weight_is_a;
   return config.max_m && problem.n < problem.m;  // A skinny kernel's short side is M.
 }
 

@@ -8,8 +8,8 @@
 
 #include "core/dtype.hpp"
 #include "core/message.hpp"
+#include "formats/sparse/brick.hpp"
 #include "pack_support.hpp"
-#include "sparse/brick.hpp"
 #include "support/fixtures.hpp"
 
 namespace tilewright::test::packing {

@@ -7,7 +7,7 @@
 #include <random>
 
 #include "core/dtype.hpp"
-#include "sparse/brick.hpp"
+#include "formats/sparse/brick.hpp"
 
 namespace tilewright::test::packing {
 namespace {

@@ -12,10 +12,10 @@
 
 #include "bench/requirements.hpp"
 #include "core/message.hpp"
-#include "core/query.hpp"
 #include "fuzz/mutate.hpp"
 #include "fuzz/parsers.hpp"
 #include "product.hpp"
+#include "select/query.hpp"
 #include "tilewright/error.hpp"
 #include "tune/measurements.hpp"
 #include "usage_error.hpp"

@@ -3,12 +3,12 @@
 #include <string>
 
 #include "core/message.hpp"
-#include "core/query.hpp"
 #include "fuzz/mutate.hpp"
 #include "fuzz/parsers.hpp"
 #include "select/catalog.hpp"
 #include "select/pins.hpp"
 #include "select/profile_file.hpp"
+#include "select/query.hpp"
 
 namespace tilewright::test {
 namespace {

@@ -7,8 +7,8 @@
 #include "api/pack_support.hpp"
 #include "core/dtype.hpp"
 #include "core/message.hpp"
+#include "formats/sparse/stored.hpp"
 #include "fuzz/parsers.hpp"
-#include "sparse/format.hpp"
 #include "support/operand.hpp"
 
 namespace tilewright::test {

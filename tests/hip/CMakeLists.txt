@@ -17,7 +17,7 @@ function(test_wave_width target lanes)
     -xhip -std=c++20 -fsyntax-only --cuda-device-only -nogpulib --offload-arch=${target}
     --rocm-path=${rocm_dir} -U__AMDGCN_WAVEFRONT_SIZE__ -D__HIP_PLATFORM_AMD__ -DLANES=${lanes}
     -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src
-    -isystem${PROJECT_SOURCE_DIR}/src/gpu/hip -idirafter${HIP_INCLUDE_DIR} -includecuda_runtime.h
+    -isystem${PROJECT_SOURCE_DIR}/src/runtime/hip -idirafter${HIP_INCLUDE_DIR} -includecuda_runtime.h
     ${CMAKE_CURRENT_SOURCE_DIR}/wave_width.cu)
 endfunction()
 test_wave_width(gfx90a 64)

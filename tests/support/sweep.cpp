@@ -315,9 +315,9 @@ std::vector<Product> edge_products(const Kernel& kernel, int sm_count) {
 
   // Two waves and a tail, so that a persistent block takes several tiles. Stream-K shares a tile
   // only if it has steps enough.
-  const int blocks_an_sm = std::clamp(220'000 / std::max(kernel.shared_bytes, 1), 1, 4);
+  const int blocks_per_sm = std::clamp(220'000 / std::max(kernel.shared_bytes, 1), 1, 4);
   const Product waves =
-      sizes_for(kernel, (2 * blocks_an_sm * sm_count) + (sm_count / 3), kernel.stream_k ? 9 : 3);
+      sizes_for(kernel, (2 * blocks_per_sm * sm_count) + (sm_count / 3), kernel.stream_k ? 9 : 3);
   products.push_back(dealer.dress_plainly(waves));
   if (!kernel.max_m && kernel.split == 1) products.push_back(dealer.dress(waves));
   if (kernel.stream_k) products.push_back(dealer.dress(sizes_for(kernel, 14, 41)));

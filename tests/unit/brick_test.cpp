@@ -1,12 +1,12 @@
 // The packed layout, against the fragments that the PTX manual gives for sparse instructions.
-#include "sparse/brick.hpp"
+#include "formats/sparse/brick.hpp"
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <vector>
 
-#include "sparse/segment.hpp"
+#include "formats/sparse/segment.hpp"
 
 namespace tilewright::test {
 namespace {

@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "gemm/mma/layout.hpp"
+#include "formats/bricks/tile.hpp"
 #include "gemm/skinny/mma_layout.hpp"
-#include "gemm/sparse/mma_tile.hpp"
+#include "gemm/sm80_tiled/layout.hpp"
 
 namespace tilewright::test {
 namespace {

@@ -129,7 +129,7 @@ TEST(Canonical, APackedWeightNeitherChangesSidesNorTakesInTheBatch) {
   const Matrix y = dense(2, 4, 512, 3).transposed();
   const Product product = canonicalise({dense(0, 512, 8), weight, y, options});
   EXPECT_EQ(sizes_of(product), Sizes(3, 512, 4));
-  EXPECT_EQ(product.problem.b_major, Major::packed);
+  EXPECT_EQ(product.problem.b.major, Major::packed);
 }
 
 TEST(Sides, OnlyASkinnyKernelIsGivenTheShorterSideAsM) {
@@ -197,8 +197,8 @@ TEST(Canonical, NoInputIsGivenTheWrongMajor) {
   for (const auto& [input, major] : cases) {
     const Matrix d = dense(2, input.rows, input.rows, input.batch);
     const Problem problem = canonical(input, input.transposed(), d).problem;
-    EXPECT_EQ(problem.a_major, major) << describe(input);
-    EXPECT_EQ(problem.b_major, major) << describe(input);
+    EXPECT_EQ(problem.a.major, major) << describe(input);
+    EXPECT_EQ(problem.b.major, major) << describe(input);
   }
 }
 

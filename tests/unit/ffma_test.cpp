@@ -4,7 +4,7 @@
 #include <set>
 #include <utility>
 
-#include "gemm/ffma/layout.hpp"
+#include "gemm/simt/layout.hpp"
 
 namespace tilewright::ffma {
 namespace {

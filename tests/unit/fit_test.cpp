@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "api/internal.hpp"
-#include "core/query.hpp"
 #include "select/catalog.hpp"
 #include "select/profile_file.hpp"
+#include "select/query.hpp"
 #include "select/select.hpp"
 #include "views.hpp"
 

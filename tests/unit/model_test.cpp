@@ -8,9 +8,9 @@
 #include <cstddef>
 #include <numeric>
 
-#include "gemm/schedule.hpp"
-#include "gemm/tile_schedule.hpp"
-#include "gemm/wgmma/workers.hpp"
+#include "gemm/scheduler/split_scheduler.hpp"
+#include "gemm/scheduler/tile_scheduler.hpp"
+#include "gemm/sm90_tiled/workers.hpp"
 #include "select/select.hpp"
 #include "select/sides.hpp"
 #include "views.hpp"
@@ -47,12 +47,12 @@ void for_each_problem(const Profile& profile, int count, const auto& check) {
 
 int scheduled_blocks(const Config& config, const Problem& problem, const Profile& profile) {
   const Design design = config.family->traits().design;
-  if (config.max_m || design == Design::general) return SplitSchedule(config, problem).blocks();
+  if (config.max_m || design == Design::general) return SplitScheduler(config, problem).blocks();
   const int resident =
-      std::min(config.blocks_an_sm, profile.blocks_with_shared_bytes(config.shared_bytes));
+      std::min(config.blocks_per_sm, profile.blocks_with_shared_bytes(config.shared_bytes));
   const int slots =
       design == Design::wgmma ? wgmma::slots_of(config, profile) : profile.sm_count * resident;
-  return TileSchedule(config, problem, slots).jobs() * config.cluster_m * config.cluster_n;
+  return TileScheduler(config, problem, slots).jobs() * config.cluster_m * config.cluster_n;
 }
 
 /// The H100's, with one neuron for every design. It gives `gain`, whatever the features are.

@@ -1,5 +1,5 @@
 // The arithmetic on whole words, in which no group may carry into its neighbour or borrow from it.
-#include "sparse/planes.hpp"
+#include "formats/sparse/planes.hpp"
 
 #include <gtest/gtest.h>
 
@@ -7,7 +7,7 @@
 #include <array>
 #include <random>
 
-#include "sparse/segment.hpp"
+#include "formats/sparse/segment.hpp"
 
 namespace tilewright::test {
 namespace {

@@ -11,10 +11,10 @@
 #include <vector>
 
 #include "api/internal.hpp"
-#include "core/query.hpp"
 #include "select/catalog.hpp"
 #include "select/pins.hpp"
 #include "select/profile_store.hpp"
+#include "select/query.hpp"
 #include "views.hpp"
 
 namespace tilewright::test {
@@ -297,9 +297,9 @@ TEST(ProfileStore, OnlyTheSameCardGetsAShippedProfile) {
 TEST(ProfileStore, DerivedRatesMatchTheDatasheets) {
   EXPECT_NEAR(profile_named("h200").tensor_tflops, 989, 1);
   EXPECT_NEAR(profile_named("a100").tensor_tflops, 312, 1);
-  EXPECT_NEAR(profile_named("a100").f16_sum_tflops, 312, 1);
+  EXPECT_NEAR(profile_named("a100").f16_accumulate_tflops, 312, 1);
   EXPECT_NEAR(profile_named("rtx4090").tensor_tflops, 165, 1);
-  EXPECT_NEAR(profile_named("rtx4090").f16_sum_tflops, 330, 1);
+  EXPECT_NEAR(profile_named("rtx4090").f16_accumulate_tflops, 330, 1);
 }
 
 TEST(ProfileStore, AProfileForAnotherGpuNamesTheLineThatDiffers) {

@@ -59,7 +59,7 @@ TEST(Repacking, AnInputThatTheBatchSharesIsNotCopiedTwice) {
 
 TEST(Repacking, NoRowIsMisalignedOrPaddedByOverAQuarter) {
   for (std::int64_t bytes = 1; bytes < 5000; ++bytes) {
-    const std::int64_t pitch = PackedInput{.row_bytes = bytes}.pitch_bytes();
+    const std::int64_t pitch = RepackedInput{.row_bytes = bytes}.pitch_bytes();
     ASSERT_EQ(pitch % (bytes < 512 ? 16 : 128), 0) << bytes;
     ASSERT_GE(pitch, bytes);
     ASSERT_LE(pitch - bytes, std::max<std::int64_t>(bytes / 4, 15)) << bytes;
@@ -192,7 +192,7 @@ void expect_faithful_copy(const Matrix& view, bool last_tile_only = false) {
         address_of(i % 2 * (view.batch - 1), i / 2 % 2 * (view.rows - 1), i / 4 * (view.cols - 1)));
   }
 
-  const PackedInput packed{view.batch, view.rows, view.cols * size};
+  const RepackedInput packed{view.batch, view.rows, view.cols * size};
   const Operand moved = packed.standing_for(input, workspace_at(0));
   const repack::Copy copy(input, packed, workspace_at(0));
   Block<size> block(copy, *corners.begin(), *corners.rbegin() + size);

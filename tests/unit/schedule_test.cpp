@@ -1,5 +1,5 @@
 // The arithmetic that turns a block's index into its share of a product.
-#include "gemm/schedule.hpp"
+#include "gemm/scheduler/split_scheduler.hpp"
 
 #include <gtest/gtest.h>
 
@@ -52,7 +52,7 @@ Config split_by(int split) { return {.tile_m = 8, .tile_n = 24, .tile_k = 16, .s
 /// The blocks from `first_block` on must take this tile's K in order, in nearly equal shares.
 void expect_covers(const Config& config, const Problem& problem, std::int64_t first_block,
                    std::int64_t batch, std::int64_t tile) {
-  const SplitSchedule schedule(config, problem);
+  const SplitScheduler schedule(config, problem);
   const std::int64_t steps = ceil_div(problem.k, config.tile_k);
   ASSERT_EQ(schedule.most_steps(), ceil_div(steps, config.split));
   int next_step = 0;
@@ -77,8 +77,8 @@ TEST(Schedule, NoStepOfAnyTileIsMissedOrRepeated) {
       SCOPED_TRACE(testing::Message() << "K = " << k << " split by " << split);
       const Problem problem{.m = 9, .n = 49, .k = k, .batch = 2};
       constexpr int tiles = 2 * 3;
-      ASSERT_EQ(SplitSchedule::refusal(config, problem), Refusal());
-      ASSERT_EQ(SplitSchedule(config, problem).blocks(), problem.batch * tiles * split);
+      ASSERT_EQ(SplitScheduler::refusal(config, problem), Refusal());
+      ASSERT_EQ(SplitScheduler(config, problem).blocks(), problem.batch * tiles * split);
       for (int i = 0; i < problem.batch * tiles; ++i) {
         ASSERT_NO_FATAL_FAILURE(expect_covers(config, problem, i * split, i / tiles, i % tiles));
       }
@@ -90,7 +90,7 @@ TEST(Schedule, NoBlockIsLeftWithoutAStep) {
   for (int split = 1; split <= 32; ++split) {
     const Config config = split_by(split);
     for (int k = 0; k <= split * config.tile_k + 1; ++k) {
-      ASSERT_EQ(SplitSchedule::refusal(config, {.m = 1, .n = 1, .k = k}).has_value(),
+      ASSERT_EQ(SplitScheduler::refusal(config, {.m = 1, .n = 1, .k = k}).has_value(),
                 ceil_div(k, config.tile_k) < split)
           << "K = " << k << " split by " << split;
     }
@@ -104,14 +104,14 @@ TEST(Schedule, TheLargestAcceptedSizesDoNotOverflow) {
       Problem problem{.m = 1, .n = 25, .k = 1000};
       for (std::int64_t step = std::int64_t{1} << 40; step > 0; step /= 2) {
         problem.*size += step;
-        if (SplitSchedule::refusal(config, problem)) problem.*size -= step;
+        if (SplitScheduler::refusal(config, problem)) problem.*size -= step;
       }
       SCOPED_TRACE(testing::Message() << "size " << problem.*size << " split by " << split);
       // Kernels round a size up to a tile in 32 bits.
       EXPECT_LE(problem.*size, INT_MAX - 256);
       const std::int64_t tiles = tiles_of(config, problem);
       const std::int64_t blocks = problem.batch * tiles * split;
-      ASSERT_EQ(SplitSchedule(config, problem).blocks(), blocks);
+      ASSERT_EQ(SplitScheduler(config, problem).blocks(), blocks);
       expect_covers(config, problem, blocks - split, problem.batch - 1, tiles - 1);
     }
   }

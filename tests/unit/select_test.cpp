@@ -13,7 +13,7 @@
 #include <utility>
 #include <vector>
 
-#include "gemm/skinny/tma_pacing.hpp"
+#include "gemm/sm90_skinny/pacing.hpp"
 #include "select/catalog.hpp"
 #include "select/repacking.hpp"
 #include "select/roofline.hpp"
@@ -76,7 +76,7 @@ Problem random_problem(Dice& dice) {
 
 std::string describe(const Problem& problem, const Profile& profile) {
   return concat(problem.batch, " of ", problem.m, "x", problem.n, "x", problem.k, " ",
-                name_of(problem.dtype), " on ", profile.name);
+                name_of(problem.dtype()), " on ", profile.name);
 }
 
 /// Calls `check(problem, profile)` for the extreme problems and a few others, at each SM count.
@@ -165,8 +165,8 @@ std::set<Summation> summations_of(const Problem& problem, const Profile& profile
 }
 
 Summation best_summation(const Problem& problem, int architecture) {
-  if (architecture == 90 && (problem.dtype != f32 || problem.tf32)) return Summation::wgmma;
-  return architecture >= 80 && size_of(problem.dtype) == 2 ? Summation::mma : Summation::scalar;
+  if (architecture == 90 && (problem.dtype() != f32 || problem.tf32)) return Summation::wgmma;
+  return architecture >= 80 && size_of(problem.dtype()) == 2 ? Summation::mma : Summation::scalar;
 }
 
 TEST(Selector, OnlyTheTypesAndTheArchitectureDecideHowAnInvariantRowIsSummed) {
@@ -178,8 +178,8 @@ TEST(Selector, OnlyTheTypesAndTheArchitectureDecideHowAnInvariantRowIsSummed) {
       problem.batch_invariant = true;
       problem.batch = std::min<std::int64_t>(problem.batch, 3);
       problem.m <<= dice.one_of({0, 0, 4, 10});
-      problem.tf32 = problem.dtype == f32 && i % 2 == 0;
-      if (problem.dtype != f32 && i % 2 == 0) problem.b_major = Major::packed;
+      problem.tf32 = problem.dtype() == f32 && i % 2 == 0;
+      if (problem.dtype() != f32 && i % 2 == 0) problem.b.major = Major::packed;
       ASSERT_EQ(summations_of(problem, profile),
                 std::set{best_summation(problem, generation.first)})
           << describe(problem, profile);
@@ -190,7 +190,7 @@ TEST(Selector, OnlyTheTypesAndTheArchitectureDecideHowAnInvariantRowIsSummed) {
 TEST(Selector, NoSizeTurnsAnInvariantProductToOtherSums) {
   const Profile& h100 = profile_named("h100");
   Problem problem = linear_layer(1 << 28, 8, 3);
-  problem.a_major = Major::none;
+  problem.a.major = Major::none;
   ASSERT_FALSE(summations_of(problem, h100).contains(Summation::wgmma));  // Repacking is wasteful.
   problem.batch_invariant = true;
   EXPECT_EQ(summations_of(problem, h100), std::set{Summation::wgmma});
@@ -201,7 +201,7 @@ TEST(Selector, NoSizeTurnsAnInvariantProductToOtherSums) {
   } catch (const Error& error) {
     EXPECT_NE(std::string(error.what()).find("too large for batch_invariant"), std::string::npos);
   }
-  problem.dtype = f32;  // The general kernel adds these as the tuned one does.
+  problem.dtype() = f32;  // The general kernel adds these as the tuned one does.
   EXPECT_EQ(summations_of(problem, h100), std::set{Summation::scalar});
 }
 
@@ -232,8 +232,8 @@ TEST(Selector, ForcingDoesNotDisagreeWithTheRanking) {
 
 testing::AssertionResult is_paced_sanely(const Config& config, const Product& product,
                                          const Profile& profile) {
-  const SplitSchedule schedule(config, product.problem);
-  const tma::Layout layout(config, product.problem.dtype, schedule.most_steps());
+  const SplitScheduler schedule(config, product.problem);
+  const tma::Layout layout(config, product.problem.dtype(), schedule.most_steps());
   const tma::Pacing pacing = tma::pacing_of(config, product, schedule, layout, profile);
   const auto broken = [&](const char* rule) {
     return testing::AssertionFailure() << config.name() << ": " << rule;

@@ -5,8 +5,8 @@
 #include <tuple>
 #include <vector>
 
-#include "gemm/skinny/fragment.hpp"
-#include "gemm/skinny/tma_layout.hpp"
+#include "gemm/sm90_skinny/fragment.hpp"
+#include "gemm/sm90_skinny/layout.hpp"
 #include "select/catalog.hpp"
 
 namespace tilewright::test {

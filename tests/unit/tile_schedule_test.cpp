@@ -1,4 +1,4 @@
-#include "gemm/tile_schedule.hpp"
+#include "gemm/scheduler/tile_scheduler.hpp"
 
 #include <gtest/gtest.h>
 
@@ -11,9 +11,9 @@
 namespace tilewright::test {
 namespace {
 
-using Corner = std::tuple<int, int, int>;
+using Coord = std::tuple<int, int, int>;
 
-Corner corner_of(const TilePlace& place) { return {place.batch, place.row, place.col}; }
+Coord corner_of(const TilePlace& place) { return {place.batch, place.row, place.col}; }
 
 /// Calls `test(schedule, problem, each tile's pieces by their first step)` on seeded cases.
 void for_each_schedule(const auto& test) {
@@ -33,10 +33,10 @@ void for_each_schedule(const auto& test) {
                           .k = up_to(3000),
                           .batch = up_to(3)};
     const int slots = up_to(132);
-    if (TileSchedule::refusal(config, problem, slots)) continue;
-    const TileSchedule schedule(config, problem, slots);
+    if (TileScheduler::refusal(config, problem, slots)) continue;
+    const TileScheduler schedule(config, problem, slots);
     const int workers = up_to(slots);
-    std::map<Corner, std::map<int, Piece>> tiles;
+    std::map<Coord, std::map<int, Piece>> tiles;
     for (int worker = 0; worker < workers; ++worker) {
       schedule.for_each_piece(worker, workers, [&](const Piece& piece) {
         EXPECT_TRUE(tiles[corner_of(piece.place)].emplace(piece.first_step, piece).second);
@@ -49,8 +49,8 @@ void for_each_schedule(const auto& test) {
   EXPECT_GT(shared, 200) << "Sharing is hardly tested.";
 }
 
-TEST(TileSchedule, NoStepOfAnyTileIsMissedOrRepeated) {
-  for_each_schedule([](const TileSchedule& schedule, const Problem& problem, const auto& tiles) {
+TEST(TileScheduler, NoStepOfAnyTileIsMissedOrRepeated) {
+  for_each_schedule([](const TileScheduler& schedule, const Problem& problem, const auto& tiles) {
     EXPECT_EQ(std::ssize(tiles), problem.batch * ceil_div(problem.m, schedule.tile_m()) *
                                      ceil_div(problem.n, schedule.tile_n()));
     for (const auto& [corner, pieces] : tiles) {
@@ -67,8 +67,8 @@ TEST(TileSchedule, NoStepOfAnyTileIsMissedOrRepeated) {
   });
 }
 
-TEST(TileSchedule, NoPartialSumIsLostOverwrittenOrAddedOutOfOrder) {
-  for_each_schedule([](const TileSchedule& schedule, const Problem&, const auto& tiles) {
+TEST(TileScheduler, NoPartialSumIsLostOverwrittenOrAddedOutOfOrder) {
+  for_each_schedule([](const TileScheduler& schedule, const Problem&, const auto& tiles) {
     std::set<int> used;
     for (int tile = 0; tile < schedule.whole_tiles() + schedule.shared_tiles(); ++tile) {
       const auto& pieces = tiles.at(corner_of(schedule.place_of(tile)));
@@ -76,7 +76,7 @@ TEST(TileSchedule, NoPartialSumIsLostOverwrittenOrAddedOutOfOrder) {
         EXPECT_TRUE(pieces.size() == 1 && pieces.at(0).slot == Piece::whole);
         continue;
       }
-      const TileSchedule::Slots slots = schedule.slots_of(tile - schedule.whole_tiles());
+      const TileScheduler::Slots slots = schedule.slots_of(tile - schedule.whole_tiles());
       EXPECT_EQ(std::ssize(pieces), slots.count);
       int slot = slots.first;
       for (const auto& [first_step, piece] : pieces) {

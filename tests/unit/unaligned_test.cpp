@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "gemm/skinny/unaligned_lines.hpp"
+#include "formats/dense/unaligned_lines.hpp"
 
 namespace tilewright::skinny {
 namespace {

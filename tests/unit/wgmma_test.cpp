@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "gemm/wgmma/fetch.hpp"
-#include "gemm/wgmma/workers.hpp"
+#include "gemm/sm90_tiled/fetch.hpp"
+#include "gemm/sm90_tiled/workers.hpp"
 #include "select/catalog.hpp"
 
 namespace tilewright::test {
@@ -62,7 +62,7 @@ TEST(WgmmaWorkers, NoJobIsDealtTwiceOrLeftOut) {
                                Config{.tile_m = 128, .tile_n = 96, .tile_k = 64, .cluster_n = 2}}) {
     for (int m = 1; m < 6000; m += 311) {
       for (int n = 1; n < 6000; n += 293) {
-        const TileSchedule schedule(config, {.m = m, .n = n, .k = 64}, 66);
+        const TileScheduler schedule(config, {.m = m, .n = n, .k = 64}, 66);
         const wgmma::Workers workers(config, schedule, 66);
         std::set<int> jobs;
         for (int i = 0; i < workers.count(); ++i) jobs.insert(workers.first_job(i));
@@ -83,7 +83,7 @@ TEST(WgmmaLayout, NoRingIsShortMisalignedOrTooLargeForItsShareOfAnSm) {
       EXPECT_GE(layout.stages, 4) << config.name();
       EXPECT_EQ(layout.stage_bytes % 1024, 0) << config.name();
       EXPECT_GE(profile_named("h100").blocks_with_shared_bytes(layout.total_bytes),
-                wgmma::blocks_an_sm(config.tile_m));
+                wgmma::blocks_per_sm(config.tile_m));
       ++checked;
     }
   }

@@ -50,7 +50,7 @@ struct Run {
 /// One input's way into the workspace. Its strides and offsets are in bytes.
 struct Copy {
   /// The rows of `input` run along K.
-  Copy(const Operand& input, const PackedInput& packed, std::byte* workspace)
+  Copy(const Operand& input, const RepackedInput& packed, std::byte* workspace)
       : matrix_stride(input.batch_stride * size_of(input.dtype)),
         line_stride(input.row_stride * size_of(input.dtype)),
         step(input.col_stride * size_of(input.dtype)),

@@ -5,9 +5,9 @@
 #include <cstdint>
 
 #include "gemm/repack/copy.hpp"
-#include "gpu/entry_point.hpp"
-#include "gpu/launch.hpp"
-#include "gpu/ptx/overlap.cuh"
+#include "ptx/pdl.cuh"
+#include "runtime/entry_point.hpp"
+#include "runtime/launch.hpp"
 
 namespace tilewright::repack {
 namespace {
@@ -19,8 +19,8 @@ struct Params {
 template <class Bits>
 __device__ void copy_tile(const Copy& copy, std::int64_t tile, std::byte* staged) {
   const Share<sizeof(Bits)> share(copy, tile, threadIdx.x);
-  ptx::wait_for_previous_kernel();
-  ptx::release_next_kernel();
+  ptx::pdl_wait();
+  ptx::pdl_trigger();
 
   // All the loads go out before any is used. One lane's high chunk is the next one's low chunk,
   // which the L1 cache fetches once.

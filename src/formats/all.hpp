@@ -1,0 +1,30 @@
+// Every format of a weight. Each family of kernels is compiled for all that it can take.
+//
+// A format is a policy class. `Dense` documents the members, and `Bricked` supplies most of them
+// for a packed one.
+#pragma once
+
+#include <tuple>
+
+#include "formats/dense/format.hpp"
+#include "formats/sparse/format.hpp"
+
+namespace tilewright {
+
+using Formats = std::tuple<Dense, Sparse>;
+
+constexpr void for_each_format(auto visit) {
+  std::apply([&](auto... policies) { (visit(policies), ...); }, Formats{});
+}
+
+/// Returns `use(policy)` for the format's policy class.
+template <std::size_t index = 0>
+constexpr auto with_format(const Format& format, auto use) {
+  using Policy = std::tuple_element_t<index, Formats>;
+  if constexpr (index + 1 < std::tuple_size_v<Formats>) {
+    if (&format != &Policy::format) return with_format<index + 1>(format, use);
+  }
+  return use(Policy{});
+}
+
+}  // namespace tilewright

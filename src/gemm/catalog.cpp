@@ -1,0 +1,37 @@
+// Every family, in the order that breaks ties.
+#include "formats/all.hpp"
+#include "gemm/families.hpp"
+#include "gemm/scheduler/partials.hpp"
+#include "gemm/sm80_skinny/kernel.hpp"
+
+namespace tilewright {
+
+const Families& families() {
+  static const Families all = [] {
+    Families built;
+#ifndef __HIP_PLATFORM_AMD__
+    for_each_format([&]<class F>(F) {
+      for (const auto add :
+           {sm90_skinny::add_families, sm80_skinny::add_families, sm90_tiled::add_families,
+            sm80_tiled::add_families, simt::add_families}) {
+        add(built, F::format);
+      }
+    });
+#endif
+    generic::add_family(built);
+    cpu::add_family(built);
+    return built;
+  }();
+  return all;
+}
+
+std::vector<EntryPoint> reduction_entry_points() {
+  std::vector<EntryPoint> all;
+#ifndef __HIP_PLATFORM_AMD__
+  all = sm80_skinny::reduction_entry_points();
+  all.insert(all.begin(), partials_entry_point());
+#endif
+  return all;
+}
+
+}  // namespace tilewright

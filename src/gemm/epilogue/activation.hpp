@@ -1,0 +1,73 @@
+// The activations, with the same bits in every kernel.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <array>
+#include <cmath>
+#include <cstddef>
+
+#include "core/dispatch.hpp"
+#include "tilewright/matmul.hpp"
+
+namespace tilewright {
+
+/// Elements that one thread takes through the epilogue together.
+template <std::size_t count>
+using Values = std::array<float, count>;
+
+/// The compiler may fuse an ordinary `+` with the product before it in one kernel, and not in
+/// another.
+__host__ __device__ inline float one_plus(float x) {
+#ifdef __CUDA_ARCH__
+  return __fadd_rn(1, x);
+#else
+  return 1 + x;
+#endif
+}
+
+/// x * sigmoid(gate).
+__host__ __device__ inline float gated(float x, float gate) {
+  const float divisor = one_plus(expf(-gate));
+#ifdef __CUDA_ARCH__
+  return __fdividef(x, divisor);  // Within 2 ulp, without the call that `/` compiles to.
+#else
+  return x / divisor;
+#endif
+}
+
+/// These are far longer than the rest of an epilogue.
+template <std::size_t count>
+TILEWRIGHT_OUT_OF_LINE __host__ __device__ Values<count> smooth_activation(Activation activation,
+                                                                           Values<count> x) {
+  if (activation == Activation::gelu) {
+    for_each_index<count>([&](int i) { x[i] = 0.5F * x[i] * one_plus(erff(0.70710678F * x[i])); });
+    return x;
+  }
+  // 1 + tanh(y) is 2 sigmoid(2y), so the other two share their form.
+  Values<count> gate = x;
+  if (activation == Activation::gelu_tanh) {
+    for_each_index<count>([&](int i) { gate[i] *= fmaf(0.07135482F * x[i], x[i], 1.59576912F); });
+  }
+  for_each_index<count>([&](int i) { x[i] = gated(x[i], gate[i]); });
+  return x;
+}
+
+template <std::size_t count>
+__host__ __device__ Values<count> activate(Activation activation, Values<count> x) {
+  if (activation == Activation::none) return x;
+  if (activation == Activation::relu) {
+    for_each_index<count>([&](int i) { x[i] = x[i] < 0 ? 0 : x[i]; });  // Unlike fmaxf, keeps NaN.
+    return x;
+  }
+  constexpr std::size_t run = count < 8 ? count : 8;  // Enough to hide the latency of each step.
+  for_each_index<count / run>([&](int first) {
+    Values<run> part;
+    for_each_index<run>([&](int i) { part[i] = x[first * run + i]; });
+    part = smooth_activation(activation, part);
+    for_each_index<run>([&](int i) { x[first * run + i] = part[i]; });
+  });
+  return x;
+}
+
+}  // namespace tilewright

@@ -1,0 +1,29 @@
+// Skinny kernels make the weight the tensor cores' left operand, so a warp's accumulators cover a
+// strip of D that is 16 columns wide. A fragment is 8 rows of a strip: one float4 in each lane,
+// and the unit in which partial sums are handed around.
+#pragma once
+
+#include <cstdint>
+
+#include "gemm/epilogue/epilogue.hpp"
+
+namespace tilewright {
+
+inline constexpr int fragment_m = 8;
+inline constexpr int fragment_n = 16;
+inline constexpr int fragment_bytes = fragment_m * fragment_n * sizeof(float);
+
+/// The axis along which `FragmentStore` can write two elements at a time, from an even index on.
+enum class Pairs : std::uint8_t { none, along_m, along_n };
+
+[[nodiscard]] inline Pairs pairs_of(const Epilogue& e, bool takes_scales) {
+  if (size_of(e.d.dtype) != 2 || !e.can_prefetch_terms(takes_scales) ||
+      reinterpret_cast<std::uintptr_t>(e.d.data) % 4 != 0 || e.d.batch_stride % 2 != 0) {
+    return Pairs::none;
+  }
+  if (e.d.col_stride == 1 && e.d.row_stride % 2 == 0 && e.n % 2 == 0) return Pairs::along_n;
+  if (e.d.row_stride == 1 && e.d.col_stride % 2 == 0 && e.m % 2 == 0) return Pairs::along_m;
+  return Pairs::none;
+}
+
+}  // namespace tilewright

@@ -1,0 +1,19 @@
+// Stands in for Hopper's kernels in a build for other GPUs. Their families stay in the catalog, so
+// that `explain` can still plan for an H100, but no GPU that such a build accepts selects them.
+#include "gemm/sm90_skinny/kernel.hpp"
+#include "gemm/sm90_tiled/kernel.hpp"
+
+namespace tilewright {
+
+template <>
+runtime::Kernel<sm90_skinny::Params<SplitScheduler>> sm90_skinny::kernel_for(const Descriptor&,
+                                                                             int) {
+  return nullptr;
+}
+
+template <>
+runtime::Kernel<sm90_tiled::Params<TileScheduler>> sm90_tiled::kernel_for(const Descriptor&, Tile) {
+  return nullptr;
+}
+
+}  // namespace tilewright

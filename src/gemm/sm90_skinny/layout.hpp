@@ -1,0 +1,110 @@
+// The tiles of the skinny TMA kernel, and its shared memory:
+//
+//   | barriers | stage 0 | stage 1 | ... | padding | reduction buffer |
+//
+// A stage holds some slabs of the weight, and then as many of the tokens.
+#pragma once
+
+#include <algorithm>
+
+#include "core/integer.hpp"
+#include "formats/slab.hpp"
+#include "gemm/epilogue/fragment_store.hpp"
+#include "gemm/mainloop/pipeline.hpp"
+#include "select/family.hpp"
+
+namespace tilewright::sm90_skinny {
+
+inline constexpr int swizzle_bytes = 8 * slab_bytes;
+
+/// Weight columns that one consumer warpgroup multiplies.
+inline constexpr int group_n = 64;
+inline constexpr int max_tile_n = 2 * group_n;
+
+/// fp8 has two sets of accumulators, which with the most tokens leave no registers for bricks.
+[[nodiscard]] constexpr int max_tile_m_of(DType dtype, bool is_packed) {
+  return is_packed && dtype == e4m3 ? max_skinny_m / 2 : max_skinny_m;
+}
+
+/// With the most tokens, a second warpgroup would leave too few stages or registers.
+[[nodiscard]] constexpr int max_tile_n_of(int tile_m, DType dtype, bool is_packed) {
+  return tile_m == max_tile_m_of(dtype, is_packed) ? group_n : max_tile_n;
+}
+
+/// One for the weight, and one for the tokens.
+inline constexpr int producer_warps = 2;
+
+[[nodiscard]] constexpr int threads_of(int tile_n) {
+  return 32 * (4 * ceil_div(tile_n, group_n) + producer_warps);
+}
+
+/// A stage of a packed weight passes through registers all at once, beside fp8's second set of
+/// accumulators. With more tokens the pipeline has no room for deep stages anyway.
+[[nodiscard]] constexpr int max_slabs(int tile_m, DType dtype, const Format& format) {
+  if (!format.is_packed()) return 4;
+  const int slabs = std::clamp(max_skinny_m / tile_m, 1, 4) / (dtype == e4m3 ? 2 : 1);
+  return std::max(slabs * format.sparsity / 2, 1);
+}
+
+/// How a cluster shares out the fragments of one strip. All of a tile's fragments are dealt to its
+/// blocks in turn. The owner receives every block's partial sums in neighbouring slots of its
+/// reduction buffer, in the order of K, and adds them in that order.
+struct FragmentDeal {
+  constexpr FragmentDeal(int strip, int fragments, int part, const Divisor& split)
+      : first_owner(strip * fragments % split),
+        first_owned(part - first_owner + (part < first_owner ? split.value() : 0)),
+        first_outgoing_slot(strip * fragments - first_owner + part),
+        first_incoming_slot(strip * fragments + first_owned - part),
+        owned((fragments - first_owned + split.value() - 1) / split) {}
+
+  /// The slots that each block's buffer needs.
+  [[nodiscard]] static constexpr int slots(int strips, int fragments, int split) {
+    return round_up(strips * fragments, split);
+  }
+
+  int first_owner;          ///< Who finishes the strip's first fragment.
+  int first_owned;          ///< This block finishes that one and every `split`-th after it.
+  int first_outgoing_slot;  ///< It moves on by `split` whenever the deal comes round to block 0.
+  int first_incoming_slot;
+  int owned;
+};
+
+/// Half an SM, so that the next launch can move in and start loading while this one finishes.
+inline constexpr int shared_budget = 113 * 1024;
+
+struct Layout : Pipeline {
+  /// With at most `steps` stages, as a short K needs no more.
+  constexpr Layout(const Config& config, const Descriptor& weight, int steps)
+      : slabs(config.tile_k / slab_k(weight.dtype)),
+        weight_bytes(slabs * config.tile_n * row_bytes(*weight.format, weight.dtype)),
+        token_offset(round_up(weight_bytes, swizzle_bytes)) {
+    stage_bytes = token_offset + slabs * config.tile_m * slab_bytes;
+    // `wgmma` always reads 64 rows. Those past the tile feed only accumulators that are dropped.
+    const int overread = (round_up(config.tile_n, group_n) - config.tile_n) * slab_bytes;
+    const int padding =
+        weight.is_packed() ? 0 : std::max(overread - (stage_bytes - weight_bytes), 0);
+    const int reduction =
+        fragment_bytes * FragmentDeal::slots(ceil_div(config.tile_n, fragment_n),
+                                             config.tile_m / fragment_m, config.split);
+    // A buffer that reuses the stages costs a barrier across the cluster, so a small one is worth
+    // part of a stage.
+    const int reserved = reduction <= 8 * 1024 ? reduction : 0;
+    stages = std::min({(shared_budget - barrier_bytes - padding - reserved) / stage_bytes,
+                       int{max_stages}, steps});
+    const int used = end() + padding;
+    reduction_offset = used + reduction <= shared_budget ? used : barrier_bytes;
+    total_bytes = std::max(used, reduction_offset + reduction);
+  }
+
+  [[nodiscard]] constexpr bool reduction_reuses_stages() const {
+    return reduction_offset == barrier_bytes;
+  }
+
+  int slabs;         ///< In a stage.
+  int weight_bytes;  ///< In a stage.
+  int token_offset;
+  int reduction_offset = 0;
+  int total_bytes = 0;
+};
+
+}  // namespace tilewright::sm90_skinny

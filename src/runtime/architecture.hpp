@@ -1,0 +1,34 @@
+// Which of a build's code the driver loads for a GPU. Architectures count as in 90 for sm_90.
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include "core/gpu.hpp"
+
+namespace tilewright::runtime {
+
+/// The architecture whose kernels a GPU can run, given those for which the build has machine code
+/// and PTX. It is 0 if the GPU can run none.
+[[nodiscard]] constexpr int usable_architecture(int gpu, std::span<const int> machine_code,
+                                                std::span<const int> ptx) {
+  const auto newest = [&](std::span<const int> built, int oldest) {
+    int found = 0;
+    for (const int each : built)
+      found = each >= oldest && each <= gpu ? std::max(found, each) : found;
+    return found;
+  };
+  // Machine code runs only within its major version.
+  if (newest(machine_code, gpu / 10 * 10) != 0) return gpu;
+  const int source = newest(ptx, 0);
+  if (source < 80) return source;
+  return gpu == 90 ? 80 : gpu;  // Hopper's own kernels exist only as machine code.
+}
+
+/// The same for this build.
+[[nodiscard]] int usable_architecture(int gpu);
+
+/// Says how to rebuild for a GPU that has none.
+[[noreturn]] void throw_unbuilt(const GpuProperties& gpu);
+
+}  // namespace tilewright::runtime

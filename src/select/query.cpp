@@ -1,0 +1,41 @@
+#include "select/query.hpp"
+
+#include "core/canonical.hpp"
+#include "core/dtype.hpp"
+#include "core/message.hpp"
+#include "core/validate.hpp"
+#include "formats/sparse/stored.hpp"
+
+namespace tilewright {
+namespace {
+
+/// A view with no memory. Its null pointer counts as aligned.
+Matrix dense_view(const Query& query, DType dtype, char order, std::int64_t rows,
+                  std::int64_t cols) {
+  std::int64_t elements = 0;
+  // Validation refuses such sizes whatever the stride is.
+  if (__builtin_mul_overflow(rows, cols, &elements)) elements = 0;
+  return (order == 'r' ? row_major : col_major)(nullptr, dtype, rows, cols)
+      .batched(query.batch, elements);
+}
+
+}  // namespace
+
+Product product_of(const Query& query, bool shares_b) {
+  const std::string_view layout = query.layout;
+  if (layout.size() != 2 || layout.find_first_not_of("rc") != std::string_view::npos) {
+    reject("unknown layout \"", layout, "\": use rc, rr, cc or cr");
+  }
+  const Options options{.hints = query.hints};
+  const Matrix a = dense_view(query, query.dtype, layout[0], query.m, query.k);
+  Matrix b = dense_view(query, query.dtype, layout[1], query.k, query.n);
+  if (shares_b) b = b.batched(1, 0);
+  const Matrix d = dense_view(query, default_output_of(query.dtype), 'r', query.m, query.n);
+  const sparse::Weight weight{.dtype = query.dtype, .rows = query.n, .cols = query.k};
+  const Call call =
+      query.sparse ? Call(a, sparse::packed_weight(weight), d, options) : Call(a, b, d, options);
+  validate_shapes(call);
+  return canonicalise(call);
+}
+
+}  // namespace tilewright

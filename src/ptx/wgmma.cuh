@@ -82,14 +82,6 @@ __device__ inline void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");
 }
 
-/// Waits for all of them, and keeps the compiler from reading the accumulators any earlier.
-template <DType accumulate, int n>
-__device__ inline void wgmma_finish(Accumulators<accumulate, n>& acc) {
-  wgmma_wait<0>();
-#pragma unroll
-  for (std::uint32_t& word : acc.words) asm volatile("" : "+r"(word)::"memory");
-}
-
 // One overload for each number of registers and each kind of left operand. An asm statement's text
 // must be one literal, so only macros can spell them. The operands after the accumulators are
 // numbered by the arguments: `adds`, the width, B's descriptor and order, then those of A.
@@ -120,6 +112,10 @@ __device__ inline void wgmma_finish(Accumulators<accumulate, n>& acc) {
     __VA_ARGS__                                                                               \
   }
 #define TILEWRIGHT_OVERLOADS(count, width, desc, order, a0, a1, a2, a3, a4, a5)               \
+  __device__ inline void finish(std::uint32_t (&words)[count]) {                              \
+    asm volatile("wgmma.wait_group.sync.aligned 0;"                                           \
+                 : "+r"(words[0]) TILEWRIGHT_REGISTERS_##count(TILEWRIGHT_BIND) :: "memory"); \
+  }                                                                                           \
   TILEWRIGHT_OVERLOAD(count, DenseInShared,                                                   \
     if constexpr (dtype == f32) {                                                             \
       TILEWRIGHT_ISSUE(count, width, "", "k8.f32.tf32.tf32",                                  \
@@ -175,6 +171,12 @@ __device__ inline void wgmma(Accumulators<accumulate, n>& acc, const A& a, B b, 
     if (a.selector != 0) return detail::issue<dtype, accumulate, n, 1>(acc.words, a, b, adds);
   }
   detail::issue<dtype, accumulate, n, 0>(acc.words, a, b, adds);
+}
+
+/// Waits for every committed group, and keeps the compiler from reading `acc` any earlier.
+template <DType accumulate, int n>
+__device__ inline void wgmma_finish(Accumulators<accumulate, n>& acc) {
+  detail::finish(acc.words);
 }
 
 }  // namespace tilewright::ptx

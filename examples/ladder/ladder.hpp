@@ -30,7 +30,7 @@ struct Matrix {
   }
 };
 
-/// Sums are f32 for both types, and are rounded once. If beta is 0, C is not read.
+/// Both types accumulate in f32, and are rounded once. If beta is 0, C is not read.
 template <class T>
 struct Gemm {
   Matrix<const T> a, b;

@@ -51,12 +51,12 @@ __device__ inline void ldmatrix_transposed(std::uint32_t (&pairs)[4], const void
                : "memory");
 }
 
-/// sums[16, 8] += a[16, 16] b[16, 8]. The 8 x 8 matrices of `a` go down and then across, and those
+/// acc[16, 8] += a[16, 16] b[16, 8]. The 8 x 8 matrices of `a` go down and then across, and those
 /// of `b` are transposed.
-__device__ inline void mma(float (&sums)[4], const std::uint32_t (&a)[4], const std::uint32_t* b) {
+__device__ inline void mma(float (&acc)[4], const std::uint32_t (&a)[4], const std::uint32_t* b) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
       " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 

@@ -59,13 +59,13 @@ __device__ inline void tma_load(void* to, const CUtensorMap& map, int row, int c
       : "memory");
 }
 
-/// Must come between other uses of the sums' registers and `wgmma`.
+/// Must come between other uses of the accumulators' registers and `wgmma`.
 __device__ inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
-/// A warpgroup starts sums[64, 256] += a[64, 16] b[16, 256], from descriptors of two row-major
+/// A warpgroup starts acc[64, 256] += a[64, 16] b[16, 256], from descriptors of two row-major
 /// tiles. Warp w has the 16 rows from 16 w, laid out as by an `mma` for each eight columns.
-__device__ inline void wgmma(float (&sums)[32][4], std::uint64_t a, std::uint64_t b) {
-#define LADDER_4(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
+__device__ inline void wgmma(float (&acc)[32][4], std::uint64_t a, std::uint64_t b) {
+#define LADDER_4(i) "+f"(acc[i][0]), "+f"(acc[i][1]), "+f"(acc[i][2]), "+f"(acc[i][3])
 #define LADDER_16(i) LADDER_4(i), LADDER_4((i) + 1), LADDER_4((i) + 2), LADDER_4((i) + 3)
   asm volatile(
       "wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16 {"
@@ -79,7 +79,7 @@ __device__ inline void wgmma(float (&sums)[32][4], std::uint64_t a, std::uint64_
       " %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, "
       "%127"
       "}, %128, %129,"
-      " 1, 1, 1,"  // Keep the old sums, and negate neither factor.
+      " 1, 1, 1,"  // Add to the accumulators, and negate neither operand.
       " 0, 1;"     // A's rows run along K, and B's across it.
       : LADDER_16(0), LADDER_16(4), LADDER_16(8), LADDER_16(12), LADDER_16(16), LADDER_16(20),
         LADDER_16(24), LADDER_16(28)
@@ -100,11 +100,11 @@ __device__ void wgmma_wait() {
 }
 
 /// Waits for them all. The compiler takes `wgmma` for synchronous, and must be kept from reading
-/// the sums any earlier.
-__device__ inline void wgmma_finish(float (&sums)[32][4]) {
+/// the accumulators any earlier.
+__device__ inline void wgmma_finish(float (&acc)[32][4]) {
   wgmma_wait<0>();
 #pragma unroll
-  for (int i = 0; i < 128; ++i) asm volatile("" : "+f"(sums[i / 4][i % 4])::"memory");
+  for (int i = 0; i < 128; ++i) asm volatile("" : "+f"(acc[i / 4][i % 4])::"memory");
 }
 
 }  // namespace ladder::ptx

@@ -75,7 +75,7 @@ class Window {
     return row < at_most(inside_.rows, rows) && col < at_most(inside_.cols, cols);
   }
 
-  /// Zeros add nothing to a sum, so the arithmetic need not know about edges.
+  /// Zeros add nothing to a dot product, so the arithmetic need not know about edges.
   [[nodiscard]] __device__ auto value_or_zero(int row, int col) const {
     return contains(row, col) ? inside_(row, col) : T{};
   }
@@ -99,49 +99,49 @@ struct Place {
   int row, col;
 };
 
-/// Where the tensor cores put this lane's sum `i`, of the four that it has of a 16 x 8 fragment.
+/// Where the tensor cores put accumulator `i` of this lane's four in a 16 x 8 fragment.
 __device__ inline Place place_in_fragment(int i) {
   const int lane = threadIdx.x % warp_size;
   return {i / 2 * 8 + lane / 4, lane % 4 * 2 + i % 2};
 }
 
-/// This block's tile of C.
+/// The epilogue, which scales the accumulators and stores this block's tile of C.
 template <class T, Shape shape>
-class Output {
+class Epilogue {
  public:
-  explicit __device__ Output(const Gemm<T>& gemm)
+  explicit __device__ Epilogue(const Gemm<T>& gemm)
       : c_(gemm.c, corner_of_block<shape>(gemm)), alpha_(gemm.alpha), beta_(gemm.beta) {}
 
-  __device__ void write(int row, int col, float sum) const {
-    if (c_.contains(row, col)) write_pack<1>(row, col, &sum);
+  __device__ void write(int row, int col, float acc) const {
+    if (c_.contains(row, col)) write_pack<1>(row, col, &acc);
   }
 
-  /// `place(i, j)` says where `sums[i][j]` goes. Along j, each `run` of them are neighbours.
+  /// `place(i, j)` says where `acc[i][j]` goes. Along j, each `run` of them are neighbours.
   template <int run, int m, int n>
-  __device__ void write(const float (&sums)[m][n], auto place) const {
+  __device__ void write(const float (&acc)[m][n], auto place) const {
     const auto for_each = [&](int step, auto write_at) {
 #pragma unroll
       for (int i = 0; i < m; ++i) {
 #pragma unroll
-        for (int j = 0; j < n; j += step) write_at(place(i, j), &sums[i][j]);
+        for (int j = 0; j < n; j += step) write_at(place(i, j), &acc[i][j]);
       }
     };
     if (run > 1 && c_.is_whole(run)) {
       for_each(run, [&](Place at, const float* first) { write_pack<run>(at.row, at.col, first); });
     } else {
-      for_each(1, [&](Place at, const float* sum) { write(at.row, at.col, *sum); });
+      for_each(1, [&](Place at, const float* value) { write(at.row, at.col, *value); });
     }
   }
 
  private:
   template <int width>
-  __device__ void write_pack(int row, int col, const float* sums) const {
+  __device__ void write_pack(int row, int col, const float* acc) const {
     auto& in_c = reinterpret_cast<Pack<T, width>&>(c_(row, col));
     Pack<T, width> pack{};
-    if (beta_ != 0) pack = in_c;  // Or else C may hold NaN, which a factor of 0 would keep.
+    if (beta_ != 0) pack = in_c;  // Or else C may hold NaN, which a beta of 0 would keep.
 #pragma unroll
     for (int i = 0; i < width; ++i) {
-      pack.values[i] = T(alpha_ * sums[i] + beta_ * static_cast<float>(pack.values[i]));
+      pack.values[i] = T(alpha_ * acc[i] + beta_ * static_cast<float>(pack.values[i]));
     }
     in_c = pack;
   }

@@ -17,13 +17,13 @@ __global__ void __launch_bounds__(shape.threads) uncoalesced(Gemm<T> gemm) {
 
   const Corner corner = corner_of_block<shape>(gemm);
   if (corner.row + row >= gemm.c.rows || corner.col + col >= gemm.c.cols) return;
-  float sum = 0;
+  float acc = 0;
   for (std::int64_t k = 0; k < gemm.depth(); ++k) {
     const float a = gemm.a(corner.row + row, k);
     const float b = gemm.b(k, corner.col + col);
-    sum += a * b;
+    acc += a * b;
   }
-  Output<T, shape>(gemm).write(row, col, sum);
+  Epilogue<T, shape>(gemm).write(row, col, acc);
 }
 
 template <class T>

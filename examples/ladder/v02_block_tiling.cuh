@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(shape.threads) block_tiling(Gemm<T> gemm) {
   const int row = threadIdx.x / shape.n;
   const int col = threadIdx.x % shape.n;
 
-  float sum = 0;
+  float acc = 0;
   NextStep<T, shape, width> next(gemm);
   for (std::int64_t first_k = 0; first_k < gemm.depth(); first_k += shape.k) {
     next.a.store(a);
@@ -25,10 +25,10 @@ __global__ void __launch_bounds__(shape.threads) block_tiling(Gemm<T> gemm) {
     __syncthreads();  // The tiles are complete.
     next.load(first_k + shape.k);
 #pragma unroll
-    for (int k = 0; k < shape.k; ++k) sum += a[row][k] * b[k][col];
+    for (int k = 0; k < shape.k; ++k) acc += a[row][k] * b[k][col];
     __syncthreads();  // Nobody needs them any more.
   }
-  Output<T, shape>(gemm).write(row, col, sum);
+  Epilogue<T, shape>(gemm).write(row, col, acc);
 }
 
 template <class T, int width>

@@ -1,7 +1,7 @@
 // V03: 1-D thread tiling.
 //
 // V02 reads two values from shared memory for each multiply-add, and waits for little else. Here a
-// thread sums a column of eight elements, so a value of B in a register serves eight times.
+// thread computes a column of eight elements, so a value of B in a register serves eight times.
 #pragma once
 
 #include "ladder/fetch.cuh"
@@ -18,7 +18,7 @@ __global__ void __launch_bounds__(shape.threads, 2) thread_tiling_1d(Gemm<T> gem
   const int row = threadIdx.x / shape.n * thread_m;
   const int col = threadIdx.x % shape.n;
 
-  float sums[thread_m] = {};
+  float acc[thread_m] = {};
   NextStep<T, shape, width> next(gemm);
   for (std::int64_t first_k = 0; first_k < gemm.depth(); first_k += shape.k) {
     next.a.store(a);
@@ -29,14 +29,14 @@ __global__ void __launch_bounds__(shape.threads, 2) thread_tiling_1d(Gemm<T> gem
     for (int k = 0; k < shape.k; ++k) {
       const float b_value = b[k][col];
 #pragma unroll
-      for (int i = 0; i < thread_m; ++i) sums[i] += a[row + i][k] * b_value;
+      for (int i = 0; i < thread_m; ++i) acc[i] += a[row + i][k] * b_value;
     }
     __syncthreads();
   }
 
-  const Output<T, shape> output(gemm);
+  const Epilogue<T, shape> epilogue(gemm);
 #pragma unroll
-  for (int i = 0; i < thread_m; ++i) output.write(row + i, col, sums[i]);
+  for (int i = 0; i < thread_m; ++i) epilogue.write(row + i, col, acc[i]);
 }
 
 template <class T, int width>

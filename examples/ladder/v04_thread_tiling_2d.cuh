@@ -1,7 +1,7 @@
 // V04: 2-D thread tiling.
 //
-// A thread sums a square of 8 x 8. For each k it reads eight values of A and eight of B, and adds
-// their outer product: four multiply-adds for each value read, where V03 has less than one.
+// A thread computes a square of 8 x 8. For each k it reads eight values of A and eight of B, and
+// adds their outer product: four multiply-adds for each value read, where V03 has less than one.
 #pragma once
 
 #include "ladder/fetch.cuh"
@@ -18,7 +18,7 @@ __global__ void __launch_bounds__(shape.threads, 2) thread_tiling_2d(Gemm<T> gem
   const int row = threadIdx.x / (shape.n / side) * side;
   const int col = threadIdx.x % (shape.n / side) * side;
 
-  float sums[side][side] = {};
+  float acc[side][side] = {};
   NextStep<T, shape, width> next(gemm);
   for (std::int64_t first_k = 0; first_k < gemm.depth(); first_k += shape.k) {
     next.a.store(a);
@@ -30,13 +30,13 @@ __global__ void __launch_bounds__(shape.threads, 2) thread_tiling_2d(Gemm<T> gem
 #pragma unroll
       for (int i = 0; i < side; ++i) {
 #pragma unroll
-        for (int j = 0; j < side; ++j) sums[i][j] += a[row + i][k] * b[k][col + j];
+        for (int j = 0; j < side; ++j) acc[i][j] += a[row + i][k] * b[k][col + j];
       }
     }
     __syncthreads();
   }
-  Output<T, shape>(gemm).template write<width>(
-      sums, [&](int i, int j) { return Place{row + i, col + j}; });
+  Epilogue<T, shape>(gemm).template write<width>(
+      acc, [&](int i, int j) { return Place{row + i, col + j}; });
 }
 
 template <class T, int width>

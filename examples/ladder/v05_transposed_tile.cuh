@@ -11,7 +11,7 @@ namespace ladder::v05 {
 inline constexpr Shape shape{.m = 128, .n = 128, .k = 8, .threads = 256};
 inline constexpr int side = 8;
 
-/// Without it, a column of the tile would lie in one bank, and its stores would take turns.
+/// Without it, a column of the tile would lie in one bank, and its stores would conflict.
 inline constexpr int padding = 4;
 
 template <class T, int width>
@@ -21,7 +21,7 @@ __global__ void __launch_bounds__(shape.threads, 2) transposed_tile(Gemm<T> gemm
   const int row = threadIdx.x / (shape.n / side) * side;
   const int col = threadIdx.x % (shape.n / side) * side;
 
-  float sums[side][side] = {};
+  float acc[side][side] = {};
   NextStep<T, shape, width> next(gemm);
   for (std::int64_t first_k = 0; first_k < gemm.depth(); first_k += shape.k) {
     next.a.store_transposed(a);
@@ -33,13 +33,13 @@ __global__ void __launch_bounds__(shape.threads, 2) transposed_tile(Gemm<T> gemm
 #pragma unroll
       for (int i = 0; i < side; ++i) {
 #pragma unroll
-        for (int j = 0; j < side; ++j) sums[i][j] += a[k][row + i] * b[k][col + j];
+        for (int j = 0; j < side; ++j) acc[i][j] += a[k][row + i] * b[k][col + j];
       }
     }
     __syncthreads();
   }
-  Output<T, shape>(gemm).template write<width>(
-      sums, [&](int i, int j) { return Place{row + i, col + j}; });
+  Epilogue<T, shape>(gemm).template write<width>(
+      acc, [&](int i, int j) { return Place{row + i, col + j}; });
 }
 
 template <class T, int width>

@@ -1,8 +1,8 @@
 // V07: the tensor cores, through WMMA.
 //
-// V06's patches become fragments of 16 x 16, which a warp loads and multiplies as a whole. The
-// tiles stay in f16. Which lane holds which sum is not specified, so the sums pass through shared
-// memory on their way out.
+// V06's subtiles become fragments of 16 x 16, which a warp loads and multiplies as a whole. The
+// tiles stay in f16. Which lane holds which accumulator is not specified, so the epilogue passes
+// them through shared memory.
 #pragma once
 
 #include <mma.h>
@@ -23,8 +23,8 @@ inline constexpr int a_pitch = shape.k + 8;
 inline constexpr int b_pitch = shape.n + 8;
 
 template <class Role>
-using Factor = wmma::fragment<Role, side, side, side, __half, wmma::row_major>;
-using Sums = wmma::fragment<wmma::accumulator, side, side, side, float>;
+using Operand = wmma::fragment<Role, side, side, side, __half, wmma::row_major>;
+using Accumulators = wmma::fragment<wmma::accumulator, side, side, side, float>;
 
 template <int width>
 __global__ void __launch_bounds__(shape.threads) tensor_cores(Gemm<__half> gemm) {
@@ -36,11 +36,11 @@ __global__ void __launch_bounds__(shape.threads) tensor_cores(Gemm<__half> gemm)
   const int row = warp / warps_across * fragments_m * side;
   const int col = warp % warps_across * fragments_n * side;
 
-  Sums sums[fragments_m][fragments_n];
+  Accumulators acc[fragments_m][fragments_n];
 #pragma unroll
-  for (auto& line : sums) {
+  for (auto& line : acc) {
 #pragma unroll
-    for (Sums& fragment : line) wmma::fill_fragment(fragment, 0.0F);
+    for (Accumulators& fragment : line) wmma::fill_fragment(fragment, 0.0F);
   }
 
   NextStep<__half, shape, width> next(gemm);
@@ -51,33 +51,32 @@ __global__ void __launch_bounds__(shape.threads) tensor_cores(Gemm<__half> gemm)
     next.load(first_k + shape.k);
 #pragma unroll
     for (int k = 0; k < shape.k; k += side) {
-      Factor<wmma::matrix_b> right[fragments_n];
+      Operand<wmma::matrix_b> right[fragments_n];
 #pragma unroll
       for (int j = 0; j < fragments_n; ++j) {
         wmma::load_matrix_sync(right[j], &b[k][col + j * side], b_pitch);
       }
 #pragma unroll
       for (int i = 0; i < fragments_m; ++i) {
-        Factor<wmma::matrix_a> left;
+        Operand<wmma::matrix_a> left;
         wmma::load_matrix_sync(left, &a[row + i * side][k], a_pitch);
 #pragma unroll
-        for (int j = 0; j < fragments_n; ++j)
-          wmma::mma_sync(sums[i][j], left, right[j], sums[i][j]);
+        for (int j = 0; j < fragments_n; ++j) wmma::mma_sync(acc[i][j], left, right[j], acc[i][j]);
       }
     }
     __syncthreads();
   }
 
-  const Output<__half, shape> output(gemm);
+  const Epilogue<__half, shape> epilogue(gemm);
 #pragma unroll
   for (int i = 0; i < fragments_m; ++i) {
 #pragma unroll
     for (int j = 0; j < fragments_n; ++j) {
-      wmma::store_matrix_sync(outgoing[warp], sums[i][j], side, wmma::mem_row_major);
+      wmma::store_matrix_sync(outgoing[warp], acc[i][j], side, wmma::mem_row_major);
       __syncwarp();
 #pragma unroll 1
       for (int e = threadIdx.x % warp_size; e < side * side; e += warp_size) {
-        output.write(row + i * side + e / side, col + j * side + e % side, outgoing[warp][e]);
+        epilogue.write(row + i * side + e / side, col + j * side + e % side, outgoing[warp][e]);
       }
       __syncwarp();
     }

@@ -1,9 +1,9 @@
 // V08: mma.sync, fed by a pipeline of asynchronous copies into swizzled tiles.
 //
 // The tensor cores finish a step sooner than memory answers, and V07 has no registers to fetch
-// further ahead. cp.async needs none: it fills a ring of stages in shared memory, two steps ahead.
+// further ahead. cp.async needs none: it fills pipeline stages in shared memory, two steps ahead.
 // Unlike WMMA, ldmatrix takes an address for each row, so a swizzle can replace the padding; and
-// mma.sync says which lane has which sum, so they go straight to C.
+// mma.sync says which lane has which accumulator, so they go straight to C.
 #include "ladder/ptx_ampere.cuh"
 #include "ladder/tile.cuh"
 
@@ -51,15 +51,15 @@ struct Stage {
   SwizzledTile<shape.k, shape.n> b;
 };
 
-using Ring = Stage[stages];
+using Pipeline = Stage[stages];
 
-/// A warp's square is made of fragments of 16 x 8, and a lane has four sums of each.
+/// A warp's square is made of fragments of 16 x 8, and a lane has four accumulators of each.
 constexpr int down = warp_side / 16;
 constexpr int across = warp_side / 8;
-using Sums = float[down * across][4];
+using Accumulators = float[down * across][4];
 
-/// Adds a step to the sums of the warp whose corner is at (`row`, `col`).
-__device__ void multiply(Sums& sums, Stage& stage, int row, int col) {
+/// Adds a step to the accumulators of the warp whose corner is at (`row`, `col`).
+__device__ void multiply(Accumulators& acc, Stage& stage, int row, int col) {
   // This lane's row of a 16 x 16 block, for ldmatrix.
   const int lane_row = threadIdx.x % 16;
   const int lane_col = threadIdx.x % warp_size / 16 * 8;
@@ -75,13 +75,13 @@ __device__ void multiply(Sums& sums, Stage& stage, int row, int col) {
 #pragma unroll
     for (int i = 0; i < down; ++i) {
 #pragma unroll
-      for (int j = 0; j < across; ++j) ptx::mma(sums[i * across + j], a[i], &b[j / 2][j % 2 * 2]);
+      for (int j = 0; j < across; ++j) ptx::mma(acc[i * across + j], a[i], &b[j / 2][j % 2 * 2]);
     }
   }
 }
 
 __global__ void __launch_bounds__(shape.threads, 2) mma_pipeline(Gemm<__half> gemm) {
-  Ring& ring = ptx::dynamic_shared<Ring>();
+  Pipeline& pipeline = ptx::dynamic_shared<Pipeline>();
   const Corner corner = corner_of_block<shape>(gemm);
   const auto start_copies = [&](Stage& stage, std::int64_t first_k) {
     if (first_k < gemm.depth()) {
@@ -96,19 +96,19 @@ __global__ void __launch_bounds__(shape.threads, 2) mma_pipeline(Gemm<__half> ge
 
   constexpr int ahead = stages - 1;
 #pragma unroll 1
-  for (int stage = 0; stage < ahead; ++stage) start_copies(ring[stage], stage * shape.k);
+  for (int stage = 0; stage < ahead; ++stage) start_copies(pipeline[stage], stage * shape.k);
 
-  Sums sums = {};
+  Accumulators acc = {};
   int stage = 0;
   for (std::int64_t first_k = 0; first_k < gemm.depth(); first_k += shape.k) {
     ptx::cp_async_wait<ahead - 1>();
     __syncthreads();  // This step has landed, and nobody needs the last one any more.
-    start_copies(ring[(stage + ahead) % stages], first_k + ahead * shape.k);
-    multiply(sums, ring[stage], row, col);
+    start_copies(pipeline[(stage + ahead) % stages], first_k + ahead * shape.k);
+    multiply(acc, pipeline[stage], row, col);
     stage = (stage + 1) % stages;
   }
 
-  Output<__half, shape>(gemm).write<2>(sums, [&](int fragment, int i) {
+  Epilogue<__half, shape>(gemm).write<2>(acc, [&](int fragment, int i) {
     const Place place = place_in_fragment(i);
     return Place{row + fragment / across * 16 + place.row, col + fragment % across * 8 + place.col};
   });
@@ -117,7 +117,7 @@ __global__ void __launch_bounds__(shape.threads, 2) mma_pipeline(Gemm<__half> ge
 }  // namespace
 
 cudaError_t run(const Gemm<__half>& gemm, cudaStream_t stream) {
-  return launch(mma_pipeline, shape, sizeof(Ring), stream, gemm);
+  return launch(mma_pipeline, shape, sizeof(Pipeline), stream, gemm);
 }
 
 }  // namespace ladder::v08

@@ -1,9 +1,9 @@
 // V09: TMA and wgmma.
 //
-// V08's threads still work out every address, and carry every factor through their registers. Here
-// one thread asks the copy engine, TMA, for whole tiles, which arrive swizzled and with zeros past
-// the edges. Two warpgroups ask the tensor cores for products, which read shared memory by
-// themselves. Both are asynchronous, and two barriers pass each stage of the ring to and fro.
+// V08's threads still compute every address, and carry every operand through their registers. Here
+// the warps specialise. A producer warp asks the copy engine, TMA, for whole tiles, which arrive
+// swizzled and with zeros past the edges. Two consumer warpgroups issue wgmma, which reads shared
+// memory by itself. Both are asynchronous, so each pipeline stage has a full and an empty barrier.
 #include <cudaTypedefs.h>
 
 #include "ladder/ptx_hopper.cuh"
@@ -27,13 +27,13 @@ struct Stage {
   Box b[shape.n / side];
 };
 
-struct Ring {
+struct Pipeline {
   Stage data[stages];
   ptx::Mbarrier full[stages];
   ptx::Mbarrier empty[stages];
 };
 
-/// Tells wgmma where a factor starts, and how it goes on. Distances count 16 bytes.
+/// Tells wgmma where an operand starts, and how it goes on. Distances count 16 bytes.
 __device__ std::uint64_t descriptor(const __half* start) {
   constexpr std::uint64_t swizzle_of_128_bytes = 1;
   constexpr std::uint64_t eight_rows = 8 * side * sizeof(__half) / 16;
@@ -42,48 +42,48 @@ __device__ std::uint64_t descriptor(const __half* start) {
   return swizzle_of_128_bytes << 62 | eight_rows << 32 | next_box << 16 | address;
 }
 
-/// Run by one thread, as far ahead as the ring allows.
-__device__ void produce(Ring& ring, const CUtensorMap& a, const CUtensorMap& b, Corner corner,
-                        int steps) {
+/// Run by one thread of the producer warp, as far ahead as the stages allow.
+__device__ void produce(Pipeline& pipeline, const CUtensorMap& a, const CUtensorMap& b,
+                        Corner corner, int steps) {
 #pragma unroll 1
   for (int step = 0; step < steps; ++step) {
     const int stage = step % stages;
-    if (step >= stages) ring.empty[stage].wait(step / stages - 1);
-    ptx::Mbarrier& full = ring.full[stage];
+    if (step >= stages) pipeline.empty[stage].wait(step / stages - 1);
+    ptx::Mbarrier& full = pipeline.full[stage];
     full.arrive_and_expect(sizeof(Stage));
     for (int i = 0; i < shape.m / side; ++i) {
-      ptx::tma_load(ring.data[stage].a[i], a, corner.row + i * side, step * shape.k, full);
+      ptx::tma_load(pipeline.data[stage].a[i], a, corner.row + i * side, step * shape.k, full);
     }
     for (int i = 0; i < shape.n / side; ++i) {
-      ptx::tma_load(ring.data[stage].b[i], b, step * shape.k, corner.col + i * side, full);
+      ptx::tma_load(pipeline.data[stage].b[i], b, step * shape.k, corner.col + i * side, full);
     }
   }
 }
 
-/// Run by each warpgroup, for 64 rows of the tile.
-__device__ void consume(Ring& ring, const Gemm<__half>& gemm, int steps) {
+/// Run by each consumer warpgroup, for 64 rows of the tile.
+__device__ void consume(Pipeline& pipeline, const Gemm<__half>& gemm, int steps) {
   const int group = threadIdx.x / warpgroup_size;
   const int warp = threadIdx.x / warp_size;
   const int lane = threadIdx.x % warp_size;
 
-  float sums[shape.n / 8][4] = {};
+  float acc[shape.n / 8][4] = {};
 #pragma unroll 1
   for (int step = 0; step < steps; ++step) {
-    const Stage& stage = ring.data[step % stages];
-    ring.full[step % stages].wait(step / stages);
+    const Stage& stage = pipeline.data[step % stages];
+    pipeline.full[step % stages].wait(step / stages);
     ptx::wgmma_fence();
 #pragma unroll
     for (int k = 0; k < shape.k; k += 16) {
-      ptx::wgmma(sums, descriptor(&stage.a[group][0][k]), descriptor(&stage.b[0][k][0]));
+      ptx::wgmma(acc, descriptor(&stage.a[group][0][k]), descriptor(&stage.b[0][k][0]));
     }
     ptx::wgmma_commit();
     // Waiting only for the step before keeps the tensor cores busy.
     ptx::wgmma_wait<1>();
-    if (step > 0 && lane == 0) ring.empty[(step - 1) % stages].arrive();
+    if (step > 0 && lane == 0) pipeline.empty[(step - 1) % stages].arrive();
   }
-  ptx::wgmma_finish(sums);
+  ptx::wgmma_finish(acc);
 
-  Output<__half, shape>(gemm).write<2>(sums, [&](int fragment, int i) {
+  Epilogue<__half, shape>(gemm).write<2>(acc, [&](int fragment, int i) {
     const Place place = place_in_fragment(i);
     return Place{16 * warp + place.row, 8 * fragment + place.col};
   });
@@ -92,18 +92,18 @@ __device__ void consume(Ring& ring, const Gemm<__half>& gemm, int steps) {
 __global__ void __launch_bounds__(shape.threads, 1)
     tma_wgmma(Gemm<__half> gemm, const __grid_constant__ CUtensorMap a,
               const __grid_constant__ CUtensorMap b) {
-  Ring& ring = ptx::dynamic_shared<Ring>();
+  Pipeline& pipeline = ptx::dynamic_shared<Pipeline>();
   if (threadIdx.x == 0) {
-    for (ptx::Mbarrier& full : ring.full) full.init(1);
-    for (ptx::Mbarrier& empty : ring.empty) empty.init(consumers / warp_size);
+    for (ptx::Mbarrier& full : pipeline.full) full.init(1);
+    for (ptx::Mbarrier& empty : pipeline.empty) empty.init(consumers / warp_size);
   }
   __syncthreads();
 
   const auto steps = static_cast<int>(ceil_div(gemm.depth(), shape.k));
   if (threadIdx.x < consumers) {
-    consume(ring, gemm, steps);
+    consume(pipeline, gemm, steps);
   } else if (threadIdx.x == consumers) {
-    produce(ring, a, b, corner_of_block<shape>(gemm), steps);
+    produce(pipeline, a, b, corner_of_block<shape>(gemm), steps);
   }
 }
 
@@ -142,7 +142,7 @@ cudaError_t run(const Gemm<__half>& gemm, cudaStream_t stream) {
   CUtensorMap a;
   CUtensorMap b;
   if (!encode(a, gemm.a) || !encode(b, gemm.b)) return cudaErrorNotSupported;
-  return launch(tma_wgmma, shape, sizeof(Ring), stream, gemm, a, b);
+  return launch(tma_wgmma, shape, sizeof(Pipeline), stream, gemm, a, b);
 }
 
 }  // namespace ladder::v09

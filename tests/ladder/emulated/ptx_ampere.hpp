@@ -49,7 +49,7 @@ inline void ldmatrix_transposed(std::uint32_t (&pairs)[4], const void* row) {
   ldmatrix(pairs, row, true);
 }
 
-inline void mma(float (&sums)[4], const std::uint32_t (&a)[4], const std::uint32_t* b) {
+inline void mma(float (&acc)[4], const std::uint32_t (&a)[4], const std::uint32_t* b) {
   const emulated::Offer* lanes = emulated::exchange({.words{a[0], a[1], a[2], a[3], b[0], b[1]}});
   for (int i = 0; i < 4; ++i) {
     const int row = emulated::lane() / 4 + i / 2 * 8;
@@ -58,7 +58,7 @@ inline void mma(float (&sums)[4], const std::uint32_t (&a)[4], const std::uint32
       const auto at = [&](int line, int word) {
         return emulated::widen(lanes[line % 8 * 4 + k % 8 / 2].words[word] >> k % 2 * 16);
       };
-      sums[i] += at(row, row / 8 + k / 8 * 2) * at(col, 4 + k / 8);
+      acc[i] += at(row, row / 8 + k / 8 * 2) * at(col, 4 + k / 8);
     }
   }
 }

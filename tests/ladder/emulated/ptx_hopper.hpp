@@ -57,9 +57,9 @@ inline void tma_load(void* to, const CUtensorMap& map, int row, int col, Mbarrie
 
 inline void wgmma_fence() {}
 
-inline void wgmma(float (&sums)[32][4], std::uint64_t a, std::uint64_t b) {
+inline void wgmma(float (&acc)[32][4], std::uint64_t a, std::uint64_t b) {
   emulated::require(a >> 62 == 1 && b >> 62 == 1, "a descriptor names its tile's swizzle");
-  emulated::defer([&sums, a, b] {
+  emulated::defer([&acc, a, b] {
     std::byte* const shared = emulated::dynamic_shared().data();
     const auto at = [&](std::uint64_t descriptor, int row, int col) {
       const auto field = [&](int bit) { return (descriptor >> bit & 0x3FFF) * 16; };
@@ -73,8 +73,8 @@ inline void wgmma(float (&sums)[32][4], std::uint64_t a, std::uint64_t b) {
       const float lower = at(a, row + 8, k);
       for (int i = 0; i < 64; ++i) {
         const float right = at(b, k, col + i / 2 * 8 + i % 2);
-        sums[i / 2][i % 2] += upper * right;
-        sums[i / 2][i % 2 + 2] += lower * right;
+        acc[i / 2][i % 2] += upper * right;
+        acc[i / 2][i % 2 + 2] += lower * right;
       }
     }
   });

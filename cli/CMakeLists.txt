@@ -50,6 +50,7 @@ add_executable(tilewright_cli
   bench/tolerance.cpp
   ladder/climb.cpp
   ladder/ladder.cpp
+  tune/fit.cpp
   tune/measurements.cpp
   tune/sweep.cpp
   tune/tune.cpp)
@@ -58,7 +59,7 @@ target_include_directories(tilewright_cli PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
 tilewright_precompile(tilewright_cli fmt/format.h fmt/ranges.h nlohmann/json.hpp)
 # More would slow the build, and only the loops that stand in for kernels would gain by it.
 target_compile_options(tilewright_cli PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
-set_source_files_properties(bench/host_kernels.cpp PROPERTIES
+set_source_files_properties(bench/host_kernels.cpp tune/fit.cpp PROPERTIES
   COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 
 # Another toolkit's headers may be on the system's path, and do not compile with this one's.

@@ -36,9 +36,6 @@ add_library(tilewright_objects OBJECT
   select/catalog.cpp
   select/constants.cpp
   select/datasheet.cpp
-  select/descent.cpp
-  select/fit.cpp
-  select/learn.cpp
   select/model.cpp
   select/pins.cpp
   select/profile.cpp

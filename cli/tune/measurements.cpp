@@ -35,12 +35,12 @@ void check_signature(const std::vector<std::string>& words) {
   }
 }
 
-inspect::Timing parse_timing(std::string_view word) {
+KernelTime parse_timing(std::string_view word) {
   const std::size_t mark = word.find('=');
   if (mark == 0 || mark == std::string_view::npos) {
     throw UsageError(fmt::format("'{:.60}' is not KERNEL=MICROSECONDS", word));
   }
-  inspect::Timing timing{.kernel = std::string(word.substr(0, mark))};
+  KernelTime timing{.kernel = std::string(word.substr(0, mark))};
   const char* const end = std::to_address(word.end());
   const bool is_number = std::from_chars(&word[mark] + 1, end, timing.us).ptr == end;
   const bool is_in_range = timing.us >= least_us && timing.us <= greatest_us;  // A NaN is not.
@@ -61,8 +61,8 @@ Measurement parse_measurement(Role role, std::string_view text) {
   Measurement measurement{role, parse_label(halves[0]), {}};
   require_support(measurement.product, "cpu");
   for (const std::string& word : words_of(halves[1])) {
-    const inspect::Timing timing = parse_timing(word);
-    if (std::ranges::count(measurement.timings, timing.kernel, &inspect::Timing::kernel) > 0) {
+    const KernelTime timing = parse_timing(word);
+    if (std::ranges::count(measurement.timings, timing.kernel, &KernelTime::kernel) > 0) {
       throw UsageError(fmt::format("{:.60} has two times", timing.kernel));
     }
     measurement.timings.push_back(timing);
@@ -114,8 +114,8 @@ class Reader {
 
 }  // namespace
 
-std::vector<inspect::Measured> Measurements::with_role(Role role) const {
-  std::vector<inspect::Measured> found;
+std::vector<Measured> Measurements::with_role(Role role) const {
+  std::vector<Measured> found;
   for (const Measurement& each : products) {
     if (each.role == role) found.push_back({each.product.query(), each.timings});
   }

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "api/internal.hpp"
 #include "product.hpp"
+#include "tune/fit.hpp"
 
 namespace tilewright::cli {
 
@@ -17,7 +17,7 @@ enum class Role : std::uint8_t { fitted, held_out, pinned };
 struct Measurement {
   Role role;
   Product product;
-  std::vector<inspect::Timing> timings;
+  std::vector<KernelTime> timings;
 };
 
 struct Measurements {
@@ -25,7 +25,7 @@ struct Measurements {
   std::vector<Measurement> products{};
 
   /// They refer to this object.
-  [[nodiscard]] std::vector<inspect::Measured> with_role(Role role) const;
+  [[nodiscard]] std::vector<Measured> with_role(Role role) const;
 };
 
 [[nodiscard]] std::string spell_measurements(const Measurements& measurements);

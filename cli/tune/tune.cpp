@@ -130,18 +130,18 @@ std::string measure(const Arguments& arguments, const std::optional<OutputFile>&
   return text;
 }
 
-inspect::Tuning fit(std::string_view text, const OutputFile& output) {
+Tuning fit(std::string_view text, const OutputFile& output) {
   const Measurements measurements = parse_measurements(text);
-  inspect::Tuning tuning = inspect::tune(measurements.gpu, measurements.with_role(Role::fitted),
-                                         measurements.with_role(Role::held_out),
-                                         measurements.with_role(Role::pinned), output.old_text());
+  Tuning tuning = tune(measurements.gpu, measurements.with_role(Role::fitted),
+                       measurements.with_role(Role::held_out), measurements.with_role(Role::pinned),
+                       output.old_text());
   if (tuning.fitted.products == 0) {
     throw UsageError("nothing to fit: no fitted product has a time for a kernel that can run it");
   }
   return tuning;
 }
 
-inspect::Tuning refit(const std::string& path, const OutputFile& output) {
+Tuning refit(const std::string& path, const OutputFile& output) {
   try {
     return fit(read_text(path, "measurements", "UTF-8"), output);
   } catch (const UsageError& error) {
@@ -156,7 +156,7 @@ void require_apart(const OutputFile& file, std::string_view flag, const std::str
   throw UsageError(fmt::format("{} would overwrite {}, which another flag names", flag, other));
 }
 
-Json json_of(const inspect::Accuracy& accuracy) {
+Json json_of(const Accuracy& accuracy) {
   if (accuracy.products == 0) return nullptr;
   return {{"products", accuracy.products},
           {"mean_share_of_best", accuracy.mean_share},
@@ -164,7 +164,7 @@ Json json_of(const inspect::Accuracy& accuracy) {
           {"median_prediction_error", accuracy.median_error}};
 }
 
-void print_text(const inspect::Tuning& tuning, const std::string& path) {
+void print_text(const Tuning& tuning, const std::string& path) {
   Table table({"products", ">count", ">mean of best", ">worst of best", ">median error"});
   for (const auto& [name, accuracy] :
        {std::pair("fitted", tuning.fitted), std::pair("held out", tuning.held_out)}) {
@@ -174,12 +174,11 @@ void print_text(const inspect::Tuning& tuning, const std::string& path) {
   }
   table.print();
   fmt::print("\n");
-  if (tuning.unknown_kernels > 0) {
-    fmt::print("times skipped, as this build cannot run their kernels: {}\n",
-               tuning.unknown_kernels);
+  if (tuning.skipped > 0) {
+    fmt::print("times skipped, as this build cannot run their kernels: {}\n", tuning.skipped);
   }
-  if (tuning.pins > 0) fmt::print("products pinned: {}\n", tuning.pins);
-  if (tuning.kept_pins > 0) fmt::print("earlier pins kept: {}\n", tuning.kept_pins);
+  if (tuning.profile.pins > 0) fmt::print("products pinned: {}\n", tuning.profile.pins);
+  if (tuning.profile.kept_pins > 0) fmt::print("earlier pins kept: {}\n", tuning.profile.kept_pins);
   fmt::print("wrote {}; set TILEWRIGHT_PROFILE to its path to use it\n", path);
 }
 
@@ -196,10 +195,11 @@ int run_tune(const Arguments& arguments) {
   if (!arguments.keep.empty())
     require_apart(keep.emplace(arguments.keep), "--keep", arguments.shape_file);
 
-  const inspect::Tuning tuning = arguments.from.empty() ? fit(measure(arguments, keep), output)
-                                                        : refit(arguments.from, output);
-  output.write(tuning.profile, tuning.continues_previous ? Old::superseded : Old::kept);
-  for (const std::string& line : tuning.overruling) {
+  const Tuning tuning = arguments.from.empty() ? fit(measure(arguments, keep), output)
+                                               : refit(arguments.from, output);
+  output.write(tuning.profile.text,
+               tuning.profile.continues_previous ? Old::superseded : Old::kept);
+  for (const std::string& line : tuning.profile.overruling) {
     fmt::print(stderr, "tilewright: kept '{}'; delete it to pin the measured kernel instead\n",
                line);
   }
@@ -212,9 +212,9 @@ int run_tune(const Arguments& arguments) {
     print_json({{"profile", arguments.output},
                 {"fitted", json_of(tuning.fitted)},
                 {"held_out", json_of(tuning.held_out)},
-                {"pins", tuning.pins},
-                {"kept_pins", tuning.kept_pins},
-                {"skipped_times", tuning.unknown_kernels}});
+                {"pins", tuning.profile.pins},
+                {"kept_pins", tuning.profile.kept_pins},
+                {"skipped_times", tuning.skipped}});
   } else {
     print_text(tuning, arguments.output);
   }

@@ -2,6 +2,7 @@
 // not installed, and nothing in it is promised to other programs.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -18,14 +19,15 @@
 #include "core/overlap.hpp"
 #include "core/spelling.hpp"
 #include "gpu/entry_point.hpp"
+#include "select/correction.hpp"
 #include "tilewright/explain.hpp"
 #include "tilewright/export.hpp"
 #include "tilewright/matmul.hpp"
 #include "tilewright/sparse.hpp"
 #include "tilewright/view.hpp"
 
-/// Products for a caller with its own allocator. Asking for the workspace first would check and plan
-/// every call twice, though most need none.
+/// Products for a caller with its own allocator. Asking for the workspace first would check and
+/// plan every call twice, though most need none.
 namespace tilewright::attempt {
 
 // Each runs the product and returns 0, or only returns the size of the workspace that it lacks.
@@ -108,44 +110,69 @@ struct Limits {
 /// The last of them lets go on a thread of CUDA's, where no CUDA call may be made.
 TILEWRIGHT_API void share_with_graph(int device, Stream stream, std::shared_ptr<void> object);
 
-struct Timing {
-  std::string kernel;
-  double us = 0;
-};
-
-struct Measured {
-  Query query;  ///< Its device is ignored.
-  std::vector<Timing> timings;
-};
-
-/// How well a profile chooses among the timed kernels of some products.
-struct Accuracy {
-  int products = 0;         ///< That had a usable timing. The rest is 0 if none did.
-  double mean_share = 0;    ///< The best time over that of the choice: the geometric mean...
-  double worst_share = 0;   ///< ...and the least.
-  double median_error = 0;  ///< Of the choice's predicted time, as a share of its measured one.
-};
-
-struct Tuning {
-  std::string profile;  ///< The text of the file.
-  Accuracy fitted;      ///< Both are of the model alone, without the pins.
-  Accuracy held_out;
-  int unknown_kernels = 0;  ///< Timings skipped: the kernel is gone, or now refuses the product.
-  int pins = 0;             ///< From these measurements.
-  int kept_pins = 0;        ///< From the previous profile.
-  std::vector<std::string> overruling{};  ///< The user's pins for products that were also measured.
-  bool continues_previous = false;        ///< That was a sound profile of this GPU.
-};
+// What `tilewright tune` needs of the cost model and of the profile format.
 
 /// The current GPU's properties, as the first lines of a profile have them. Throws without a GPU.
 [[nodiscard]] TILEWRIGHT_API std::string describe_gpu();
 
-/// Fits a profile for `gpu`, which is from `describe_gpu`, and pins the fastest kernel of each of
-/// `pinned`. It keeps the pins and comments of `previous`, the text that it is to replace. It needs
-/// no GPU, and its result depends on its arguments alone.
-[[nodiscard]] TILEWRIGHT_API Tuning tune(std::string_view gpu, std::span<const Measured> fitted,
-                                         std::span<const Measured> held_out,
-                                         std::span<const Measured> pinned,
-                                         std::string_view previous = {});
+/// All that a fit may change.
+struct Parameters {
+  std::vector<float> constants;         ///< In a fixed order. All are positive.
+  std::vector<Correction> corrections;  ///< One for each kernel design, empty if it has none.
+};
+
+/// A sample, as its correction sees it.
+struct CorrectionInputs {
+  std::size_t design = 0;
+  float repacking_us = 0;  ///< The part of the predicted time that is not corrected.
+  std::array<float, feature_count> features{};
+};
+
+/// The cost model of one GPU, over a list of samples: each a kernel on a product. It needs no GPU.
+class TILEWRIGHT_API CostModel {
+ public:
+  /// `gpu` is from `describe_gpu`. Throws if it is damaged, naming the line.
+  explicit CostModel(std::string_view gpu);
+  ~CostModel();
+  CostModel(const CostModel&) = delete;
+  CostModel& operator=(const CostModel&) = delete;
+
+  /// Those of a GPU that has not been fitted.
+  [[nodiscard]] Parameters defaults() const;
+
+  /// Adds a sample, or returns false if the kernel is unknown or cannot run the product. The
+  /// query's device is ignored.
+  [[nodiscard]] bool add(const Query& query, std::string_view kernel);
+
+  // Each gives a value for every sample, in order.
+
+  [[nodiscard]] std::vector<float> predict_us(const Parameters& parameters) const;
+  [[nodiscard]] std::vector<CorrectionInputs> correction_inputs(const Parameters& parameters) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// The kernel that was measured to be the fastest for a product.
+struct Fastest {
+  Query query;
+  std::string kernel;
+};
+
+struct WrittenProfile {
+  std::string text;
+  Parameters parameters;                  ///< As they will be loaded: the text rounds them.
+  int pins = 0;                           ///< Of those that were given.
+  int kept_pins = 0;                      ///< From the previous profile.
+  std::vector<std::string> overruling{};  ///< The user's pins for products that were also given.
+  bool continues_previous = false;        ///< That was a sound profile of this GPU.
+};
+
+/// A profile for `gpu`, which counts as fitted if it has parameters. It pins each product once, and
+/// keeps the pins and comments of `previous`, the text that it is to replace.
+[[nodiscard]] TILEWRIGHT_API WrittenProfile
+write_profile(std::string_view gpu, const std::optional<Parameters>& parameters,
+              std::span<const Fastest> pins, std::string_view previous);
 
 }  // namespace tilewright::inspect

@@ -1,76 +1,54 @@
-// From measured times to the text of a profile.
+// The cost model and the profile format, as the command line's fit sees them.
 #include <algorithm>
-#include <cmath>
 #include <functional>
+#include <utility>
 #include <vector>
 
 #include "api/internal.hpp"
-#include "core/message.hpp"
 #include "core/query.hpp"
 #include "gpu/device.hpp"
 #include "select/catalog.hpp"
-#include "select/fit.hpp"
+#include "select/model.hpp"
 #include "select/profile_file.hpp"
 
 namespace tilewright::inspect {
 namespace {
 
-/// Its timings are those that this catalog can use, and may be none. The rest count as `skipped`.
-Sweep sweep_of(const Measured& measured, const Profile& profile, int& skipped) {
-  Sweep sweep{product_of(measured.query).problem, {}};
-  for (const auto& [kernel, us] : measured.timings) {
-    if (!std::isfinite(us) || us <= 0)
-      reject("the time of ", kernel, " must be positive, not ", us);
-    const Config* config = find_config(kernel);
-    if (config == nullptr || sweep.problem.is_empty() || refusal(*config, sweep.problem, profile)) {
-      ++skipped;
-    } else {
-      sweep.timings.push_back({config, us});
-    }
-  }
-  return sweep;
+Profile unfitted(std::string_view gpu) {
+  return derive_profile(parse_gpu(gpu, "header of the measurements"));
 }
 
-std::vector<Sweep> sweeps_of(std::span<const Measured> all, const Profile& profile, int& skipped) {
-  std::vector<Sweep> sweeps;
-  for (const Measured& measured : all) {
-    Sweep sweep = sweep_of(measured, profile, skipped);
-    if (!sweep.timings.empty()) sweeps.push_back(std::move(sweep));
+Parameters parameters_of(Constants constants) {
+  Parameters parameters{{}, {constants.corrections.begin(), constants.corrections.end()}};
+  for (const Constants::Named& each : constants.named()) {
+    parameters.constants.push_back(*each.value);
   }
-  return sweeps;
+  return parameters;
 }
 
-/// One for each problem, however often it was measured.
-std::vector<Winner> winners_of(std::span<const Measured> all, const Profile& profile,
-                               int& skipped) {
+Constants constants_of(const Parameters& parameters) {
+  Constants constants;
+  std::size_t next = 0;
+  for (const Constants::Named& each : constants.named()) {
+    *each.value = parameters.constants.at(next++);
+  }
+  for (std::size_t design = 0; design < constants.corrections.size(); ++design) {
+    constants.corrections[design] = parameters.corrections.at(design);
+  }
+  return constants;
+}
+
+/// The first for each problem, however often it was measured.
+std::vector<Winner> distinct(std::span<const Fastest> pins) {
   std::vector<Winner> winners;
   std::vector<Problem> seen;
-  for (const Measured& measured : all) {
-    const auto [problem, timings] = sweep_of(measured, profile, skipped);
-    if (timings.empty() || std::ranges::count(seen, problem) != 0) continue;
+  for (const auto& [query, kernel] : pins) {
+    const Problem problem = product_of(query).problem;
+    if (std::ranges::count(seen, problem) != 0) continue;
     seen.push_back(problem);
-    const Config* fastest = std::ranges::min(timings, {}, &Sweep::Timing::us).config;
-    winners.push_back({measured.query, fastest->name()});
+    winners.push_back({query, kernel});
   }
   return winners;
-}
-
-Accuracy score(const Profile& profile, std::span<const Sweep> sweeps) {
-  const tilewright::Accuracy accuracy = accuracy_of(profile, sweeps);
-  return {.products = static_cast<int>(sweeps.size()),
-          .mean_share = accuracy.mean_share,
-          .worst_share = accuracy.worst_share,
-          .median_error = accuracy.median_error};
-}
-
-/// The corrections stay only if they choose better on products that they have not seen.
-Constants best_constants(Profile profile, std::span<const Sweep> seen,
-                         std::span<const Sweep> unseen) {
-  const Constants plain = fit(profile, seen);
-  profile.constants = plain;
-  const double plain_share = accuracy_of(profile, unseen).mean_share;
-  profile.constants = learn_corrections(profile, seen);
-  return accuracy_of(profile, unseen).mean_share > plain_share ? profile.constants : plain;
 }
 
 bool is_profile_of(const GpuProperties& gpu, std::string_view text) {
@@ -103,27 +81,64 @@ std::vector<std::string> reconcile(std::vector<Addition>& kept, std::vector<Winn
 
 std::string describe_gpu() { return spell_gpu(runtime::current_properties()); }
 
-Tuning tune(std::string_view gpu, std::span<const Measured> fitted,
-            std::span<const Measured> held_out, std::span<const Measured> pinned,
-            std::string_view previous) {
-  const Profile derived = derive_profile(parse_gpu(gpu, "header of the measurements"));
-  int skipped = 0;
-  const std::vector<Sweep> seen = sweeps_of(fitted, derived, skipped);
-  const std::vector<Sweep> unseen = sweeps_of(held_out, derived, skipped);
-  std::vector<Winner> winners = winners_of(pinned, derived, skipped);
+struct CostModel::State {
+  /// Gives `visit` the model and the configuration of each sample.
+  void for_each(const Parameters& parameters, const auto& visit) const {
+    Profile trial = profile;
+    trial.constants = constants_of(parameters);
+    for (const auto& [problem, config] : samples) visit(Model(*config, problem, trial), *config);
+  }
+
+  Profile profile;
+  std::vector<std::pair<Problem, const Config*>> samples{};
+};
+
+CostModel::CostModel(std::string_view gpu) : state_(new State{unfitted(gpu)}) {}
+
+CostModel::~CostModel() = default;
+
+Parameters CostModel::defaults() const { return parameters_of(state_->profile.constants); }
+
+bool CostModel::add(const Query& query, std::string_view kernel) {
+  const Problem problem = product_of(query).problem;
+  const Config* config = find_config(kernel);
+  if (config == nullptr || problem.is_empty() || refusal(*config, problem, state_->profile)) {
+    return false;
+  }
+  state_->samples.emplace_back(problem, config);
+  return true;
+}
+
+std::vector<float> CostModel::predict_us(const Parameters& parameters) const {
+  std::vector<float> times;
+  state_->for_each(parameters, [&](const Model& model, const Config& config) {
+    times.push_back(model.predict_us(config));
+  });
+  return times;
+}
+
+std::vector<CorrectionInputs> CostModel::correction_inputs(const Parameters& parameters) const {
+  std::vector<CorrectionInputs> inputs;
+  state_->for_each(parameters, [&](const Model& model, const Config& config) {
+    inputs.push_back({static_cast<std::size_t>(config.family->traits().design),
+                      model.repacking_us(config), model.features_of(config)});
+  });
+  return inputs;
+}
+
+WrittenProfile write_profile(std::string_view gpu, const std::optional<Parameters>& parameters,
+                             std::span<const Fastest> pins, std::string_view previous) {
+  const Profile derived = unfitted(gpu);
+  std::vector<Winner> winners = distinct(pins);
   const bool continues = is_profile_of(derived, previous);
   std::vector<Addition> kept = additions_in(continues ? previous : "");
   const std::vector<std::string> overruling = reconcile(kept, winners);
 
   std::optional<Constants> constants;
-  if (!seen.empty()) constants = best_constants(derived, seen, unseen);
+  if (parameters) constants = constants_of(*parameters);
   const std::string text = spell_profile(derived, constants, winners, kept);
-  // The scores are those of the profile as it will be loaded.
-  const Profile loaded = parse_profile(text, "just fitted").profile;
-  return {.profile = text,
-          .fitted = score(loaded, seen),
-          .held_out = score(loaded, unseen),
-          .unknown_kernels = skipped,
+  return {.text = text,
+          .parameters = parameters_of(parse_profile(text, "just fitted").profile.constants),
           .pins = static_cast<int>(winners.size()),
           .kept_pins = static_cast<int>(std::ranges::count_if(
               kept, [](const Addition& each) { return each.problem.has_value(); })),

@@ -11,6 +11,7 @@ add_executable(tilewright_fuzz
   ${cli}/csv.cpp
   ${cli}/files.cpp
   ${cli}/product.cpp
+  ${cli}/tune/fit.cpp
   ${cli}/tune/measurements.cpp)
 tilewright_sanitize(tilewright_fuzz)
 target_precompile_headers(tilewright_fuzz REUSE_FROM tilewright_test_support_sanitized)

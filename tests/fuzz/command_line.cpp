@@ -144,7 +144,7 @@ Subject fuzz_measurements() {
     const auto scored = found->with_role(cli::Role::held_out);
     const auto pinned = found->with_role(cli::Role::pinned);
     const auto tuning = accepted<Error>(call, "header of the measurements, line ", [&] {
-      return inspect::tune(found->gpu, {}, scored, pinned);
+      return cli::tune(found->gpu, {}, scored, pinned);
     });
     expect(!tuning || std::isfinite(tuning->held_out.mean_share), "a profile has a score");
   }};

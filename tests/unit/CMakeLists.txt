@@ -15,7 +15,11 @@ add_executable(tilewright_unit_tests
   skinny_test.cpp
   tile_schedule_test.cpp
   unaligned_test.cpp
-  wgmma_test.cpp)
+  wgmma_test.cpp
+  ${PROJECT_SOURCE_DIR}/cli/tune/fit.cpp)
+target_include_directories(tilewright_unit_tests PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+set_source_files_properties(${PROJECT_SOURCE_DIR}/cli/tune/fit.cpp PROPERTIES
+  COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 # These take longer to optimise than to run.
 target_compile_options(tilewright_unit_tests PRIVATE -O0)
 tilewright_precompile(tilewright_unit_tests cuda_bf16.h cuda_fp16.h cuda_fp8.h gtest/gtest.h)

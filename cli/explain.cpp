@@ -13,9 +13,9 @@
 #include <vector>
 
 #include "api/internal.hpp"
-#include "commands.hpp"
-#include "output.hpp"
-#include "product.hpp"
+#include "common/commands.hpp"
+#include "common/output.hpp"
+#include "common/product.hpp"
 #include "tilewright/sparse.hpp"
 
 namespace tilewright::cli {

@@ -1,14 +1,12 @@
 // tilewright kernels
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <tuple>
 
 #include "api/internal.hpp"
-#include "commands.hpp"
-#include "output.hpp"
+#include "common/commands.hpp"
+#include "common/output.hpp"
+#include "common/text.hpp"
 
 namespace tilewright::cli {
 namespace {
@@ -112,14 +110,14 @@ std::vector<Row> fold_splits(const std::vector<Kernel>& kernels) {
   };
   std::vector<Row> rows;
   for (const Kernel& kernel : kernels) {
-    const std::string split = split_of(kernel);
+    const std::string way = split_of(kernel);
     const auto row = std::ranges::find_if(rows, [&](const Row& each) {
-      return traits(each.first) == traits(kernel) && std::ranges::count(each.splits, split) == 0;
+      return traits(each.first) == traits(kernel) && std::ranges::count(each.splits, way) == 0;
     });
     if (row == rows.end()) {
-      rows.push_back({kernel, {split}});
+      rows.push_back({kernel, {way}});
     } else {
-      row->splits.push_back(split);
+      row->splits.push_back(way);
     }
   }
   return rows;

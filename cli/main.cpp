@@ -1,48 +1,85 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cerrno>
+#include <cstdio>
 #include <cstdlib>
 #include <exception>
 #include <iostream>
 #include <string>
+#include <system_error>
 
-#include "bench/suites.hpp"
 #include "build_info.hpp"
-#include "commands.hpp"
-#include "output.hpp"
-#include "product.hpp"
+#include "common/commands.hpp"
 #include "tilewright/error.hpp"
-#include "usage_error.hpp"
 
 namespace tilewright::cli {
 namespace {
 
 constexpr int exit_usage = 2;
 
+constexpr const char* general_help =
+    R"(Results go to standard output, and all else to standard error.
+Exit status: 0 for success; 1 for a wrong result or a failed run; 2 for a usage error.
+
+Environment:
+  CUDA_VISIBLE_DEVICES   Chooses the GPU
+  TILEWRIGHT_PROFILE     Profiles that tune has written
+  TILEWRIGHT_PEER_PATH   Folders to search first for cuBLAS and cuSPARSELt)";
+
+constexpr const char* bench_help =
+    R"(A shape MxNxK is D[M,N] = A[M,K] B[K,N]. Flags override a suite's own settings.
+
+Modes:
+  chained   Calls follow each other, with the larger operand marked constant
+  apart     A small kernel runs between calls, and its time is subtracted
+  plain     Calls follow each other, with no hint
+
+Examples:
+  tilewright bench 1x4096x4096 64x4096x4096 --dtype bf16
+  tilewright bench 16x28672x4096 --sparse --bias --activation relu
+  tilewright bench --suite decode
+  tilewright bench --shapes model.csv --all --no-peers --json)";
+
+constexpr const char* tune_help =
+    R"(The GPU should be otherwise idle. Set TILEWRIGHT_PROFILE to the profile's path to use it.
+
+Examples:
+  tilewright tune --shapes model.csv --dtype bf16 --keep measurements.txt
+  tilewright tune --from measurements.txt --output serving.profile)";
+
 std::string refuse_empty(const std::string& value) {
   return value.empty() ? "the value is empty" : "";
 }
 
 void add_product_options(CLI::App& command, Overrides& overrides) {
-  command.add_option("--dtype", overrides.dtype, "f16 (default), bf16, f32 or e4m3 (fp8)");
+  command.add_option("--dtype", overrides.dtype,
+                     "f16 (default), bf16, f32, or e4m3 (fp8), which gives a bf16 D");
   command.add_option("--layout", overrides.layout,
-                     "For A, then B: r is row-major, c column-major (default rc)");
-  command.add_option("--batch", overrides.batch, "How many such products one call computes")
+                     "For A, then B: r is row-major, c column-major (default rc, a linear layer)");
+  command
+      .add_option("--batch", overrides.batch,
+                  "How many such products one call computes, each with its own A and B")
       ->type_name("INT");
   command.add_option("--accumulate", overrides.accumulate,
-                     "The type of partial sums: f32 (default), or f16 for f16 inputs");
+                     "The accumulators' type: f32 (default), or f16 for f16 inputs");
   command.add_flag("--tf32", overrides.tf32, "Permit rounding f32 inputs to tf32");
   command.add_flag("--batch-invariant", overrides.batch_invariant,
                    "Make a row's bits independent of M");
   command.add_flag("--sparse", overrides.sparse,
-                   "B is a packed 2:4 weight of N rows and K columns");
+                   "B is a packed 2:4 weight of N rows and K columns (no --batch)");
 }
 
 CLI::App* add_tune(CLI::App& app, Arguments& arguments) {
   CLI::App* tune = app.add_subcommand("tune", "Fit a profile to this GPU");
+  tune->footer(tune_help);
   CLI::Option* from = tune->add_option("--from", arguments.from,
                                        "Fit to the measurements in this file, which needs no GPU");
   tune->add_option("--keep", arguments.keep, "Also write the measurements to this file");
-  tune->add_option("--seconds", arguments.seconds, "End the sweep after this long (default 140)")
+  tune->add_option("--seconds", arguments.seconds,
+                   "End the sweep after this long, not counting --shapes (default 140)")
       ->check(CLI::Range(1, 3600));
   CLI::Option* shapes =
       tune->add_option("--shapes", arguments.shape_file,
@@ -62,9 +99,10 @@ CLI::App* add_ladder(CLI::App& app, Arguments& arguments) {
   CLI::App* ladder =
       app.add_subcommand("ladder", "Check and time the teaching kernels, from naive to wgmma");
   ladder->add_option("shape", arguments.shapes, "MxNxK (default 4096x4096x4096)")->expected(1);
-  ladder->add_option("--dtype", arguments.overrides.dtype, "f32 (default) or f16");
+  ladder->add_option("--dtype", arguments.overrides.dtype,
+                     "f32 (default), or f16, which adds the tensor cores' rungs");
   ladder->add_flag("--check-only", arguments.check_only,
-                   "Run each rung once and time nothing, as under a profiler");
+                   "Run and check each rung once, with no timing, for a profiler");
   return ladder;
 }
 
@@ -73,10 +111,13 @@ int run(int argc, char** argv) {
   CLI::App app("Matrix products that choose their own kernel.", "tilewright");
   app.set_version_flag("--version", build_info::version);
   app.require_subcommand(0, 1);
+  app.footer(general_help);
 
   CLI::App* bench = app.add_subcommand(
       "bench", "Check and time products, beside cuBLAS and cuSPARSELt, or embeddings");
-  bench->add_option("shape", arguments.shapes, "MxNxK (default: the headline suite)");
+  bench->footer(bench_help);
+  bench->add_option("shape", arguments.shapes,
+                    "MxNxK (default: the suite headline, or sparse or pack with that flag)");
   bench->add_option("--shapes", arguments.shape_file,
                     "A CSV file with columns m, n, k, and optionally dtype, layout and batch");
   bench->add_option("--suite", arguments.suite, "One of " + suite_names());
@@ -84,13 +125,19 @@ int run(int argc, char** argv) {
   bench->add_flag("--bias", arguments.overrides.bias, "Add a value to each column of D");
   bench->add_option("--activation", arguments.overrides.activation,
                     "relu, gelu, gelu_tanh or silu");
-  bench->add_option("--mode", arguments.mode,
-                    "chained, apart or plain (default: the first two if M or N is skinny)");
-  CLI::Option* all = bench->add_flag("--all", arguments.all, "Check and time every candidate");
-  bench->add_option("--kernel", arguments.kernel, "Force this kernel")->excludes(all);
+  bench->add_option(
+      "--mode", arguments.mode,
+      "chained, apart or plain (default: the first two if M or N is at most 64, else plain)");
+  CLI::Option* all =
+      bench->add_flag("--all", arguments.all, "Also check and time every candidate kernel");
+  bench
+      ->add_option("--kernel", arguments.kernel,
+                   "Force this kernel, one of those that explain lists")
+      ->excludes(all);
   bench->add_flag("--best", arguments.best,
-                  "Time the choice beside the fastest candidates, not peers");
-  bench->add_flag("--no-peers", arguments.no_peers, "Skip cuBLAS, cuBLASLt and cuSPARSELt");
+                  "Time the choice beside the fastest candidates, and not the baselines");
+  bench->add_flag("--no-peers", arguments.no_peers,
+                  "Skip the baselines: cuBLAS, cuBLASLt and cuSPARSELt");
   bench->add_flag("--no-cusparselt", arguments.no_cusparselt,
                   "Skip cuSPARSELt, whose search is slow");
   bench->add_flag("--pack", arguments.pack,
@@ -100,7 +147,8 @@ int run(int argc, char** argv) {
   explain->add_option("shape", arguments.shapes, "MxNxK")->required()->expected(1);
   add_product_options(*explain, arguments.overrides);
   explain->add_option("--device", arguments.device,
-                      "h100, h200, a100, rtx4090, cpu, cuda or cuda:N (default: this machine)");
+                      "h100, h200, a100, rtx4090 or cpu, which need no GPU; cuda or cuda:N "
+                      "(default: this machine)");
 
   CLI::App* kernels = app.add_subcommand("kernels", "List the GPU kernels and their resources");
 
@@ -128,7 +176,12 @@ int run(int argc, char** argv) {
   return exit_usage;
 }
 
-int fail(const std::exception& error, int status) {
+void require_output(bool is_sound) {
+  if (is_sound) return;
+  throw std::system_error(errno, std::generic_category(), "cannot write to standard output");
+}
+
+int report_error(const std::exception& error, int status) {
   std::cerr << "tilewright: " << error.what() << '\n';
   return status;
 }
@@ -139,16 +192,17 @@ int fail(const std::exception& error, int status) {
 int main(int argc, char** argv) {
   namespace cli = tilewright::cli;
   try {
-    cli::start_output();
+    // If it were closed, the next file to be opened would get the results.
+    cli::require_output(fcntl(STDOUT_FILENO, F_GETFD) >= 0);
     const int status = cli::run(argc, argv);
-    cli::finish_output();
+    cli::require_output(std::fflush(stdout) == 0 && std::ferror(stdout) == 0);
     return status;
   } catch (const cli::UsageError& error) {
-    return cli::fail(error, cli::exit_usage);
+    return cli::report_error(error, cli::exit_usage);
   } catch (const tilewright::Error& error) {
     const bool refused = error.kind() == tilewright::Error::Kind::invalid_argument;
-    return cli::fail(error, refused ? cli::exit_usage : EXIT_FAILURE);
+    return cli::report_error(error, refused ? cli::exit_usage : EXIT_FAILURE);
   } catch (const std::exception& error) {
-    return cli::fail(error, EXIT_FAILURE);
+    return cli::report_error(error, EXIT_FAILURE);
   }
 }

@@ -1,49 +1,33 @@
 // tilewright bench
-#include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdlib>
+#include <filesystem>
 #include <initializer_list>
-#include <optional>
 #include <string_view>
+#include <system_error>
 #include <utility>
 #include <vector>
 
-#include "bench/cuda.hpp"
-#include "bench/embedding/measure.hpp"
-#include "bench/embedding/report.hpp"
-#include "bench/interruption.hpp"
-#include "bench/measure.hpp"
-#include "bench/packing.hpp"
-#include "bench/peer.hpp"
-#include "bench/report.hpp"
-#include "bench/requirements.hpp"
-#include "bench/screen.hpp"
+#include "bench/report/report.hpp"
 #include "bench/suites.hpp"
-#include "commands.hpp"
-#include "usage_error.hpp"
+#include "common/commands.hpp"
+#include "common/text.hpp"
 
 namespace tilewright::cli {
 namespace {
-
-constexpr std::int64_t max_skinny_side = 64;
-
-struct Job {
-  Product product;
-  std::vector<Mode> modes;
-  std::string_view group{};
-
-  [[nodiscard]] std::string label() const { return product.label(); }
-};
 
 Mode parse_mode(const std::string& name) {
   for (const ModeInfo& each : all_modes) {
     if (each.name == name) return each.mode;
   }
-  throw UsageError(fmt::format("unknown mode '{}': use chained, apart or plain", name));
+  refuse("unknown mode '{}': use chained, apart or plain", name);
 }
 
 Job with_usual_modes(const Product& product) {
+  constexpr std::int64_t max_skinny_side = 64;
   if (std::min(product.m, product.n) > max_skinny_side) return {product, {Mode::plain}};
   return {product, {Mode::chained, Mode::apart}};
 }
@@ -60,13 +44,8 @@ std::vector<Job> jobs_for(const Arguments& arguments, const Suite& suite) {
       jobs.push_back(with_usual_modes(product));
     }
   }
-  for (const Product& product : suite.products) {
-    jobs.push_back({overridden(product, arguments.overrides), suite.modes});
-  }
-  for (const Group& group : suite.groups) {
-    for (const Product& product : group.products) {
-      jobs.push_back({overridden(product, arguments.overrides), suite.modes, group.name});
-    }
+  for (const auto& [product, modes, group] : suite.jobs) {
+    jobs.push_back({overridden(product, arguments.overrides), modes, group});
   }
   if (!arguments.mode.empty()) {
     for (Job& job : jobs) job.modes = {parse_mode(arguments.mode)};
@@ -85,8 +64,7 @@ Suite suite_for(const Arguments& arguments) {
 void refuse_other_arguments(const Suite& suite, const Arguments& arguments, std::string_view names,
                             std::initializer_list<bool> taken) {
   if (std::cmp_less_equal(arguments.given, 1 + std::ranges::count(taken, true))) return;
-  throw UsageError(
-      fmt::format("the {} suite takes no shapes, and no flag but {}", suite.name, names));
+  refuse("the {} suite takes no shapes, and no flag but {}", suite.name, names);
 }
 
 std::vector<Product> products_of(const std::vector<Job>& jobs) {
@@ -95,29 +73,20 @@ std::vector<Product> products_of(const std::vector<Job>& jobs) {
   return products;
 }
 
-Peers load_peers(const std::vector<Job>& jobs, const Arguments& arguments, Device device) {
-  Peers peers{.cublas = load_peer<Cublas>("cuBLAS", device)};
-  const auto is_sparse = [](const Job& job) { return job.product.sparse; };
-  if (!arguments.no_cusparselt && std::ranges::any_of(jobs, is_sparse)) {
-    peers.cusparselt = load_peer<Cusparselt>("cuSPARSELt");
-  }
-  return peers;
-}
-
-// Measures each job and then prints, even if the run ends early: a long one keeps what it has.
-template <class Jobs, class Measure, class Print>
-void run_jobs(const Jobs& jobs, Report& report, const Measure& measure_job, const Print& print) {
-  const Interruption interruption;
+// `measure` appends a job's results. They are printed even if the run ends early, so that a long
+// one keeps what it has.
+template <class Result>
+std::vector<Result> run_jobs(const auto& jobs, Report report, const auto& measure) {
+  std::vector<Result> results;
   Progress progress(jobs.size());
   const auto finish = [&] {
     progress.clear();
-    if (!report.empty()) print();
+    if (!results.empty()) print_report(report, results);
   };
   try {
     for (const auto& job : jobs) {
-      Interruption::throw_if_requested();
       progress.start(job.label());
-      measure_job(job, progress);
+      measure(job, results, progress);
     }
   } catch (...) {
     finish();
@@ -125,113 +94,131 @@ void run_jobs(const Jobs& jobs, Report& report, const Measure& measure_job, cons
   }
   report.complete = true;
   finish();
+  return results;
 }
 
-void bench_products(const std::vector<Job>& jobs, const Suite& suite, const Arguments& arguments,
-                    Device device, Report& report) {
-  Peers peers;
-  if (device != host && suite.has_peers && !arguments.no_peers) {
-    peers = load_peers(jobs, arguments, device);
+// Each of these gives whether all our kernels were right.
+
+bool bench_products(const std::vector<Job>& jobs, const Arguments& arguments, bool with_baselines,
+                    Report report) {
+  const Device device = report.device();
+  Baselines baselines;
+  if (with_baselines && device != host) {
+    baselines.cublas = load_cublas(device);
+    const auto is_sparse = [](const Job& job) { return job.product.sparse; };
+    if (!arguments.no_cusparselt && std::ranges::any_of(jobs, is_sparse)) {
+      baselines.cusparselt = load_cusparselt();
+    }
   }
-  if (peers.cublas) report.cublas_version = peers.cublas->version();
-  if (peers.cusparselt) report.cusparselt_version = peers.cusparselt->version();
+  if (baselines.cublas) report.cublas_version = baselines.cublas->version();
+  if (baselines.cusparselt) report.cusparselt_version = baselines.cusparselt->version();
   require_runnable(products_of(jobs), device);
 
-  const auto measure_job = [&](const Job& job, Progress& progress) {
+  const auto measure = [&](const Job& job, std::vector<GemmResult>& results, Progress& progress) {
     Allocator memory(device);
     const Operands operands(job.product, memory);
-    for (Result& result : measure(operands, job.modes, arguments, peers, progress)) {
-      result.group = job.group;
-      report.results.push_back(std::move(result));
+    for (GemmResult& result : measure_gemm(operands, job.modes, arguments, baselines, progress)) {
+      results.emplace_back(std::move(result)).group = job.group;
     }
   };
-  run_jobs(jobs, report, measure_job, [&] { print_report(report, arguments.json); });
+  return std::ranges::all_of(run_jobs<GemmResult>(jobs, report, measure), &GemmResult::right);
 }
 
-void bench_choices(const std::vector<Job>& jobs, const Arguments& arguments, Device device,
-                   Report& report) {
+bool bench_choices(const std::vector<Job>& jobs, const Arguments& arguments, const Report& report) {
   if (arguments.all || !arguments.kernel.empty()) {
-    throw UsageError("this run finds the best candidates by itself: drop --all and --kernel");
+    refuse("this run finds the best candidates by itself: drop --all and --kernel");
   }
-  require_runnable(products_of(jobs), device);
-  const Screen screen(device);
-  const auto measure_job = [&](const Job& job, const Progress&) {
+  require_runnable(products_of(jobs), report.device());
+  const Autotuner tuner(report.device());
+  const auto measure = [&](const Job& job, std::vector<GemmResult>& results, const Progress&) {
     for (const Mode mode : job.modes) {
-      report.results.push_back(screen.find_best(job.product, mode));
-      report.results.back().group = job.group;
+      results.emplace_back(tuner.find_best(job.product, mode)).group = job.group;
     }
   };
-  run_jobs(jobs, report, measure_job, [&] { print_report(report, arguments.json); });
+  return std::ranges::all_of(run_jobs<GemmResult>(jobs, report, measure), &GemmResult::right);
 }
 
-void bench_packing(std::vector<Job> jobs, const Arguments& arguments, Device device,
-                   Report& report) {
+bool bench_packing(std::vector<Job> jobs, const Arguments& arguments, const Report& report) {
   if (arguments.all || arguments.best || !arguments.kernel.empty() || !arguments.mode.empty()) {
-    throw UsageError(
-        "packing has no candidates and no modes: drop --all, --best, --kernel and --mode");
+    refuse("packing has no candidates and no modes: drop --all, --best, --kernel and --mode");
   }
   for (Job& job : jobs) job.product = overridden(job.product, {.sparse = true});
-  require_memory(products_of(jobs), device, bytes_needed_to_pack);
-  const auto measure_job = [&](const Job& job, const Progress&) {
-    report.packings.push_back(measure_packing(job.product, device));
-  };
-  run_jobs(jobs, report, measure_job, [&] { print_packings(report, arguments.json); });
+  require_memory(products_of(jobs), report.device(), bytes_needed_to_pack);
+  run_jobs<Packing>(jobs, report,
+                    [&](const Job& job, std::vector<Packing>& results, const Progress&) {
+                      results.push_back(measure_packing(job.product, report.device()));
+                    });
+  return true;  // A wrong result throws.
 }
 
-void require_a_result(const Report& report, const Arguments& arguments) {
-  const auto has_run = [](const EmbeddingResult& each) { return each.skipped.empty(); };
-  if (std::ranges::any_of(report.embeddings, has_run)) return;
-  const EmbeddingResult& first = report.embeddings.front();
-  throw UsageError(fmt::format("nothing in the suite can run{}; for {}, {}",
-                               arguments.kernel.empty() ? "" : " with " + arguments.kernel,
-                               first.workload.label(), first.skipped));
+bool bench_embeddings(const Arguments& arguments, const Report& report) {
+  if (!report.gpu) note("the tables and batches are made much smaller");
+  const std::vector<Workload> workloads = embedding_workloads(report.device());
+  const EmbeddingBench bench(workloads, arguments, report.device());
+  const auto measure = [&](const Workload& workload, std::vector<EmbeddingResult>& results,
+                           Progress& progress) {
+    results.push_back(bench.measure(workload, progress));
+    const auto has_run = [](const EmbeddingResult& each) { return each.skipped.empty(); };
+    if (results.size() < workloads.size() || std::ranges::any_of(results, has_run)) return;
+    const EmbeddingResult first = std::exchange(results, {}).front();  // A refusal prints none.
+    refuse("nothing in the suite can run{}; for {}, {}",
+           arguments.kernel.empty() ? "" : " with " + arguments.kernel, first.workload.label(),
+           first.skipped);
+  };
+  return std::ranges::all_of(run_jobs<EmbeddingResult>(workloads, report, measure),
+                             &EmbeddingResult::right);
 }
 
-void bench_embeddings(const Arguments& arguments, Device device, Report& report) {
-  if (device == host)
-    fmt::print(stderr, "tilewright: the tables and batches are made much smaller\n");
-  const std::vector<Workload> workloads = embedding_workloads(device);
-  const EmbeddingBench bench(workloads, arguments, device);
-  const auto measure_job = [&](const Workload& workload, Progress& progress) {
-    report.embeddings.push_back(bench.measure(workload, progress));
-  };
-  run_jobs(workloads, report, measure_job, [&] {
-    if (report.complete) require_a_result(report, arguments);
-    print_embeddings(report, arguments.json);
-  });
+// Replaces this process with Python. The package built with this program comes first.
+[[noreturn]] void bench_python_calls(bool json) {
+  namespace fs = std::filesystem;
+  const fs::path package =
+      fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "python";
+  if (fs::is_directory(package)) {
+    std::string path = package;
+    const char* inherited = std::getenv("PYTHONPATH");
+    if (inherited != nullptr && *inherited != '\0') path.append(":").append(inherited);
+    setenv("PYTHONPATH", path.c_str(), 1);
+  }
+  const char* const flag = json ? "--json" : nullptr;
+  execlp("python3", "python3", "-m", "tilewright._host_bench", flag, nullptr);
+  throw std::system_error(errno, std::generic_category(), "this suite needs python3");
 }
 
 }  // namespace
 
 int run_bench(const Arguments& arguments) {
+  using Kind = Suite::Kind;
   const Suite suite = suite_for(arguments);
-  if (suite.run_alone != nullptr) {
+  if (suite.kind == Kind::decisions || suite.kind == Kind::python_calls) {
     refuse_other_arguments(suite, arguments, "--json", {arguments.json});
-    suite.run_alone(arguments.json);
+    if (suite.kind == Kind::python_calls) bench_python_calls(arguments.json);
+    bench_decisions(arguments.json);
     return EXIT_SUCCESS;
   }
-  if (suite.times_embeddings) {
+  if (suite.kind == Kind::embeddings) {
     refuse_other_arguments(suite, arguments, "--all, --kernel and --json",
                            {arguments.all, !arguments.kernel.empty(), arguments.json});
   }
   std::vector<Job> jobs = jobs_for(arguments, suite);
 
-  Report report{.gpu = inspect::gpu_limits(), .suite = std::string(suite.name)};
-  const Device device = report.gpu ? current_gpu() : host;
-  if (device == host) {
-    fmt::print(stderr, "tilewright: no GPU was found; running the CPU back end\n");
+  const Report report{.suite = std::string(suite.name), .json = arguments.json};
+  if (!report.gpu) {
+    note("no GPU was found; running the CPU back end");
     for (Job& job : jobs) job.modes = {Mode::plain};  // The others are ways to launch kernels.
   }
-  if (suite.times_embeddings) {
-    bench_embeddings(arguments, device, report);
-  } else if (arguments.pack || suite.times_packing) {
-    bench_packing(jobs, arguments, device, report);
-  } else if (arguments.best || suite.finds_best) {
-    bench_choices(jobs, arguments, device, report);
+  bool right = false;
+  if (suite.kind == Kind::embeddings) {
+    right = bench_embeddings(arguments, report);
+  } else if (arguments.pack || suite.kind == Kind::packing) {
+    right = bench_packing(jobs, arguments, report);
+  } else if (arguments.best || suite.kind == Kind::best) {
+    right = bench_choices(jobs, arguments, report);
   } else {
-    bench_products(jobs, suite, arguments, device, report);
+    const bool with_baselines = suite.kind != Kind::without_baselines && !arguments.no_peers;
+    right = bench_products(jobs, arguments, with_baselines, report);
   }
-  return report.right() ? EXIT_SUCCESS : EXIT_FAILURE;
+  return right ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 }  // namespace tilewright::cli

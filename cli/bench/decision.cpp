@@ -1,7 +1,4 @@
-#include "bench/decision.hpp"
-
-#include <fmt/format.h>
-
+// How long the selector takes to decide. It needs no GPU.
 #include <algorithm>
 #include <functional>
 #include <map>
@@ -11,11 +8,10 @@
 #include <vector>
 
 #include "api/internal.hpp"
-#include "bench/figures.hpp"
-#include "bench/graph.hpp"
-#include "bench/race.hpp"
-#include "bench/seeded.hpp"
-#include "output.hpp"
+#include "bench/gemm/seeded.hpp"
+#include "bench/report/report.hpp"
+#include "bench/suites.hpp"
+#include "common/text.hpp"
 
 namespace tilewright::cli {
 namespace {
@@ -28,7 +24,7 @@ struct Samples {
   std::vector<double> repeated_us;
 };
 
-struct Row {
+struct DecisionTimes {
   std::string kind;
   std::size_t products;
   double new_us;
@@ -44,12 +40,12 @@ std::string kind_of(const Product& product) {
                      product.m <= 128 ? "up to" : "over");
 }
 
-Row row_of(const std::string& kind, const Samples& samples) {
+DecisionTimes medians_of(const std::string& kind, const Samples& samples) {
   return {kind, samples.new_us.size(), median(samples.new_us), median(samples.repeated_us)};
 }
 
 // For all the products, and then for each kind.
-std::vector<Row> measure() {
+std::vector<DecisionTimes> time_decisions() {
   Samples all;
   std::map<std::string, Samples> by_kind;
   std::set<std::string> seen;
@@ -65,12 +61,12 @@ std::vector<Row> measure() {
       samples->repeated_us.push_back(repeats_us / repeats);
     }
   }
-  std::vector rows{row_of("all", all)};
-  for (const auto& [kind, samples] : by_kind) rows.push_back(row_of(kind, samples));
+  std::vector rows{medians_of("all", all)};
+  for (const auto& [kind, samples] : by_kind) rows.push_back(medians_of(kind, samples));
   return rows;
 }
 
-Json json_of(const Row& row) {
+Json json_of(const DecisionTimes& row) {
   return {{"kind", row.kind},
           {"products", row.products},
           {"new_us", row.new_us},
@@ -80,13 +76,13 @@ Json json_of(const Row& row) {
 }  // namespace
 
 void bench_decisions(bool json) {
-  const std::vector<Row> rows = measure();
-  const Row& all = rows.front();
+  const std::vector<DecisionTimes> rows = time_decisions();
+  const DecisionTimes& all = rows.front();
   const auto kinds = std::span(rows).subspan(1);
-  const Row& worst = *std::ranges::max_element(kinds, {}, &Row::new_us);
+  const DecisionTimes& worst = *std::ranges::max_element(kinds, {}, &DecisionTimes::new_us);
   if (json) {
     Json each_kind = Json::array();
-    for (const Row& row : kinds) each_kind.push_back(json_of(row));
+    for (const DecisionTimes& row : kinds) each_kind.push_back(json_of(row));
     print_json({{"suite", "decision"},
                 {"all", json_of(all)},
                 {"kinds", each_kind},
@@ -94,7 +90,7 @@ void bench_decisions(bool json) {
     return;
   }
   Table table({"kind", ">products", ">new us", ">repeated us"});
-  for (const Row& row : kinds) {
+  for (const DecisionTimes& row : kinds) {
     table.add(
         {row.kind, std::to_string(row.products), fixed(row.new_us, 2), fixed(row.repeated_us, 3)});
   }

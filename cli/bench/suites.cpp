@@ -5,12 +5,10 @@
 #include <set>
 #include <utility>
 
-#include "bench/decision.hpp"
-#include "bench/python.hpp"
-#include "bench/seeded.hpp"
+#include "bench/gemm/seeded.hpp"
 #include "build_info.hpp"
-#include "csv.hpp"
-#include "usage_error.hpp"
+#include "common/csv.hpp"
+#include "common/text.hpp"
 
 namespace tilewright::cli {
 namespace {
@@ -62,22 +60,6 @@ std::vector<Product> batched() {
           {.m = 2048, .n = 2048, .k = 2048, .batch = 8}};
 }
 
-std::vector<Product> made_sparse(std::vector<Product> products) {
-  for (Product& product : products) product.sparse = true;
-  return products;
-}
-
-std::vector<Group> sparse_groups() {
-  return {{"layers", made_sparse(layers({16}))},
-          {"large", made_sparse({{4096, 4096, 4096}, {8192, 8192, 8192}, {3072, 3072, 10240}})},
-          {"small", made_sparse({{512, 512, 1024}})}};
-}
-
-std::vector<Product> made_invariant(std::vector<Product> products) {
-  for (Product& product : products) product.hints.batch_invariant = true;
-  return products;
-}
-
 // M means nothing to packing.
 std::vector<Product> weights() {
   std::vector<Product> products;
@@ -89,54 +71,61 @@ std::vector<Product> weights() {
   return products;
 }
 
-void bench_python_calls(bool json) { exec_python_module("tilewright._host_bench", json); }
+std::vector<Job> jobs_of(const std::vector<Product>& products, const std::vector<Mode>& modes,
+                         const Overrides& overrides = {}, std::string_view group = {}) {
+  std::vector<Job> jobs;
+  jobs.reserve(products.size());
+  for (const Product& each : products) jobs.push_back({overridden(each, overrides), modes, group});
+  return jobs;
+}
 
-std::vector<Suite> suites() {
-  using enum Mode;
-  return {
-      {.name = "headline", .products = {{2752, 16, 4096, f16}}, .modes = {chained, apart}},
-      {.name = "decode", .products = layers({1, 16, 64}), .modes = {chained}},
-      {.name = "middle", .products = layers({128, 512, 2048}), .modes = {plain}},
-      {.name = "large", .products = large(), .modes = {plain}},
-      {.name = "unaligned", .products = unaligned(), .modes = {plain}},
-      {.name = "types", .products = types(), .modes = {plain}},
-      {.name = "batched", .products = batched(), .modes = {plain}},
-      {.name = "invariant",
-       .products = made_invariant(layers({1, 32, 256, 2048})),
-       .modes = {chained}},
-      {.name = "sparse", .groups = sparse_groups(), .modes = {chained}},
-      {.name = "verdict", .products = seeded_sparse(24, 100), .modes = {plain}, .has_peers = false},
-      {.name = "selector", .products = seeded_mix(5, 200), .modes = {plain}, .finds_best = true},
-      {.name = "pack", .products = weights(), .times_packing = true},
-      {.name = "embedding", .times_embeddings = true},
-      {.name = "decision", .run_alone = bench_decisions},
-      {.name = "host", .run_alone = bench_python_calls},
+std::vector<Job> sparse_jobs() {
+  std::vector<Job> jobs;
+  const auto add = [&](std::string_view group, const std::vector<Product>& products) {
+    for (const Job& job : jobs_of(products, {Mode::chained}, {.sparse = true}, group))
+      jobs.push_back(job);
   };
+  add("layers", layers({16}));
+  add("large", {{4096, 4096, 4096}, {8192, 8192, 8192}, {3072, 3072, 10240}});
+  add("small", {{512, 512, 1024}});
+  return jobs;
 }
 
 }  // namespace
 
-Suite find_suite(std::string_view name) {
-  for (const Suite& suite : suites()) {
-    if (suite.name == name) return suite;
-  }
-  throw UsageError("unknown suite '" + std::string(name) + "': use one of " + suite_names());
+std::vector<Suite> all_suites() {
+  using enum Mode;
+  using Kind = Suite::Kind;
+  return {
+      {"headline", jobs_of({{2752, 16, 4096, f16}}, {chained, apart})},
+      {"decode", jobs_of(layers({1, 16, 64}), {chained})},
+      {"middle", jobs_of(layers({128, 512, 2048}), {plain})},
+      {"large", jobs_of(large(), {plain})},
+      {"unaligned", jobs_of(unaligned(), {plain})},
+      {"types", jobs_of(types(), {plain})},
+      {"batched", jobs_of(batched(), {plain})},
+      {"invariant", jobs_of(layers({1, 32, 256, 2048}), {chained}, {.batch_invariant = true})},
+      {"sparse", sparse_jobs()},
+      {"verdict", jobs_of(seeded_sparse(24, 100), {plain}), Kind::without_baselines},
+      {"selector", jobs_of(seeded_mix(5, 200), {plain}), Kind::best},
+      {"pack", jobs_of(weights(), {}), Kind::packing},
+      {"embedding", {}, Kind::embeddings},
+      {"decision", {}, Kind::decisions},
+      {"host", {}, Kind::python_calls},
+  };
 }
 
-std::vector<Product> products_of_all_suites() {
-  std::vector<Product> products;
-  for (const Suite& suite : suites()) {
-    products.insert(products.end(), suite.products.begin(), suite.products.end());
-    for (const Group& group : suite.groups) {
-      products.insert(products.end(), group.products.begin(), group.products.end());
-    }
+Suite find_suite(std::string_view name) {
+  for (const Suite& suite : all_suites()) {
+    if (suite.name == name) return suite;
   }
-  return products;
+  refuse("unknown suite '{}': use one of {}", name, suite_names());
 }
 
 std::string suite_names() {
   std::string names;
-  for (const Suite& suite : suites()) names.append(names.empty() ? "" : ", ").append(suite.name);
+  for (const Suite& suite : all_suites())
+    names.append(names.empty() ? "" : ", ").append(suite.name);
   return names;
 }
 

@@ -1,38 +1,46 @@
 // The named workloads of `bench --suite`.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "bench/mode.hpp"
-#include "product.hpp"
+#include "bench/timing/harness.hpp"
+#include "common/product.hpp"
 
 namespace tilewright::cli {
 
-/// Products that have a summary of their own.
-struct Group {
-  std::string_view name;
-  std::vector<Product> products;
+struct Job {
+  Product product;
+  std::vector<Mode> modes;
+  std::string_view group{};  ///< Its products have a summary of their own.
+
+  [[nodiscard]] std::string label() const { return product.label(); }
 };
 
 struct Suite {
-  std::string_view name;
-  std::vector<Product> products{};
-  std::vector<Group> groups{};  ///< More products.
-  std::vector<Mode> modes{};
-  bool has_peers = true;
-  bool finds_best = false;     ///< As `--best` does.
-  bool times_packing = false;  ///< As `--pack` does.
-  bool times_embeddings = false;
-  void (*run_alone)(bool json) = nullptr;  ///< For a suite that times no kernels.
+  enum class Kind : std::uint8_t {
+    products,
+    without_baselines,
+    best,     ///< As `--best` does.
+    packing,  ///< As `--pack` does.
+    embeddings,
+    decisions,
+    python_calls,
+  };
+
+  std::string_view name{};
+  std::vector<Job> jobs{};
+  Kind kind = Kind::products;
 };
+
+[[nodiscard]] std::vector<Suite> all_suites();
 
 /// Throws a UsageError if there is no such suite.
 [[nodiscard]] Suite find_suite(std::string_view name);
 
-[[nodiscard]] std::vector<Product> products_of_all_suites();
-
-[[nodiscard]] std::string suite_names();
+/// Times the selector on new and repeated problems, on the H100's profile, and prints the result.
+void bench_decisions(bool json);
 
 }  // namespace tilewright::cli

@@ -1,23 +1,18 @@
 #include "tune/measurements.hpp"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstddef>
 #include <memory>
 
-#include "bench/requirements.hpp"
-#include "text.hpp"
-#include "usage_error.hpp"
+#include "common/text.hpp"
 
 namespace tilewright::cli {
 namespace {
 
 constexpr std::string_view signature = "tilewright_measurements";
-constexpr std::string_view version = "1";
+constexpr std::string_view format_version = "1";
 
 // In the order of the enumeration.
 constexpr std::array<std::string_view, 3> role_names{"fitted", "held_out", "pinned"};
@@ -27,27 +22,26 @@ constexpr double greatest_us = 1e9;
 
 void check_signature(const std::vector<std::string>& words) {
   if (words.size() != 2 || words[0] != signature) {
-    throw UsageError(fmt::format("measurements start with '{} {}'", signature, version));
+    refuse("measurements start with '{} {}'", signature, format_version);
   }
-  if (words[1] != version) {
-    throw UsageError(fmt::format("the file has version {:.40}, and this program reads version {}",
-                                 words[1], version));
+  if (words[1] != format_version) {
+    refuse("the file has version {:.40}, and this program reads version {}", words[1],
+           format_version);
   }
 }
 
 KernelTime parse_timing(std::string_view word) {
   const std::size_t mark = word.find('=');
   if (mark == 0 || mark == std::string_view::npos) {
-    throw UsageError(fmt::format("'{:.60}' is not KERNEL=MICROSECONDS", word));
+    refuse("'{:.60}' is not KERNEL=MICROSECONDS", word);
   }
   KernelTime timing{.kernel = std::string(word.substr(0, mark))};
   const char* const end = std::to_address(word.end());
   const bool is_number = std::from_chars(&word[mark] + 1, end, timing.us).ptr == end;
   const bool is_in_range = timing.us >= least_us && timing.us <= greatest_us;  // A NaN is not.
   if (!is_number || !is_in_range) {
-    throw UsageError(
-        fmt::format("the time of {:.60} must be a number from {:g} to {:g}, not '{:.40}'",
-                    timing.kernel, least_us, greatest_us, word.substr(mark + 1)));
+    refuse("the time of {:.60} must be a number from {:g} to {:g}, not '{:.40}'", timing.kernel,
+           least_us, greatest_us, word.substr(mark + 1));
   }
   return timing;
 }
@@ -56,14 +50,14 @@ KernelTime parse_timing(std::string_view word) {
 Measurement parse_measurement(Role role, std::string_view text) {
   const std::vector<std::string> halves = split(text, '|');
   if (halves.size() != 2 || trimmed(halves[1]).empty()) {
-    throw UsageError("expected a product, then '|', then KERNEL=MICROSECONDS for each kernel");
+    refuse("expected a product, then '|', then KERNEL=MICROSECONDS for each kernel");
   }
   Measurement measurement{role, parse_label(halves[0]), {}};
   require_support(measurement.product, "cpu");
   for (const std::string& word : words_of(halves[1])) {
     const KernelTime timing = parse_timing(word);
     if (std::ranges::count(measurement.timings, timing.kernel, &KernelTime::kernel) > 0) {
-      throw UsageError(fmt::format("{:.60} has two times", timing.kernel));
+      refuse("{:.60} has two times", timing.kernel);
     }
     measurement.timings.push_back(timing);
   }
@@ -81,14 +75,14 @@ class Reader {
 
   [[nodiscard]] Measurements finish() const {
     if (!has_begun_) check_signature({});
-    if (!has_ended_) throw UsageError("the file stops here without 'end', so it was cut short");
+    if (!has_ended_) refuse("the file stops here without 'end', so it was cut short");
     return measurements_;
   }
 
  private:
   void take(const std::vector<std::string>& words, std::string_view line) {
     const auto* const role = std::ranges::find(role_names, words.front());
-    if (has_ended_) throw UsageError(fmt::format("'{:.40}' comes after 'end'", words.front()));
+    if (has_ended_) refuse("'{:.40}' comes after 'end'", words.front());
     if (!has_begun_) {
       check_signature(words);
       has_begun_ = true;
@@ -97,13 +91,12 @@ class Reader {
       measurements_.products.push_back(
           parse_measurement(static_cast<Role>(role - role_names.begin()), line));
     } else if (words == std::vector<std::string>{"end"}) {
-      if (measurements_.products.empty()) throw UsageError("no product comes before 'end'");
+      if (measurements_.products.empty()) refuse("no product comes before 'end'");
       has_ended_ = true;
     } else if (measurements_.products.empty()) {
       measurements_.gpu += line;
     } else {
-      throw UsageError(fmt::format("'{:.40}' is not {} or a lone 'end'", words.front(),
-                                   fmt::join(role_names, ", ")));
+      refuse("'{:.40}' is not {} or a lone 'end'", words.front(), fmt::join(role_names, ", "));
     }
   }
 
@@ -123,7 +116,8 @@ std::vector<Measured> Measurements::with_role(Role role) const {
 }
 
 std::string spell_measurements(const Measurements& measurements) {
-  std::string text = fmt::format("{} {}\n\n{}\n\n", signature, version, trimmed(measurements.gpu));
+  std::string text =
+      fmt::format("{} {}\n\n{}\n\n", signature, format_version, trimmed(measurements.gpu));
   for (const auto& [role, product, timings] : measurements.products) {
     text += fmt::format("{} {} |", role_names.at(static_cast<std::size_t>(role)), product.label());
     for (const auto& [kernel, us] : timings) text += fmt::format(" {}={:.2f}", kernel, us);
@@ -143,7 +137,7 @@ Measurements parse_measurements(std::string_view text) {
     }
     return reader.finish();
   } catch (const UsageError& error) {
-    throw UsageError(fmt::format("line {}: {}", number, error.what()));
+    refuse("line {}: {}", number, error.what());
   }
 }
 

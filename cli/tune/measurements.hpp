@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "product.hpp"
+#include "common/product.hpp"
 #include "tune/fit.hpp"
 
 namespace tilewright::cli {

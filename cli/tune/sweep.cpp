@@ -7,7 +7,7 @@
 #include <string>
 
 #include "api/internal.hpp"
-#include "bench/screen.hpp"
+#include "bench/gemm/measure.hpp"
 #include "bench/suites.hpp"
 
 namespace tilewright::cli {
@@ -38,21 +38,23 @@ const std::string& family_of(const Candidate& candidate) {
 
 std::vector<Product> sweep_products() {
   std::set<std::string> taken;
-  for (const Product& product : products_of_all_suites()) taken.insert(product.shape());
+  for (const Suite& suite : all_suites()) {
+    for (const Job& job : suite.jobs) taken.insert(job.product.shape());
+  }
   std::vector<Product> products;
   const auto add = [&](const Product& product) {
     if (taken.insert(product.shape()).second) products.push_back(product);
   };
   // In turn, so that a sweep that is cut short is still a fair sample.
   const std::vector<Product> mixed = seeded_mix(1, mixed_count);
-  const std::vector<Product> layers = seeded_layers(1, layer_count);
+  const std::vector<Product> layered = seeded_layers(1, layer_count);
   const std::vector<Product> shallow = seeded_shallow(1, shallow_count);
-  const std::vector<Product> narrow = seeded_narrow(1, narrow_count);
+  const std::vector<Product> few_tiles = seeded_narrow(1, narrow_count);
   for (std::size_t i = 0; i < mixed.size(); ++i) {
     add(mixed[i]);
-    if (i % 2 == 1) add(layers[i / 2]);
+    if (i % 2 == 1) add(layered[i / 2]);
     if (i % 5 == 0) add(shallow[i / 5]);
-    if (i % 5 == 2) add(narrow[i / 5]);
+    if (i % 5 == 2) add(few_tiles[i / 5]);
   }
   return products;
 }

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "bench/seeded.hpp"
-#include "product.hpp"
+#include "bench/gemm/seeded.hpp"
+#include "common/product.hpp"
 #include "tilewright/explain.hpp"
 
 namespace tilewright::cli {

@@ -1,27 +1,17 @@
 // tilewright tune
-#include <fmt/format.h>
-
 #include <chrono>
 #include <cstdlib>
 #include <optional>
 #include <stdexcept>
 #include <utility>
 
-#include "bench/cuda.hpp"
-#include "bench/figures.hpp"
-#include "bench/interruption.hpp"
-#include "bench/operands.hpp"
-#include "bench/progress.hpp"
-#include "bench/report.hpp"
-#include "bench/requirements.hpp"
-#include "bench/screen.hpp"
-#include "commands.hpp"
-#include "files.hpp"
-#include "output.hpp"
+#include "bench/report/report.hpp"
+#include "common/commands.hpp"
+#include "common/files.hpp"
+#include "common/text.hpp"
 #include "tilewright/error.hpp"
 #include "tune/measurements.hpp"
 #include "tune/sweep.hpp"
-#include "usage_error.hpp"
 
 namespace tilewright::cli {
 namespace {
@@ -45,47 +35,41 @@ class Survey {
       return Operands::bytes_needed(product, device) > 0.7 * memory;
     });
 
-    const Interruption interruption;
-    const Screen screen(device);
     Progress progress(pins.size() + products.size());
+    const Autotuner tuner(device);
     for (const Product& product : pins) {
-      begin(product, progress);
-      add(Role::pinned, screen.find_best(product, Mode::plain));
+      progress.start(product.label());
+      add(Role::pinned, tuner.find_best(product, Mode::plain));
     }
-    sweep(products, screen, Clock::now() + sweep_time, progress);
-    Interruption::throw_if_requested();
+    sweep(products, tuner, Clock::now() + sweep_time, progress);
+    Progress::throw_if_interrupted();
   }
 
   [[nodiscard]] const Measurements& measurements() const { return measurements_; }
   [[nodiscard]] bool right() const { return right_; }
 
  private:
-  static void begin(const Product& product, Progress& progress) {
-    Interruption::throw_if_requested();
-    progress.start(product.label());
-  }
-
-  void sweep(const std::vector<Product>& products, const Screen& screen, Clock::time_point deadline,
-             Progress& progress) {
+  void sweep(const std::vector<Product>& products, const Autotuner& tuner,
+             Clock::time_point deadline, Progress& progress) {
     Dice dice(1);
     for (std::size_t i = 0; i < products.size() && Clock::now() < deadline; ++i) {
       const Product& product = products[i];
-      begin(product, progress);
+      progress.start(product.label());
       const std::vector<Candidate> candidates = sweep_candidates(explain(product.query()), dice);
       if (candidates.empty()) continue;
       // One plan serves calls with and without a constant weight, which few tokens mostly have.
       const Mode mode = product.m <= 64 && dice.below(3) != 0 ? Mode::chained : Mode::plain;
       add((i + 1) % held_out_period == 0 ? Role::held_out : Role::fitted,
-          {.product = product, .candidates = screen.time(product, candidates, mode)});
+          {.product = product, .candidates = tuner.time_quickly(product, candidates, mode)});
     }
   }
 
-  void add(Role role, const Result& result) {
+  void add(Role role, const GemmResult& result) {
     print_failures(result);
     right_ &= result.right();
     Measurement measurement{role, result.product, {}};
-    for (const auto& [plan, timing] : result.candidates) {
-      if (timing.us) measurement.timings.push_back({plan.kernel, *timing.us});
+    for (const Timing& timing : result.candidates) {
+      if (timing.us) measurement.timings.push_back({timing.name, *timing.us});
     }
     if (!measurement.timings.empty()) measurements_.products.push_back(std::move(measurement));
   }
@@ -103,7 +87,7 @@ bool holds_measurements(const OutputFile& file) {
 }
 
 // Gives the measurements as text, so that a later fit from that text gives the same profile.
-std::string measure(const Arguments& arguments, const std::optional<OutputFile>& keep) {
+std::string measure_on_gpu(const Arguments& arguments, const std::optional<OutputFile>& keep) {
   std::vector<Product> pins;
   if (!arguments.shape_file.empty()) {
     pins = read_shape_file(arguments.shape_file, overridden({}, arguments.overrides));
@@ -119,7 +103,7 @@ std::string measure(const Arguments& arguments, const std::optional<OutputFile>&
     if (keep && !survey.measurements().products.empty()) {
       const OutputFile file = keep->exists() ? keep->sibling(".partial") : *keep;
       file.write(spell_measurements(survey.measurements()));
-      fmt::print(stderr, "tilewright: the measurements so far are in {}\n", file.name());
+      note("the measurements so far are in {}", file.name());
     }
     throw;
   }
@@ -136,16 +120,16 @@ Tuning fit(std::string_view text, const OutputFile& output) {
                        measurements.with_role(Role::held_out), measurements.with_role(Role::pinned),
                        output.old_text());
   if (tuning.fitted.products == 0) {
-    throw UsageError("nothing to fit: no fitted product has a time for a kernel that can run it");
+    refuse("nothing to fit: no fitted product has a time for a kernel that can run it");
   }
   return tuning;
 }
 
 Tuning refit(const std::string& path, const OutputFile& output) {
   try {
-    return fit(read_text(path, "measurements", "UTF-8"), output);
+    return fit(read_text(path, "measurements"), output);
   } catch (const UsageError& error) {
-    throw UsageError(fmt::format("{}: {}", path, error.what()));
+    refuse("{}: {}", path, error.what());
   } catch (const Error& error) {
     throw Error(error.kind(), fmt::format("{}: {}", path, error.what()));
   }
@@ -153,7 +137,7 @@ Tuning refit(const std::string& path, const OutputFile& output) {
 
 void require_apart(const OutputFile& file, std::string_view flag, const std::string& other) {
   if (other.empty() || !file.is(other)) return;
-  throw UsageError(fmt::format("{} would overwrite {}, which another flag names", flag, other));
+  refuse("{} would overwrite {}, which another flag names", flag, other);
 }
 
 Json json_of(const Accuracy& accuracy) {
@@ -195,18 +179,15 @@ int run_tune(const Arguments& arguments) {
   if (!arguments.keep.empty())
     require_apart(keep.emplace(arguments.keep), "--keep", arguments.shape_file);
 
-  const Tuning tuning = arguments.from.empty() ? fit(measure(arguments, keep), output)
+  const Tuning tuning = arguments.from.empty() ? fit(measure_on_gpu(arguments, keep), output)
                                                : refit(arguments.from, output);
   output.write(tuning.profile.text,
                tuning.profile.continues_previous ? Old::superseded : Old::kept);
   for (const std::string& line : tuning.profile.overruling) {
-    fmt::print(stderr, "tilewright: kept '{}'; delete it to pin the measured kernel instead\n",
-               line);
+    note("kept '{}'; delete it to pin the measured kernel instead", line);
   }
   if (std::cmp_less(tuning.fitted.products, least_sound_fit)) {
-    fmt::print(stderr,
-               "tilewright: a fit to under {} products may choose worse than no profile at all\n",
-               least_sound_fit);
+    note("a fit to under {} products may choose worse than no profile at all", least_sound_fit);
   }
   if (arguments.json) {
     print_json({{"profile", arguments.output},

@@ -257,7 +257,7 @@ def test_a_damaged_file_names_the_line_and_leaves_the_old_profile(
     ("text", "cause"),
     [
         ("", "line 1: measurements start with"),
-        ("\0\1", "not a text file"),
+        ("\0\1", "not UTF-8 text"),
         (HEAD + "fitted 8x8x8 f16 rc | retired=1\nend\n", "nothing to fit"),
     ],
 )

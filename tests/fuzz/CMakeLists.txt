@@ -8,9 +8,9 @@ add_executable(tilewright_fuzz
   profiles.cpp
   weights.cpp
   ../api/pack_support.cpp
-  ${cli}/csv.cpp
-  ${cli}/files.cpp
-  ${cli}/product.cpp
+  ${cli}/common/csv.cpp
+  ${cli}/common/files.cpp
+  ${cli}/common/product.cpp
   ${cli}/tune/fit.cpp
   ${cli}/tune/measurements.cpp)
 tilewright_sanitize(tilewright_fuzz)
@@ -19,7 +19,7 @@ target_include_directories(tilewright_fuzz PRIVATE ${cli})
 set_property(SOURCE mutate.cpp PROPERTY COMPILE_DEFINITIONS
   TILEWRIGHT_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
 target_link_libraries(tilewright_fuzz PRIVATE
-  tilewright_campaign_sanitized tilewright_test_support_sanitized fmt::fmt)
+  tilewright_campaign_sanitized tilewright_test_support_sanitized fmt::fmt ${TILEWRIGHT_LIBCSV})
 
 foreach(subject measurements profiles shape-files shapes weights)
   add_test(NAME sanitize_fuzz_${subject} CONFIGURATIONS sanitize

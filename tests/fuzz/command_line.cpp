@@ -7,28 +7,14 @@
 #include <memory>
 #include <sstream>
 #include <string>
-#include <tuple>
 #include <vector>
 
-#include "bench/requirements.hpp"
-#include "core/message.hpp"
-#include "core/query.hpp"
+#include "api/internal.hpp"
+#include "common/product.hpp"
 #include "fuzz/mutate.hpp"
 #include "fuzz/parsers.hpp"
-#include "product.hpp"
 #include "tilewright/error.hpp"
 #include "tune/measurements.hpp"
-#include "usage_error.hpp"
-
-// The same checks as the command line's own, which would link the whole benchmark, and explain
-// every kernel of the catalog for each line of measurements.
-void tilewright::cli::require_support(const Product& product, std::string_view device) {
-  try {
-    std::ignore = product_of(product.query(device));
-  } catch (const Error& error) {
-    throw UsageError(error.what());
-  }
-}
 
 namespace tilewright::test {
 namespace {
@@ -108,14 +94,13 @@ Subject fuzz_shapes() {
 }
 
 Subject fuzz_shape_files() {
-  using namespace std::string_literals;
   Corpus corpus{{"m,n,k\n2,3,1024\n5,6,7\n",
                  "Our layers\r\n\r\nlayer;M;N;K;dtype;layout;batch\r\n"
                  "up;16;4 096;1024,0;bf16;rr;8\r\n#2;1;2;3\r\nTotal;17;4098;1027\r\n",
                  "# k,note,m,n\n\"1,024\",\"a, \"\"b\"\"\nc\",2.0,3\n# A comment\n7,5\" disk,5,6",
-                 "\xFF\xFEm\0\t\0n\0\t\0k\0\n\0001\0\t\0002\0\t\0003\0"s},
+                 "\uFEFFm\tn\tk\tdtype\r1.6E+01\t2e0\t3\tfp8"},
                 product_words};
-  corpus.words.insert(corpus.words.end(), {"\"\"", "# ", "|", "1.024", "1'024", "sep=;"});
+  corpus.words.insert(corpus.words.end(), {"\"\"", "# ", "|", "1.024", "\u00A0", "E+", "sep=;"});
   return {[=](Case& call) {
     const std::string text = mutated(corpus, call.dice);
     call.note(escaped(text));
@@ -143,9 +128,8 @@ Subject fuzz_measurements() {
     // A fit takes as long as thousands of calls, so these products are only scored and pinned.
     const auto scored = found->with_role(cli::Role::held_out);
     const auto pinned = found->with_role(cli::Role::pinned);
-    const auto tuning = accepted<Error>(call, "header of the measurements, line ", [&] {
-      return cli::tune(found->gpu, {}, scored, pinned);
-    });
+    const auto tuning = accepted<Error>(call, "header of the measurements, line ",
+                                        [&] { return cli::tune(found->gpu, {}, scored, pinned); });
     expect(!tuning || std::isfinite(tuning->held_out.mean_share), "a profile has a score");
   }};
 }

@@ -1,14 +1,28 @@
 // Checks and times lookups and updates, beside a kernel that only gathers.
 #pragma once
 
+#include <algorithm>
+#include <string>
 #include <vector>
 
-#include "bench/buffer.hpp"
-#include "bench/progress.hpp"
-#include "bench/result.hpp"
-#include "commands.hpp"
+#include "bench/embedding/workload.hpp"
+#include "bench/timing/harness.hpp"
+#include "common/commands.hpp"
 
 namespace tilewright::cli {
+
+/// One lookup or update.
+struct EmbeddingResult {
+  Workload workload;
+  std::string skipped{};  ///< Why it was not run, if it was not.
+  Timing ours{};
+  Timing gather{};
+  std::vector<Timing> candidates{};  ///< With --all, the choice first.
+
+  [[nodiscard]] bool right() const {
+    return !ours.failed() && !gather.failed() && std::ranges::none_of(candidates, &Timing::failed);
+  }
+};
 
 class EmbeddingBench {
  public:

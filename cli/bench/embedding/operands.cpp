@@ -4,9 +4,7 @@
 #include <numeric>
 
 #include "api/internal.hpp"
-#include "bench/cuda.hpp"
-#include "bench/output_check.hpp"
-#include "bench/tolerance.hpp"
+#include "bench/embedding/loops.hpp"
 
 namespace tilewright::cli {
 namespace {
@@ -41,7 +39,7 @@ std::size_t EmbeddingOperands::bytes_needed(const Workload& workload, Device dev
 }
 
 EmbeddingOperands::EmbeddingOperands(const Workload& workload, Allocator& memory)
-    : workload_(workload), device_(memory.device()), kernels_(kernels_for(device_)) {
+    : workload_(workload), device_(memory.device()) {
   const Sizes sizes(workload, device_);
   rows_ = memory.take(sizes.rows);
   moments_ = memory.take(sizes.moments);
@@ -57,11 +55,11 @@ EmbeddingOperands::EmbeddingOperands(const Workload& workload, Allocator& memory
   fill_tables(unquantized);
   make_bags();
   if (workload.optimizer) {
-    kernels_.fill_normal(pooled_.data(), workload.dtype(), workload.outputs(), 2);
+    fill_normal(device_, pooled_.data(), workload.dtype(), workload.outputs(), 2);
   } else {
     make_reference();
   }
-  if (device_ != host) synchronize();
+  synchronize(device_);
 }
 
 void EmbeddingOperands::lay_out_tables() {
@@ -85,10 +83,10 @@ void EmbeddingOperands::fill_tables(const Buffer& unquantized) const {
   const Workload& w = workload_;
   moments_.fill(0);
   if (!w.is_quantized()) {
-    kernels_.fill_normal(rows_.data(), w.dtype(), w.rows() * w.dim, 1);
+    fill_normal(device_, rows_.data(), w.dtype(), w.rows() * w.dim, 1);
     return;
   }
-  kernels_.fill_normal(unquantized.data(), f16, w.rows() * w.dim, 1);
+  fill_normal(device_, unquantized.data(), f16, w.rows() * w.dim, 1);
   embedding::Table all = tables_.front();
   all.rows = w.rows();
   embedding::quantize(row_major(unquantized.data(), f16, w.rows(), w.dim).on(device_), all,
@@ -106,13 +104,14 @@ void EmbeddingOperands::make_bags() const {
   std::uint64_t draw = 0;
   for (int copy = 0; copy < copies(); ++copy) {
     for (std::size_t f = 0; f < tables_.size(); ++f) {
-      kernels_.draw({.indices = indices(copy, f),
-                     .stacked = stacked(copy) + starts_[f].index,
-                     .count = w.samples * w.features[f].bag,
-                     .first_row = static_cast<std::uint64_t>(starts_[f].row),
-                     .rows = static_cast<std::uint64_t>(w.features[f].rows),
-                     .is_zipf = w.is_zipf,
-                     .draw = draw++});
+      IndexDraw{.indices = indices(copy, f),
+                .stacked = stacked(copy) + starts_[f].index,
+                .count = w.samples * w.features[f].bag,
+                .first_row = static_cast<std::uint64_t>(starts_[f].row),
+                .rows = static_cast<std::uint64_t>(w.features[f].rows),
+                .is_zipf = w.is_zipf,
+                .draw = draw++}
+          .run(device_);
     }
   }
 }
@@ -120,12 +119,13 @@ void EmbeddingOperands::make_bags() const {
 void EmbeddingOperands::make_reference() const {
   const Workload& w = workload_;
   for (std::size_t f = 0; f < tables_.size(); ++f) {
-    kernels_.pool({.table = tables_[f],
-                   .indices = indices(copies() - 1, f),
-                   .samples = w.samples,
-                   .bag = w.features[f].bag,
-                   .expected = expected_.as<Expected>() + (f * w.dim),
-                   .expected_stride = w.tables() * w.dim});
+    ExactPooling{.table = tables_[f],
+                 .indices = indices(copies() - 1, f),
+                 .samples = w.samples,
+                 .bag = w.features[f].bag,
+                 .expected = expected_.as<Expected>() + (f * w.dim),
+                 .expected_stride = w.tables() * w.dim}
+        .run(device_);
   }
 }
 
@@ -151,19 +151,20 @@ Matrix EmbeddingOperands::pooled() const {
 Check EmbeddingOperands::lookup_check() const {
   const int terms = workload_.longest_bag() * (workload_.is_quantized() ? 2 : 1);
   return output_check("output", pooled(), pooled_, expected_,
-                      tolerance_of_sum(terms, workload_.dtype()));
+                      rounded_once(f32_accumulation_error(terms), workload_.dtype()));
 }
 
 void EmbeddingOperands::gather(int copy) const {
   const std::int64_t bytes = workload_.row_bytes();
   const std::int64_t worst_shift = vector_bytes - std::gcd(bytes, vector_bytes);
   const auto vectors_a_row = static_cast<int>(ceil_div(worst_shift + bytes, vector_bytes));
-  kernels_.gather({.tables = rows_.as<uint4>(),
-                   .rows = stacked(copy),
-                   .row_bytes = static_cast<std::uint32_t>(bytes),
-                   .vectors_a_row = Divisor(vectors_a_row),
-                   .vectors = static_cast<int>(workload_.indices()) * vectors_a_row,
-                   .sink = sink_.as<std::uint32_t>()});
+  Gather{.tables = rows_.as<uint4>(),
+         .rows = stacked(copy),
+         .row_bytes = static_cast<std::uint32_t>(bytes),
+         .vectors_a_row = Divisor(vectors_a_row),
+         .vectors = static_cast<int>(workload_.indices()) * vectors_a_row,
+         .sink = sink_.as<std::uint32_t>()}
+      .run(device_);
 }
 
 Buffer EmbeddingOperands::row(std::size_t feature, std::int64_t index) const {

@@ -1,14 +1,12 @@
-// A workload's tables, indices, output and reference, made once and used by every contender.
+// A workload's tables, indices, output and reference, made once and used by every benchmark.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
-#include "bench/buffer.hpp"
-#include "bench/data_kernels.hpp"
 #include "bench/embedding/workload.hpp"
-#include "bench/race.hpp"
+#include "bench/timing/harness.hpp"
 #include "tilewright/embedding.hpp"
 
 namespace tilewright::cli {
@@ -22,7 +20,7 @@ class EmbeddingOperands {
 
   [[nodiscard]] const Workload& workload() const { return workload_; }
   [[nodiscard]] Device device() const { return device_; }
-  [[nodiscard]] Subject subject() const { return {workload_.label(), device_}; }
+  [[nodiscard]] Harness harness() const { return {workload_.label(), device_}; }
 
   /// Calls rotate through this many draws of the indices, so that no cache holds their rows.
   [[nodiscard]] int copies() const { return indices_.count(); }
@@ -62,7 +60,6 @@ class EmbeddingOperands {
 
   Workload workload_;
   Device device_;
-  DataKernels kernels_;
   Buffer rows_;  ///< The tables, one after another.
   Buffer moments_;
   Replicas indices_;

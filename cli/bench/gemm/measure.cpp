@@ -1,0 +1,204 @@
+#include "bench/gemm/measure.hpp"
+
+#include <algorithm>
+#include <cstddef>
+#include <iterator>
+#include <type_traits>
+#include <utility>
+
+#include "tilewright/tilewright.hpp"
+
+namespace tilewright::cli {
+namespace {
+
+// Gives A and B to `function`. Chained, the larger of them is constant.
+template <class Function>
+auto with_inputs(const OurCall& call, int copy, const Function& function) {
+  const Operands& operands = call.operands;
+  const bool a_is_larger = operands.product().m > operands.product().n;
+  const auto marked = [&](const auto& input, bool is_larger) {
+    return call.mode == Mode::chained && is_larger ? input.constant() : input;
+  };
+  const Matrix a = marked(operands.a(copy), a_is_larger);
+  return call.is_packed ? function(a, marked(operands.packed(copy), !a_is_larger))
+                        : function(a, marked(operands.b(copy), !a_is_larger));
+}
+
+Options options_of(const OurCall& call) {
+  const Operands& operands = call.operands;
+  Hints hints = operands.product().hints;
+  hints.batch_invariant = call.is_invariant;
+  return {.bias = operands.bias(),
+          .scale_a = operands.scale_a(),
+          .scale_b = operands.scale_b(),
+          .activation = operands.product().activation,
+          .hints = hints,
+          .kernel = call.kernel,
+          .stream = stream_of(operands.device())};
+}
+
+void multiply(const OurCall& call, int copy, const Buffer& workspace) {
+  Options options = options_of(call);
+  options.workspace = workspace.span();
+  with_inputs(call, copy, [&]<class Input>(const Matrix& a, const Input& b) {
+    if constexpr (std::is_same_v<Input, Matrix>) {
+      matmul(a, b, call.operands.d(), options);
+    } else {
+      linear(a, b, call.operands.d(), options);
+    }
+  });
+}
+
+// The candidates, forced. They refer to `candidates`, and share one workspace.
+std::vector<Benchmark> forced(OurCall call, const std::vector<Candidate>& candidates,
+                              Allocator memory) {
+  const Buffer workspace = memory.take(
+      std::ranges::max_element(candidates, {}, &Candidate::workspace_bytes)->workspace_bytes);
+  std::vector<Benchmark> benchmarks;
+  for (const Candidate& each : candidates) {
+    call.kernel = each.kernel;
+    benchmarks.push_back(call.benchmark(each, workspace));
+  }
+  return benchmarks;
+}
+
+// If none of them works, the first, whose failure the real timing will report.
+Benchmark best_of_cublaslt(const Operands& operands, Mode mode, const Baseline& cublas) {
+  std::vector<Benchmark> all;
+  for (Call& call : cublas.algorithms(operands.arguments())) {
+    all.push_back(operands.baseline("cuBLASLt", std::move(call), operands.dense_copies()));
+  }
+  if (all.size() == 1) return all.front();
+  const std::vector<Timing> timings = operands.harness(mode).time_in_turn(all, rough);
+  return all[std::ranges::min_element(timings, {}, &Timing::rank) - timings.begin()];
+}
+
+GemmResult time_beside_baselines(const OurCall& call, const Baseline* cublas,
+                                 const Call& cusparselt) {
+  const Operands& operands = call.operands;
+  const Product& product = operands.product();
+  GemmResult result{.product = product, .mode = call.mode};
+
+  std::vector<Benchmark> benchmarks;
+  std::vector<Timing*> places;
+  const auto add = [&](Timing& place, Benchmark benchmark) {
+    places.push_back(&place);
+    benchmarks.push_back(std::move(benchmark));
+  };
+  add(result.ours, call.benchmark(call.plan()));
+  if (product.sparse) {
+    const OurCall dense{.operands = operands, .mode = call.mode, .is_packed = false};
+    add(result.dense, dense.benchmark(dense.plan()));
+    if (call.kernel.empty()) result.predicted_speedup = sparse::speedup(product.query());
+  }
+  if (product.hints.batch_invariant) {
+    const OurCall ordinary{.operands = operands, .mode = call.mode, .is_invariant = false};
+    add(result.ordinary, ordinary.benchmark(ordinary.plan()));
+  }
+  if (const Call usual = cublas != nullptr ? cublas->usual_call(operands.arguments()) : Call{}) {
+    add(result.cublas, operands.baseline("cuBLAS", usual, operands.dense_copies()));
+    add(result.cublaslt, best_of_cublaslt(operands, call.mode, *cublas));
+  }
+  if (cusparselt) {
+    add(result.cusparselt, operands.baseline("cuSPARSELt", cusparselt, operands.packed_copies()));
+  }
+  const std::vector<Timing> timings =
+      operands.harness(call.mode).time_in_turn(benchmarks, thorough);
+  for (std::size_t i = 0; i < timings.size(); ++i) *places[i] = timings[i];
+  return result;
+}
+
+}  // namespace
+
+Explanation OurCall::plan() const {
+  return with_inputs(*this, 0, [&](const Matrix& a, const auto& b) {
+    return explain(a, b, operands.d(), options_of(*this));
+  });
+}
+
+Benchmark OurCall::benchmark(const Candidate& candidate, const Buffer& workspace) const {
+  const std::size_t bytes = candidate.workspace_bytes;
+  const Buffer scratch =
+      workspace.span().size() < bytes ? Buffer(operands.device(), bytes) : workspace.part(0, bytes);
+  return {{candidate.kernel, candidate.predicted_us, candidate.bound},
+          [call = *this, scratch](int copy) { multiply(call, copy, scratch); },
+          is_packed ? operands.packed_copies() : operands.dense_copies(),
+          operands.check(),
+          scratch};
+}
+
+std::vector<GemmResult> measure_gemm(const Operands& operands, const std::vector<Mode>& modes,
+                                     const Arguments& arguments, const Baselines& baselines,
+                                     Progress& progress) {
+  Call cusparselt;  // Its search is slow, so all the modes share it.
+  if (operands.product().sparse && baselines.cusparselt) {
+    cusparselt = baselines.cusparselt->usual_call(operands.arguments());
+  }
+  std::vector<GemmResult> results;
+  for (const Mode mode : modes) {
+    const OurCall call{operands, mode, arguments.kernel};
+    results.push_back(time_beside_baselines(call, baselines.cublas.get(), cusparselt));
+    if (!arguments.all) continue;
+    const Explanation plan = call.plan();
+    results.back().candidates = operands.harness(mode).time_separately(
+        forced(call, plan.candidates, Allocator(operands.device())), progress);
+  }
+  return results;
+}
+
+Autotuner::Autotuner(Device device) : pool_(device, 0) {
+  constexpr std::size_t max_pool_bytes = std::size_t{6} << 30;
+  if (device == host) return;
+  pool_ = Buffer(device, std::min(max_pool_bytes, free_memory(device) / 2));
+  Allocator memory(pool_);
+  const Operands operands({.m = 16, .n = 256, .k = 256}, memory);
+  const OurCall call{operands, Mode::plain};
+  const Benchmark small = call.benchmark(call.plan());
+  overhead_us_ = replay_overhead_us([&](int) { small.call(0); });
+}
+
+std::vector<Timing> Autotuner::time_quickly(const Product& product,
+                                            const std::vector<Candidate>& candidates,
+                                            Mode mode) const {
+  Allocator memory(pool_);
+  const Operands operands(product, memory);
+  return operands.harness(mode).time_quickly(forced({operands, mode}, candidates, memory),
+                                             overhead_us_);
+}
+
+GemmResult Autotuner::find_best(const Product& product, Mode mode) const {
+  constexpr double plausible_ratio = 2.5;  // Of a candidate's predicted time to the choice's.
+  constexpr std::size_t retimed = 4;       // As well as the choice.
+  Allocator memory(pool_);
+  const Operands operands(product, memory);
+  const Harness harness = operands.harness(mode);
+  const OurCall call{operands, mode};
+  const Explanation plan = call.plan();
+
+  GemmResult result{.product = product, .mode = mode};
+  const std::vector<Candidate> plausible =
+      candidates_within(plan, plausible_ratio * plan.predicted_us);
+  result.screened = harness.time_quickly(forced(call, plausible, memory), overhead_us_);
+  std::vector fastest{static_cast<const Candidate&>(plan)};
+  for (const Timing& timing : fastest_first(result.screened)) {
+    if (fastest.size() > retimed || !timing.us) break;
+    if (timing.name == plan.kernel) continue;
+    fastest.push_back(*std::ranges::find(plausible, timing.name, &Candidate::kernel));
+  }
+  result.candidates = harness.time_in_turn(forced(call, fastest, memory),
+                                           {.graph_us = thorough.graph_us, .replays = 7});
+  result.ours = result.candidates.front();
+  return result;
+}
+
+std::vector<Candidate> candidates_within(const Explanation& plan, double limit_us) {
+  constexpr std::size_t max_extra_workspace_bytes = std::size_t{1} << 30;
+  std::vector<Candidate> within;
+  std::ranges::copy_if(plan.candidates, std::back_inserter(within), [&](const Candidate& each) {
+    return each.predicted_us <= limit_us &&
+           each.workspace_bytes <= plan.workspace_bytes + max_extra_workspace_bytes;
+  });
+  return within;
+}
+
+}  // namespace tilewright::cli

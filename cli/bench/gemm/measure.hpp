@@ -1,0 +1,87 @@
+// Times products: our kernel beside the baselines or beside its other candidates.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "bench/gemm/operands.hpp"
+
+namespace tilewright::cli {
+
+/// One product in one mode.
+struct GemmResult {
+  Product product;
+  Mode mode = Mode::plain;
+  std::string group{};  ///< The part of a suite that it is summed up with.
+  Timing ours{};
+  Timing dense{};  ///< Beside a sparse product, our kernel for the same weight unpacked.
+  std::optional<double> predicted_speedup{};  ///< Of `ours` over `dense`.
+  Timing ordinary{};  ///< Beside a batch-invariant product, our kernel without that hint.
+  Timing cublas{};
+  Timing cublaslt{};
+  Timing cusparselt{};
+  std::vector<Timing> candidates{};  ///< All, or with --best the last few, the choice first.
+  std::vector<Timing> screened{};    ///< With --best, the quick timings that found those few.
+
+  /// Whether all our kernels ran and were right. A baseline's failure is not ours.
+  [[nodiscard]] bool right() const {
+    return !ours.failed() && !dense.failed() && !ordinary.failed() &&
+           std::ranges::none_of(candidates, &Timing::failed) &&
+           std::ranges::none_of(screened, &Timing::failed);
+  }
+};
+
+/// Tilewright's call on a product's operands.
+struct OurCall {
+  const Operands& operands;
+  Mode mode;
+  std::string_view kernel{};  ///< If it is forced.
+  bool is_packed = operands.product().sparse;
+  bool is_invariant = operands.product().hints.batch_invariant;
+
+  [[nodiscard]] Explanation plan() const;
+
+  /// `candidate` is what the call will run. If it needs more than `workspace`, it gets its own.
+  [[nodiscard]] Benchmark benchmark(const Candidate& candidate, const Buffer& workspace = {}) const;
+};
+
+/// Those that were wanted and found.
+struct Baselines {
+  std::unique_ptr<Baseline> cublas{};
+  std::unique_ptr<Baseline> cusparselt{};
+};
+
+/// One result for each mode.
+[[nodiscard]] std::vector<GemmResult> measure_gemm(const Operands& operands,
+                                                   const std::vector<Mode>& modes,
+                                                   const Arguments& arguments,
+                                                   const Baselines& baselines, Progress& progress);
+
+/// Times many candidates of many products, at about a millisecond each.
+class Autotuner {
+ public:
+  explicit Autotuner(Device device);
+
+  /// Checks each candidate, and gives it a quick timing.
+  [[nodiscard]] std::vector<Timing> time_quickly(const Product& product,
+                                                 const std::vector<Candidate>& candidates,
+                                                 Mode mode) const;
+
+  /// Gives a quick timing to every candidate that might win, and then times the fastest few again
+  /// beside the choice. Only those are the result's times: the least of many noisy ones is too low.
+  [[nodiscard]] GemmResult find_best(const Product& product, Mode mode) const;
+
+ private:
+  Buffer pool_;  ///< For one product after another, as allocating would take longer than timing.
+  double overhead_us_ = 0;
+};
+
+/// The candidates, best first, that are predicted to take `limit_us` or less, and whose workspace
+/// is not vastly larger than the choice's.
+[[nodiscard]] std::vector<Candidate> candidates_within(const Explanation& plan, double limit_us);
+
+}  // namespace tilewright::cli

@@ -1,0 +1,124 @@
+#include "bench/gemm/seeded.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace tilewright::cli {
+namespace {
+
+constexpr std::int64_t max_inputs = std::int64_t{1} << 28;
+constexpr std::int64_t max_outputs = std::int64_t{1} << 26;
+
+double max_flops(const Product& product) {
+  if (product.dtype != f32) return 3e11;
+  return product.permits_tf32() ? 1.5e11 : 2e10;
+}
+
+// A product with all but its sizes. A batch's size is only a mark.
+Product draw_kind(Dice& dice) {
+  const DType half = dice.one_of(std::array{f16, bf16});
+  const std::size_t percentile = dice.below(100);
+  if (percentile < 45) return {.dtype = half};
+  if (percentile < 70) return {.dtype = half, .sparse = true};
+  if (percentile < 77) return {.dtype = e4m3};
+  if (percentile < 83) return {.dtype = e4m3, .sparse = true};
+  if (percentile < 86) return {.dtype = f32, .hints = {.tf32 = true}};
+  if (percentile < 89) return {.dtype = f32};
+  if (percentile < 95) return {.dtype = half, .layout = dice.one_of(std::array{"rr", "cr", "cc"})};
+  return {.dtype = half, .batch = 2};
+}
+
+std::int64_t draw_tokens(Dice& dice) {
+  if (dice.below(2) == 0) return dice.log_uniform(1, 128);
+  return dice.log_uniform(129, 8192, dice.one_of(std::array{1, 8, 64}));
+}
+
+std::int64_t draw_side(Dice& dice, double low, double high) {
+  const std::size_t sixteenth = dice.below(16);
+  if (sixteenth == 0) return dice.log_uniform(low, high - 1) | 1;
+  return dice.log_uniform(low, high, sixteenth < 3 ? 8 : 64);
+}
+
+Product draw_product(Dice& dice) {
+  Product product = draw_kind(dice);
+  const bool is_batched = product.batch > 1;
+  product.m = draw_tokens(dice);  // Only once, or the limits would favour few tokens.
+  do {
+    if (is_batched) product.batch = dice.log_uniform(2, 256);
+    for (std::int64_t* side : {&product.n, &product.k}) {
+      *side = is_batched ? draw_side(dice, 64, 4096) : draw_side(dice, 128, 40000);
+    }
+  } while (product.flops() > max_flops(product) || product.inputs() > max_inputs ||
+           product.outputs() > max_outputs);
+  return product;
+}
+
+}  // namespace
+
+std::vector<Product> seeded_sparse(std::uint32_t seed, std::size_t count) {
+  Dice dice(seed);
+  const auto weight_side = [&] {
+    return dice.log_uniform(64, 16384, dice.one_of(std::array{1, 8, 16, 64, 64, 64, 64, 64}));
+  };
+  std::vector<Product> products(count);
+  for (Product& product : products) {
+    product = {.m = dice.log_uniform(1, 8192),
+               .n = weight_side(),
+               .k = weight_side(),
+               .dtype = dice.one_of(std::array{f16, bf16, f16, bf16, f16, bf16, e4m3}),
+               .sparse = true};
+  }
+  return products;
+}
+
+std::vector<Product> seeded_layers(std::uint32_t seed, std::size_t count) {
+  Dice dice(seed);
+  std::vector<Product> products(count);
+  for (Product& product : products) {
+    product = {.m = dice.below(2) == 0 ? dice.log_uniform(1, 64) : dice.log_uniform(64, 4096, 64),
+               .dtype = bf16,
+               .sparse = dice.below(4) == 0};
+    do {
+      for (std::int64_t* side : {&product.n, &product.k}) {
+        *side = dice.log_uniform(512, 32768, dice.one_of(std::array{128, 256, 512}));
+      }
+    } while (product.flops() > 2 * max_flops(product) || product.inputs() > max_inputs ||
+             product.outputs() > max_outputs);
+  }
+  return products;
+}
+
+std::vector<Product> seeded_shallow(std::uint32_t seed, std::size_t count) {
+  Dice dice(seed);
+  std::vector<Product> products(count);
+  for (Product& product : products) {
+    product = {.m = dice.log_uniform(1, 8192),
+               .n = draw_side(dice, 64, 8192),
+               .k = draw_side(dice, 64, 384),
+               .dtype = dice.one_of(std::array{f16, bf16, f16, bf16, f16, e4m3}),
+               .sparse = dice.below(2) == 0};
+  }
+  return products;
+}
+
+std::vector<Product> seeded_narrow(std::uint32_t seed, std::size_t count) {
+  Dice dice(seed);
+  std::vector<Product> products(count);
+  for (Product& product : products) {
+    product = {.m = dice.log_uniform(128, 4096, 64),
+               .n = dice.log_uniform(64, 1024, 64),
+               .k = dice.log_uniform(1024, 32768, 64),
+               .dtype = dice.one_of(std::array{f16, bf16}),
+               .sparse = dice.below(6) == 0};
+  }
+  return products;
+}
+
+std::vector<Product> seeded_mix(std::uint32_t seed, std::size_t count) {
+  Dice dice(seed);
+  std::vector<Product> products(count);
+  std::ranges::generate(products, [&] { return draw_product(dice); });
+  return products;
+}
+
+}  // namespace tilewright::cli

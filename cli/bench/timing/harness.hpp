@@ -1,0 +1,122 @@
+// The method of every measurement: check each benchmark, then time them in turn. On the GPU the
+// times are of graph replays between events, so that the host's speed does not count.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "bench/timing/data.hpp"
+#include "bench/timing/device.hpp"
+#include "bench/timing/progress.hpp"
+
+namespace tilewright::cli {
+
+/// How the timed calls follow each other.
+enum class Mode : std::uint8_t { chained, apart, plain };
+
+struct ModeInfo {
+  Mode mode;
+  std::string_view name;
+  std::string_view meaning;
+};
+
+inline constexpr std::array<ModeInfo, 3> all_modes{{
+    {Mode::chained, "chained", "calls follow each other, with the larger operand marked constant"},
+    {Mode::apart, "apart",
+     "no hint; a small kernel runs between calls, and its time is subtracted"},
+    {Mode::plain, "plain", "calls follow each other, with no hint"},
+}};
+
+[[nodiscard]] constexpr const ModeInfo& info(Mode mode) {
+  return all_modes.at(static_cast<std::size_t>(mode));
+}
+
+/// What is timed: one of our kernels, or a baseline. Only a product's kernel has a prediction.
+struct Implementation {
+  std::string name{};
+  double predicted_us = 0;
+  std::string bound{};
+};
+
+/// A time, or why there is none. With neither, nothing was run.
+struct Timing : Implementation {
+  std::optional<double> us{};
+  std::string error{};
+
+  [[nodiscard]] bool failed() const { return !error.empty(); }
+
+  /// Sorts the fastest first, and failures last.
+  [[nodiscard]] double rank() const { return us.value_or(std::numeric_limits<double>::infinity()); }
+};
+
+[[nodiscard]] std::vector<Timing> fastest_first(std::vector<Timing> timings);
+
+/// Computes a result from one copy of the inputs.
+using Call = std::function<void(int copy)>;
+
+/// Runs some work that ends with a call on the last copy. Throws unless its result is right.
+using Check = std::function<void(const std::function<void()>& work)>;
+
+/// Fills `memory` with NaN before the work, and then compares every element with `expected`.
+/// `output` is its dense row-major view, which messages call `name`.
+[[nodiscard]] Check output_check(std::string_view name, const Matrix& output, const Buffer& memory,
+                                 const Buffer& expected, const Tolerance& tolerance);
+
+struct Benchmark : Implementation {
+  Call call;
+  int copies;  ///< Of the inputs, for the calls to rotate through.
+  Check check;
+  Buffer workspace{};  ///< Spoilt before a check: another kernel's partial sums must not help.
+};
+
+struct Effort {
+  double graph_us;  ///< A graph lasts at least this long, so that its own launch does not count.
+  int replays;
+  bool checks_graph = true;  ///< As well as a lone call.
+};
+
+inline constexpr Effort thorough{.graph_us = 1000, .replays = 11};
+
+/// Enough to pick one benchmark for a real timing.
+inline constexpr Effort rough{.graph_us = 0, .replays = 3, .checks_graph = false};
+
+/// Each method gives one timing for each benchmark, and throws only if one leaves the GPU unusable.
+struct Harness {
+  using Benchmarks = std::vector<Benchmark>;
+
+  std::string label;  ///< Of the work, for messages.
+  Device device;
+  Mode mode = Mode::plain;
+
+  /// A single call of each, which gives an error or nothing.
+  [[nodiscard]] std::vector<Timing> check_only(const Benchmarks& benchmarks) const;
+
+  /// Their replays alternate, so that a drifting clock favours none.
+  [[nodiscard]] std::vector<Timing> time_in_turn(const Benchmarks& benchmarks, Effort effort) const;
+
+  /// One after another, with less effort than `thorough`: for all of a call's candidates.
+  [[nodiscard]] std::vector<Timing> time_separately(const Benchmarks& benchmarks,
+                                                    Progress& progress) const;
+
+  /// In about a millisecond each, for benchmarks that have predictions and as many copies. Each has
+  /// a graph of a few calls, which takes up the rotation where the one before left it.
+  /// `overhead_us` is from `replay_overhead_us`.
+  [[nodiscard]] std::vector<Timing> time_quickly(const Benchmarks& benchmarks,
+                                                 double overhead_us) const;
+};
+
+/// What a replay takes beyond its calls: its launch, and a first call with none to overlap.
+[[nodiscard]] double replay_overhead_us(const Call& short_call);
+
+/// The microseconds that `work` takes by the wall clock.
+[[nodiscard]] double wall_us(const std::function<void()>& work);
+
+[[nodiscard]] double median(std::vector<double> values);
+
+}  // namespace tilewright::cli

@@ -1,0 +1,63 @@
+// The subcommands, and what they are given.
+#pragma once
+
+#include <cstddef>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace tilewright::cli {
+
+/// A request that cannot be run as given. The program exits with status 2.
+struct UsageError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// What the flags, or a line of a shape file, say of a product beside its shape. What is empty or
+/// false changes nothing.
+struct Overrides {
+  std::string dtype{};
+  std::string layout{};
+  std::string batch{};
+  std::string accumulate{};
+  std::string activation{};
+  bool tf32 = false;
+  bool batch_invariant = false;
+  bool sparse = false;
+  bool bias = false;
+};
+
+/// The command line as typed. A flag that was not given is empty, or has its default.
+struct Arguments {
+  std::vector<std::string> shapes;
+  std::string shape_file;
+  std::string suite;
+  Overrides overrides;
+  std::string mode;
+  std::string kernel;
+  std::string device;
+  std::string output = "tilewright.profile";
+  std::string keep;
+  std::string from;
+  int seconds = 140;
+  bool all = false;
+  bool best = false;
+  bool pack = false;
+  bool no_peers = false;
+  bool no_cusparselt = false;
+  bool check_only = false;
+  bool json = false;
+  std::size_t given = 0;  ///< How many shapes and flags there were.
+};
+
+// Each returns the program's exit status.
+
+int run_bench(const Arguments& arguments);
+int run_explain(const Arguments& arguments);
+int run_kernels(const Arguments& arguments);
+int run_ladder(const Arguments& arguments);
+int run_tune(const Arguments& arguments);
+
+[[nodiscard]] std::string suite_names();
+
+}  // namespace tilewright::cli

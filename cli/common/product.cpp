@@ -1,0 +1,215 @@
+#include "common/product.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <span>
+#include <system_error>
+#include <utility>
+
+#include "common/csv.hpp"
+#include "common/files.hpp"
+#include "common/text.hpp"
+#include "tilewright/error.hpp"
+#include "tilewright/sparse.hpp"
+
+namespace tilewright::cli {
+namespace {
+
+// Leaves room to count any matrix's bytes in 64 bits.
+constexpr std::int64_t max_elements = std::int64_t{1} << 56;
+
+// In the order of the enumeration.
+constexpr std::array<std::string_view, 5> activation_names{"none", "relu", "gelu", "gelu_tanh",
+                                                           "silu"};
+
+std::string batch_prefix(const Product& product) {
+  return product.batch == 1 ? "" : fmt::format("{} of ", product.batch);
+}
+
+std::int64_t parse_size(std::string_view name, std::string_view text) {
+  if (text.empty()) refuse("{} is missing", name);
+  std::int64_t size = 0;
+  const char* const end = std::to_address(text.end());
+  const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, size);
+  if (stop != end) refuse("{} is {}, which is not a whole number", name, shown(text));
+  if (error != std::errc{}) {
+    refuse("{} is {:.40}, which overflows 64 bits", name, text);
+  }
+  if (size < 1) refuse("{} is {}, but must be at least 1", name, size);
+  return size;
+}
+
+DType parse_dtype(std::string_view name) {
+  if (const auto dtype = dtype_spelt(name)) return *dtype;
+  refuse("unknown type {}: use f16, bf16, f32 or e4m3", shown(name));
+}
+
+Activation parse_activation(std::string_view name) {
+  const auto* const found = std::ranges::find(activation_names, lowercase(name));
+  if (found == activation_names.end()) {
+    refuse("unknown activation '{:.40}': use {}", name, fmt::join(activation_names, ", "));
+  }
+  return static_cast<Activation>(found - activation_names.begin());
+}
+
+void require_addressable(const Product& product) {
+  const auto check = [&](char name, std::int64_t rows, std::int64_t cols) {
+    if (cols == 0 || rows <= max_elements / cols / product.batch) return;
+    refuse("{} is {}{} by {}, which overflows any memory's addresses", name, batch_prefix(product),
+           rows, cols);
+  };
+  check('A', product.m, product.k);
+  check('B', product.k, product.n);
+  check('D', product.m, product.n);
+}
+
+Product with_sizes(Product product, std::string_view m, std::string_view n, std::string_view k) {
+  product.m = parse_size("M", m);
+  product.n = parse_size("N", n);
+  product.k = parse_size("K", k);
+  require_addressable(product);
+  return product;
+}
+
+Product parse_row(const CsvRow& row, const Product& defaults) {
+  try {
+    const Overrides cells{
+        .dtype = row.text("dtype"), .layout = row.text("layout"), .batch = row.integer("batch")};
+    return with_sizes(overridden(defaults, cells), row.integer("M"), row.integer("N"),
+                      row.integer("K"));
+  } catch (const UsageError& error) {
+    refuse("line {}: {}", row.line, error.what());
+  }
+}
+
+}  // namespace
+
+std::string_view activation_name(Activation activation) {
+  return activation_names.at(static_cast<std::size_t>(activation));
+}
+
+std::size_t Product::packed_bytes() const {
+  return sparse ? tilewright::sparse::packed_bytes(dtype, n, k) : 0;
+}
+
+double Product::flops() const {
+  return 2 * static_cast<double>(outputs()) * static_cast<double>(k);
+}
+
+double Product::bytes() const {
+  const std::int64_t dense_inputs = sparse ? m * k : inputs();
+  return static_cast<double>((dense_inputs * size_of(dtype)) +
+                             (outputs() * size_of(output_dtype()))) +
+         static_cast<double>(packed_bytes());
+}
+
+std::string Product::shape() const {
+  return fmt::format("{}{}x{}x{}", batch_prefix(*this), m, n, k);
+}
+
+std::string Product::format() const {
+  std::string text = fmt::format("{} {}", name_of(dtype), layout);
+  if (hints.accumulate != f32) text += fmt::format(" acc={}", name_of(hints.accumulate));
+  if (permits_tf32()) text += " tf32";
+  if (hints.batch_invariant) text += " invariant";
+  if (sparse) text += " 2:4";
+  if (bias) text += " bias";
+  if (activation != Activation::none) text += fmt::format(" {}", activation_name(activation));
+  return text;
+}
+
+std::string Product::label() const { return shape() + " " + format(); }
+
+Query Product::query(std::string_view device) const {
+  return {.m = m,
+          .n = n,
+          .k = k,
+          .dtype = dtype,
+          .layout = layout,
+          .batch = batch,
+          .hints = hints,
+          .device = device,
+          .sparse = sparse};
+}
+
+Product overridden(Product product, const Overrides& overrides) {
+  if (!overrides.dtype.empty()) product.dtype = parse_dtype(overrides.dtype);
+  if (!overrides.layout.empty()) product.layout = lowercase(overrides.layout);
+  if (product.layout.size() != 2 || product.layout.find_first_not_of("rc") != std::string::npos) {
+    refuse("unknown layout {}: use rc, rr, cr or cc", shown(overrides.layout));
+  }
+  if (!overrides.batch.empty()) product.batch = parse_size("the batch", overrides.batch);
+  if (!overrides.accumulate.empty()) product.hints.accumulate = parse_dtype(overrides.accumulate);
+  product.hints.tf32 |= overrides.tf32;
+  product.hints.batch_invariant |= overrides.batch_invariant;
+  product.sparse |= overrides.sparse;
+  product.bias |= overrides.bias;
+  if (!overrides.activation.empty()) product.activation = parse_activation(overrides.activation);
+  if (product.sparse && product.batch != 1) {
+    refuse("a 2:4 weight serves a whole batch: multiply M by the batch instead");
+  }
+  require_addressable(product);
+  return product;
+}
+
+Product parse_shape(std::string_view text, const Product& defaults) {
+  try {
+    const auto sizes = split(replaced(replaced(text, "×", "x"), "X", "x"), 'x');
+    if (sizes.size() != 3) refuse("expected three sizes, MxNxK, such as 16x4096x4096");
+    return with_sizes(defaults, sizes[0], sizes[1], sizes[2]);
+  } catch (const UsageError& error) {
+    refuse("shape '{}': {}", text, error.what());
+  }
+}
+
+Product parse_label(std::string_view text) {
+  std::vector<std::string> words = words_of(text);
+  Overrides overrides;
+  if (words.size() > 2 && words[1] == "of") {
+    overrides.batch = words[0];
+    words.erase(words.begin(), words.begin() + 2);
+  }
+  if (words.size() < 3) refuse("expected a product, such as 16x4096x4096 f16 rc");
+  overrides.dtype = words[1];
+  overrides.layout = words[2];
+  for (const std::string& word : std::span(words).subspan(3)) {
+    if (word.starts_with("acc=") && word != "acc=") {
+      overrides.accumulate = word.substr(word.find('=') + 1);
+    } else if (word == "tf32") {
+      overrides.tf32 = true;
+    } else if (word == "invariant") {
+      overrides.batch_invariant = true;
+    } else if (word == "2:4") {
+      overrides.sparse = true;
+    } else {
+      refuse("'{:.40}' is not acc=f16, tf32, invariant or 2:4", word);
+    }
+  }
+  return parse_shape(words[0], overridden({}, overrides));
+}
+
+std::vector<Product> read_shape_file(const std::string& path, const Product& defaults) {
+  try {
+    std::vector<Product> products;
+    for (const CsvRow& row : read_csv(read_text(path, "a list of shapes"), {"m", "n", "k"},
+                                      {"dtype", "layout", "batch"})) {
+      products.push_back(parse_row(row, defaults));
+    }
+    if (products.empty()) refuse("no shapes follow the header");
+    return products;
+  } catch (const UsageError& error) {
+    refuse("{}: {}", path, error.what());
+  }
+}
+
+void require_support(const Product& product, std::string_view device) {
+  try {
+    inspect::decision(product.query(device))();
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::invalid_argument) throw;
+    refuse("{}: {}", product.label(), error.what());
+  }
+}
+
+}  // namespace tilewright::cli

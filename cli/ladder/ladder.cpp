@@ -1,6 +1,4 @@
 // tilewright ladder: the rungs of examples/ladder, and the library on top of them, beside cuBLAS.
-#include "ladder/ladder.hpp"
-
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
@@ -12,6 +10,7 @@
 #include "bench/report/report.hpp"
 #include "common/commands.hpp"
 #include "common/text.hpp"
+#include "ladder/ladder.hpp"  // Of examples/.
 
 namespace tilewright::cli {
 namespace {

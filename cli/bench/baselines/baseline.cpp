@@ -7,7 +7,6 @@
 #include <filesystem>
 #include <stdexcept>
 
-#include "bench/baselines/library.hpp"
 #include "build_info.hpp"
 #include "common/text.hpp"
 

@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <type_traits>
 
-#include "bench/baselines/library.hpp"
+#include "bench/baselines/baseline.hpp"
 #include "common/text.hpp"
 
 namespace tilewright::cli {

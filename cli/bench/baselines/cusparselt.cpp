@@ -8,7 +8,7 @@
 #include <tuple>
 #include <utility>
 
-#include "bench/baselines/library.hpp"
+#include "bench/baselines/baseline.hpp"
 #include "common/text.hpp"
 
 namespace tilewright::cli {

@@ -1,4 +1,4 @@
-// Times products: our kernel beside the baselines or beside its other candidates.
+// Times products: our kernel beside the baselines or beside its other candidates; and packing.
 #pragma once
 
 #include <algorithm>
@@ -83,5 +83,24 @@ class Autotuner {
 /// The candidates, best first, that are predicted to take `limit_us` or less, and whose workspace
 /// is not vastly larger than the choice's.
 [[nodiscard]] std::vector<Candidate> candidates_within(const Explanation& plan, double limit_us);
+
+/// One whole call that converts a weight.
+struct Conversion {
+  std::string name;
+  double bytes = 0;  ///< Read and written.
+  double us = 0;
+};
+
+/// The conversions of one product's B.
+struct Packing {
+  Product product;
+  std::vector<Conversion> conversions;
+};
+
+[[nodiscard]] double bytes_needed_to_pack(const Product& product, Device device);
+
+/// Times `prune`, `pack` and `unpack`, each a whole call by the wall clock, until its stream is
+/// idle. Throws unless the pruned weight comes back from packing as it was.
+[[nodiscard]] Packing measure_packing(const Product& product, Device device);
 
 }  // namespace tilewright::cli

@@ -14,7 +14,7 @@
 namespace tilewright::cli {
 namespace {
 
-// Of fp8's A and B. Neither is 1, so that a contender that ignores one is wrong.
+// Of fp8's A and B. Neither is 1, so that a kernel that ignores one is wrong.
 struct alignas(16) Scale {  // cuBLASLt asks for this alignment.
   float value;
 };

@@ -1,9 +1,7 @@
-#include "bench/gemm/packing.hpp"
-
 #include <functional>
 #include <vector>
 
-#include "bench/timing/harness.hpp"
+#include "bench/gemm/measure.hpp"
 #include "common/text.hpp"
 #include "tilewright/sparse.hpp"
 

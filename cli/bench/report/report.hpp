@@ -9,7 +9,6 @@
 #include "api/internal.hpp"
 #include "bench/embedding/measure.hpp"
 #include "bench/gemm/measure.hpp"
-#include "bench/gemm/packing.hpp"
 #include "common/output.hpp"
 
 namespace tilewright::cli {

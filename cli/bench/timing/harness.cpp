@@ -126,7 +126,7 @@ void check_lone_call(const Benchmark& benchmark, Mode mode) {
   benchmark.check([&] { call_in(mode, benchmark)(benchmark.copies - 1); });
 }
 
-// Checks the very graph that will be timed too: overlapped calls have faults of their own.
+// Checks the very graph that will be timed too: calls under PDL have faults of their own.
 Graph checked_graph(const Benchmark& benchmark, Mode mode, Effort effort) {
   check_lone_call(benchmark, mode);
   Graph graph = graph_lasting(effort.graph_us, call_in(mode, benchmark), benchmark.copies);

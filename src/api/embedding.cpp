@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "api/internal.hpp"
 #include "api/locate.hpp"
 #include "api/range.hpp"
 #include "core/dtype.hpp"
@@ -49,6 +50,11 @@ void require_apart(const Argument& written, const Arguments& others) {
 std::int64_t row_bytes(Format format, std::int64_t dim) {
   validate_row("the table", format, dim);
   return RowLayout(format, static_cast<int>(dim)).padded_bytes;
+}
+
+std::int64_t unpadded_row_bytes(Format format, std::int64_t dim) {
+  validate_row("the table", format, dim);
+  return RowLayout(format, static_cast<int>(dim)).used_bytes;
 }
 
 void quantize(const Matrix& values, const Table& table, Stream stream) {

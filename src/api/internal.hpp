@@ -18,14 +18,15 @@
 #include "core/overlap.hpp"
 #include "core/spelling.hpp"
 #include "gpu/entry_point.hpp"
+#include "tilewright/embedding.hpp"
 #include "tilewright/explain.hpp"
 #include "tilewright/export.hpp"
 #include "tilewright/matmul.hpp"
 #include "tilewright/sparse.hpp"
 #include "tilewright/view.hpp"
 
-/// Products for a caller with its own allocator. Asking for the workspace first would check and plan
-/// every call twice, though most need none.
+/// Products for a caller with its own allocator. Asking for the workspace first would check and
+/// plan every call twice, though most need none.
 namespace tilewright::attempt {
 
 // Each runs the product and returns 0, or only returns the size of the workspace that it lacks.
@@ -38,6 +39,13 @@ namespace tilewright::attempt {
                                                 const Matrix& y, const Options& options);
 
 }  // namespace tilewright::attempt
+
+namespace tilewright::embedding {
+
+/// As `row_bytes`, without the padding: FBGEMM pads a row for a GPU, and not for a CPU.
+[[nodiscard]] TILEWRIGHT_API std::int64_t unpadded_row_bytes(Format format, std::int64_t dim);
+
+}  // namespace tilewright::embedding
 
 namespace tilewright::inspect {
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 
+#include "tilewright/export.hpp"
 #include "tilewright/view.hpp"
 
 namespace tilewright {
@@ -24,11 +25,11 @@ struct Footprint {
 // transposing are settled in a few steps; a contrived pair that outlasts the search counts as
 // overlapping. Views must be non-empty, with extents that `validate` accepts.
 
-[[nodiscard]] bool overlaps(const Footprint& first, const Footprint& second);
+[[nodiscard]] TILEWRIGHT_API bool overlaps(const Footprint& first, const Footprint& second);
 [[nodiscard]] bool overlaps(const Matrix& first, const Matrix& second);
 
 /// Whether two different elements of `view` have one address.
-[[nodiscard]] bool overlaps_itself(const Footprint& view);
+[[nodiscard]] TILEWRIGHT_API bool overlaps_itself(const Footprint& view);
 [[nodiscard]] bool overlaps_itself(const Matrix& view);
 
 }  // namespace tilewright

@@ -3,6 +3,7 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
 # Importing apache-tvm-ffi would load its libraries, and PyTorch; only its dlpack.h is wanted.
+# DLPack itself is not on PyPI, and the C exchange interface is newer than Debian's package.
 execute_process(
   COMMAND ${Python_EXECUTABLE} -c
           "import importlib.util as u; print(*u.find_spec('tvm_ffi').submodule_search_locations)"
@@ -17,7 +18,7 @@ set(stage ${PROJECT_BINARY_DIR}/python/tilewright)
 add_library(tilewright_python MODULE
   src/calls.cpp src/cupy.cpp src/embedding.cpp src/framework.cpp src/geometry.cpp src/graphs.cpp
   src/module.cpp src/numpy.cpp src/product.cpp src/pytorch.cpp src/tables.cpp src/values.cpp
-  src/weight.cpp ${PROJECT_SOURCE_DIR}/src/core/overlap.cpp)
+  src/weight.cpp)
 target_compile_definitions(tilewright_python PRIVATE
   Py_LIMITED_API=0x030A0000 TILEWRIGHT_VERSION="${PROJECT_VERSION}")
 set(compilers
@@ -28,22 +29,30 @@ target_include_directories(tilewright_python SYSTEM PRIVATE ${tvm_ffi}/include)
 target_link_libraries(tilewright_python PRIVATE tilewright tilewright_internal Python::Module)
 set_target_properties(tilewright_python PROPERTIES
   PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
-  LIBRARY_OUTPUT_DIRECTORY ${stage} INSTALL_RPATH $ORIGIN)
+  LIBRARY_OUTPUT_DIRECTORY ${stage})
 # A RUNPATH would hide the interpreter's RPATH. Under conda the system's libstdc++ would then be
 # loaded, and PyTorch, which needs conda's newer one, could not be imported afterwards.
 target_link_options(tilewright_python PRIVATE LINKER:--disable-new-dtags)
 
-file(GLOB sources CONFIGURE_DEPENDS tilewright/*.py tilewright/*.pyi tilewright/py.typed)
-file(MAKE_DIRECTORY ${stage})
-foreach(source IN LISTS sources)
-  cmake_path(GET source FILENAME name)
-  file(CREATE_LINK ${source} ${stage}/${name} SYMBOLIC)
-endforeach()
+set(package_dir ${TILEWRIGHT_PYTHON_INSTALL_DIR}/tilewright)
+set(component COMPONENT python EXCLUDE_FROM_ALL)
 
-set(destination DESTINATION ${TILEWRIGHT_PYTHON_INSTALL_DIR}/tilewright
-                COMPONENT python EXCLUDE_FROM_ALL)
-install(FILES ${sources} ${destination})
-install(TARGETS tilewright_python LIBRARY ${destination})
-# A wheel cannot hold symbolic links, so the library goes in under the name that the loader seeks.
-install(PROGRAMS $<TARGET_FILE:tilewright> RENAME $<TARGET_SONAME_FILE_NAME:tilewright>
-        ${destination})
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tilewright
+     tilewright/*.py tilewright/*.pyi tilewright/py.typed)
+foreach(source IN LISTS sources)
+  cmake_path(GET source PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${stage}/${folder})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tilewright/${source} ${stage}/${source} SYMBOLIC)
+  install(FILES tilewright/${source} DESTINATION ${package_dir}/${folder} ${component})
+endforeach()
+install(TARGETS tilewright_python LIBRARY DESTINATION ${package_dir} ${component})
+
+# A wheel has the library inside the package. Any other tree has it once, in lib/.
+if(SKBUILD)
+  install(TARGETS tilewright LIBRARY DESTINATION ${package_dir} ${component} NAMELINK_SKIP)
+  set_property(TARGET tilewright_python PROPERTY INSTALL_RPATH $ORIGIN)
+else()
+  cmake_path(ABSOLUTE_PATH package_dir BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX})
+  file(RELATIVE_PATH package_to_lib ${package_dir} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_property(TARGET tilewright_python PROPERTY INSTALL_RPATH $ORIGIN/${package_to_lib})
+endif()

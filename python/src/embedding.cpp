@@ -35,11 +35,15 @@ bool is_row_major(std::span<const Dimension> dimensions) {
 /// that it had to make.
 class Call {
  public:
-  explicit Call(const TableArguments& arguments)
-      : Call(from_capsule<TableSet>(arguments.handle), arguments.tables) {}
-
-  /// For a call that reads no table.
-  explicit Call(PyObject* handle) : Call(from_capsule<TableSet>(handle), nullptr) {}
+  /// `tables` is null for a call that reads none.
+  Call(PyObject* handle, PyObject* tables)
+      : set_(from_capsule<TableSet>(handle)),
+        binding_(tables == nullptr ? set_.bound() : set_.bind(tables)),
+        framework_(binding_->framework),
+        stream_(binding_->current_stream()) {
+    framework_.refuse_tracing();
+    set_.throw_earlier_fault();
+  }
 
   [[nodiscard]] const EmbeddingTables& tables() const { return binding_->tables; }
   [[nodiscard]] std::size_t table_count() const { return binding_->views.size(); }
@@ -73,12 +77,13 @@ class Call {
   }
 
   embedding::Batch view_batch(PyObject* batch) {
-    const std::vector<Object> parts = items_of(batch);
-    embedding::Bags bags = view_bags(parts.at(0).get(), parts.at(1).get(), parts.at(2).get());
-    if (PyObject* argmax = parts.at(3).get(); argmax != Py_None) {
-      bags.argmax = view_integer_state<std::int32_t>(argmax, "argmax");
+    embedding::Bags bags =
+        view_bags(attribute<"indices">(batch).get(), attribute<"offsets">(batch).get(),
+                  attribute<"weights">(batch).get());
+    if (const Object argmax = attribute<"argmax">(batch); argmax.get() != Py_None) {
+      bags.argmax = view_integer_state<std::int32_t>(argmax.get(), "argmax");
     }
-    return {bags, view_gradient(parts.at(4).get())};
+    return {bags, view_gradient(attribute<"gradient">(batch).get())};
   }
 
   std::vector<embedding::Batch> view_batches(PyObject* batches) {
@@ -88,12 +93,13 @@ class Call {
   }
 
   embedding::Trained view_trained(PyObject* entry) {
-    const std::vector<Object> parts = items_of(entry);
-    const std::span step = view_integer_state<std::int64_t>(parts.at(1).get(), "the step count");
+    const std::span step =
+        view_integer_state<std::int64_t>(entry_of<"step">(entry), "the step count");
     if (step.size() != 1) reject("the step count must be one value");
-    return {.table = static_cast<int>(to_size(parts.at(0).get(), "a table's number")),
-            .moments = view_float_state(parts.at(2).get(), "a table's moments"),
-            .first_moments = view_float_state(parts.at(3).get(), "a table's first moments"),
+    return {.table = static_cast<int>(to_size(entry_of<"number">(entry), "a table's number")),
+            .moments = view_float_state(entry_of<"moments">(entry), "a table's moments"),
+            .first_moments =
+                view_float_state(entry_of<"first_moments">(entry), "a table's first moments"),
             .step = step.data()};
   }
 
@@ -134,15 +140,6 @@ class Call {
 
  private:
   static constexpr std::string_view first_name = "tables[0]";
-
-  Call(TableSet& set, PyObject* tables)
-      : set_(set),
-        binding_(tables == nullptr ? set.bound() : set.bind(tables)),
-        framework_(binding_->framework),
-        stream_(binding_->current_stream()) {
-    framework_.refuse_tracing();
-    set.throw_earlier_fault();
-  }
 
   Operand view_copy(PyObject* object, std::string_view name) {
     return view(framework_.contiguous(object).get(), name);
@@ -202,33 +199,15 @@ class Call {
   std::vector<Object> owners_;
 };
 
-Object run_lookup(const LookupArguments& arguments, bool keeps_argmax) {
-  const auto& [tables, indices, offsets, weights] = arguments.bags;
-  Call call(tables);
-  embedding::Bags bags = call.view_bags(indices, offsets, weights);
-  Operand result = call.allocate_output(bags);
-  const Matrix output = as_matrix(result);
-  Operand argmax;
-  if (keeps_argmax) {
-    argmax = call.allocate(result.shape(), f32);
-    bags.argmax = {reinterpret_cast<std::int32_t*>(argmax.data),
-                   static_cast<std::size_t>(output.rows * output.cols)};
-  }
-  const embedding::LookupOptions options{to_name(arguments.kernel, "kernel"), call.stream()};
-  without_gil([&] { call.tables().lookup(bags, output, options); });
-  if (!keeps_argmax) return std::move(result.owner);
-  return own(PyTuple_Pack(2, result.owner.get(), argmax.owner.get()));
-}
-
 /// Tables that one launch updates, since the same batches make up their gradients.
 struct Group {
-  explicit Group(const std::vector<Object>& parts)
-      : call({parts.at(0).get(), parts.at(1).get()}),
-        batches(call.view_batches(parts.at(2).get())) {
-    for (const Object& entry : items_of(parts.at(3).get())) {
+  explicit Group(PyObject* group)
+      : call(entry_of<"handle">(group), entry_of<"tables">(group)),
+        batches(call.view_batches(entry_of<"batches">(group))) {
+    for (const Object& entry : items_of(entry_of<"trained">(group))) {
       trained.push_back(call.view_trained(entry.get()));
     }
-    call.hold_in_graph(parts.at(3).get());
+    call.hold_in_graph(entry_of<"trained">(group));
   }
 
   Call call;
@@ -250,15 +229,6 @@ double to_double(PyObject* value) {
   return number;
 }
 
-template <class Item, class Convert>
-Object to_list(const std::vector<Item>& items, const Convert& convert) {
-  Object list = own(PyList_New(0));
-  for (const Item& item : items) {
-    if (PyList_Append(list.get(), own(convert(item)).get()) != 0) throw PendingException();
-  }
-  return list;
-}
-
 }  // namespace
 
 Object quantized_shape(const SourceArguments& arguments) {
@@ -275,10 +245,10 @@ Object check_quantized(const QuantizedArguments& arguments) {
 Object quantize(const QuantizeArguments& arguments) {
   const Framework& framework = framework_of(arguments.data, "data");
   framework.refuse_tracing();
-  const Operand source = view_source(arguments.source.table);
+  const Operand source = view_source(arguments.table);
   const Matrix values = as_matrix(source);
   const embedding::Table table =
-      view_quantized(arguments.data, "data", {to_format(arguments.source.format), values.cols});
+      view_quantized(arguments.data, "data", {to_format(arguments.format), values.cols});
   Stream stream = framework.current_stream(values.device);
   without_gil([&] { embedding::quantize(values, table, stream); });
   return share(Py_None);
@@ -290,28 +260,40 @@ Object make_tables(const TableSettings& settings) {
 
 Object bind_tables(const TableArguments& arguments) {
   const auto binding = from_capsule<TableSet>(arguments.handle).bind(arguments.tables);
-  return own(PyLong_FromLongLong(binding->tables.output_dim()));
+  return to_python(binding->tables.output_dim());
 }
 
-Object lookup(const LookupArguments& arguments) { return run_lookup(arguments, false); }
-
-Object lookup_with_argmax(const LookupArguments& arguments) { return run_lookup(arguments, true); }
+Object lookup(const LookupArguments& arguments) {
+  const bool keeps_argmax = arguments.keeps_argmax == Py_True;
+  Call call(arguments.handle, arguments.tables);
+  embedding::Bags bags = call.view_bags(arguments.indices, arguments.offsets, arguments.weights);
+  Operand result = call.allocate_output(bags);
+  const Matrix output = as_matrix(result);
+  Operand argmax;
+  if (keeps_argmax) {
+    argmax = call.allocate(result.shape(), f32);
+    bags.argmax = {reinterpret_cast<std::int32_t*>(argmax.data),
+                   static_cast<std::size_t>(output.rows * output.cols)};
+  }
+  const embedding::LookupOptions options{to_name(arguments.kernel, "kernel"), call.stream()};
+  without_gil([&] { call.tables().lookup(bags, output, options); });
+  if (!keeps_argmax) return std::move(result.owner);
+  return own(PyTuple_Pack(2, result.owner.get(), argmax.owner.get()));
+}
 
 Object explain_lookup(const BagArguments& arguments) {
-  Call call(arguments.tables);
+  Call call(arguments.handle, arguments.tables);
   const embedding::Explanation explanation = call.tables().explain(
       call.view_bags(arguments.indices, arguments.offsets, arguments.weights));
-  const Object candidates = to_list(explanation.candidates, [](const std::string& kernel) {
-    return PyUnicode_FromString(kernel.c_str());
-  });
-  return own(Py_BuildValue("sOO", explanation.kernel.c_str(), candidates.get(),
-                           to_list(explanation.lanes, PyLong_FromLong).get()));
+  return to_dictionary({{"kernel", to_python(explanation.kernel)},
+                        {"candidates", to_list(explanation.candidates)},
+                        {"lanes", to_list(explanation.lanes)}});
 }
 
 Object weights_gradient(const GradientArguments& arguments) {
-  const auto& [tables, indices, offsets, weights] = arguments.bags;
-  Call call(tables);
-  const embedding::Bags bags = call.view_bags(indices, offsets, weights);
+  Call call(arguments.handle, arguments.tables);
+  const embedding::Bags bags =
+      call.view_bags(arguments.indices, arguments.offsets, arguments.weights);
   const Matrix gradient = call.view_gradient(arguments.gradient);
   Operand result = call.allocate({bags.indices.size}, bags.weights ? bags.weights->dtype : f32);
   const Vector output = as_vector(result);
@@ -320,16 +302,16 @@ Object weights_gradient(const GradientArguments& arguments) {
 }
 
 Object rows_gradient(const RowsArguments& arguments) {
-  Call call(arguments.handle);
+  Call call(arguments.handle, nullptr);
   const embedding::Batch batch = call.view_batch(arguments.batch);
-  const Matrix result = as_matrix(call.view(arguments.result, "the result"));
+  const Matrix result = as_matrix(call.view(arguments.out, "the result"));
   without_gil(
       [&] { call.tables().rows_gradient(batch.bags, batch.gradient, result, call.stream()); });
   return share(Py_None);
 }
 
 Object squared_norms(const NormArguments& arguments) {
-  Call call(arguments.handle);
+  Call call(arguments.handle, nullptr);
   const std::vector<embedding::Batch> batches = call.view_batches(arguments.batches);
   std::vector<int> numbers;
   for (const Object& number : items_of(arguments.numbers)) {
@@ -350,8 +332,8 @@ Object update(const UpdateArguments& arguments) {
   // All that can be refused or run out of memory comes before the first launch.
   std::vector<Group> groups;
   std::size_t workspace_bytes = 0;
-  for (const Object& parts : items_of(arguments.groups)) {
-    const Group& group = groups.emplace_back(items_of(parts.get()));
+  for (const Object& entry : items_of(arguments.groups)) {
+    const Group& group = groups.emplace_back(entry.get());
     if (group.batches.empty() || group.trained.empty()) reject("a step needs a batch and a table");
     workspace_bytes = std::max(workspace_bytes, group.call.tables().workspace_bytes(group.batches));
   }

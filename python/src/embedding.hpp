@@ -1,25 +1,24 @@
 // The functions behind `tw.EmbeddingTables` and `tw.embedding`.
 #pragma once
 
-#include "object.hpp"
+#include "arguments.hpp"
 #include "tables.hpp"
 
 namespace tilewright::python {
 
-struct SourceArguments {
-  PyObject* table;
-  PyObject* format;
+struct SourceArguments : Arguments {
+  PyObject* table = required<"table">();
+  PyObject* format = required<"format">();
 };
 
-struct QuantizedArguments {
-  PyObject* data;
-  PyObject* format;
-  PyObject* dim;
+struct QuantizedArguments : Arguments {
+  PyObject* data = required<"data">();
+  PyObject* format = required<"format">();
+  PyObject* dim = required<"dim">();
 };
 
-struct QuantizeArguments {
-  SourceArguments source;
-  PyObject* data;
+struct QuantizeArguments : SourceArguments {
+  PyObject* data = required<"data">();
 };
 
 /// Returns the shape of the bytes that `quantize` writes.
@@ -28,53 +27,53 @@ struct QuantizeArguments {
 [[nodiscard]] Object check_quantized(const QuantizedArguments& arguments);
 [[nodiscard]] Object quantize(const QuantizeArguments& arguments);
 
-struct HandleArguments {
-  PyObject* handle;
+struct HandleArguments : Arguments {
+  PyObject* handle = required<"handle">();  ///< The capsule of a `TableSet`.
 };
 
-struct BagArguments {
-  TableArguments tables;
-  PyObject* indices;
-  PyObject* offsets;  ///< `None` if each row of the indices is a bag.
-  PyObject* weights;
+struct TableArguments : HandleArguments {
+  PyObject* tables = required<"tables">();
 };
 
-struct LookupArguments {
-  BagArguments bags;
-  PyObject* kernel;
+struct BagArguments : TableArguments {
+  PyObject* indices = required<"indices">();
+  PyObject* offsets = required<"offsets">();  ///< `None` if each row of the indices is a bag.
+  PyObject* weights = optional<"weights">();
 };
 
-struct GradientArguments {
-  BagArguments bags;
-  PyObject* gradient;
+struct LookupArguments : BagArguments {
+  PyObject* kernel = optional<"kernel">();
+  PyObject* keeps_argmax = optional<"keeps_argmax">(Py_False);
 };
 
-// A batch is a sequence: indices, offsets, weights, argmax and the gradient of the output.
-
-struct RowsArguments {
-  PyObject* handle;
-  PyObject* batch;
-  PyObject* result;
+struct GradientArguments : BagArguments {
+  PyObject* gradient = required<"gradient">();
 };
 
-struct NormArguments {
-  PyObject* handle;
-  PyObject* batches;
-  PyObject* numbers;  ///< Of the tables that are wanted. The others' norms are 0.
+// A batch has the attributes `indices`, `offsets`, `weights`, `argmax` and `gradient`.
+
+struct RowsArguments : HandleArguments {
+  PyObject* batch = required<"batch">();
+  PyObject* out = required<"out">();
 };
 
-struct UpdateArguments {
-  /// Each has a handle, its tables, batches, and for each table to update a sequence: its number,
-  /// step count, moments and first moments.
-  PyObject* groups;
-  PyObject* optimizer;
-  PyObject* lr;  ///< A number, or an array of one float32.
-  PyObject* eps;
-  PyObject* beta1;
-  PyObject* beta2;
-  PyObject* seed;
-  PyObject* gradient_factor;
-  PyObject* found_inf;
+struct NormArguments : HandleArguments {
+  PyObject* batches = required<"batches">();
+  PyObject* numbers = required<"numbers">();  ///< Of tables. The others' norms are 0.
+};
+
+/// Each group is a dictionary of `handle`, `tables`, `batches` and `trained`. Each of the last is
+/// one of a table's `number`, its `step` and any `moments` and `first_moments`.
+struct UpdateArguments : Arguments {
+  PyObject* groups = required<"groups">();
+  PyObject* optimizer = required<"optimizer">();
+  PyObject* lr = required<"lr">();  ///< A number, or an array of one float32.
+  PyObject* eps = required<"eps">();
+  PyObject* beta1 = required<"beta1">();
+  PyObject* beta2 = required<"beta2">();
+  PyObject* seed = required<"seed">();
+  PyObject* gradient_factor = required<"gradient_factor">();
+  PyObject* found_inf = required<"found_inf">();
 };
 
 /// Returns the handle that the others take.
@@ -83,12 +82,11 @@ struct UpdateArguments {
 /// Returns the output's columns.
 [[nodiscard]] Object bind_tables(const TableArguments& arguments);
 
+/// Returns the output; with `keeps_argmax`, also the bits of its int32 argmax in an array of
+/// float32.
 [[nodiscard]] Object lookup(const LookupArguments& arguments);
 
-/// Returns the output, and the bits of its int32 argmax in an array of float32.
-[[nodiscard]] Object lookup_with_argmax(const LookupArguments& arguments);
-
-/// Returns the fields in the order of the dataclass.
+/// Returns the dataclass's fields.
 [[nodiscard]] Object explain_lookup(const BagArguments& arguments);
 
 [[nodiscard]] Object weights_gradient(const GradientArguments& arguments);

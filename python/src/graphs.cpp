@@ -90,7 +90,7 @@ Object hold_in_graphs(const HoldArguments& arguments) {
     if (arguments.owner == Py_None) break;
     capture->hold(arguments.owner);
   }
-  return own(PyBool_FromLong(static_cast<long>(is_read)));
+  return to_python(is_read);
 }
 
 }  // namespace tilewright::python

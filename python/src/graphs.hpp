@@ -1,8 +1,8 @@
 // What live CUDA graphs read or write, so that it is never freed under them.
 #pragma once
 
+#include "arguments.hpp"
 #include "array.hpp"
-#include "object.hpp"
 #include "tilewright/matmul.hpp"
 
 namespace tilewright::python {
@@ -13,17 +13,17 @@ bool note_capture(const Array& weight, Stream stream);
 /// The graph that `stream` is capturing, if there is one, keeps `owner` alive.
 void hold_in_capture(Device device, Stream stream, PyObject* owner);
 
-struct StreamArguments {
-  PyObject* device;
-  PyObject* stream;
+struct StreamArguments : Arguments {
+  PyObject* device = required<"device">();
+  PyObject* stream = required<"stream">();
 };
 
 /// A number that tells a stream's capture from all others, or `None` if it is not capturing.
 [[nodiscard]] Object capture_id(const StreamArguments& arguments);
 
-struct HoldArguments {
-  PyObject* address;
-  PyObject* owner;
+struct HoldArguments : Arguments {
+  PyObject* address = required<"address">();
+  PyObject* owner = optional<"owner">();
 };
 
 /// Each live graph that reads the weight at `address` keeps `owner` alive, unless that is `None`.

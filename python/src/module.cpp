@@ -1,10 +1,9 @@
-// The functions of `tilewright._native`. The package's Python files give them their signatures.
+// The functions of `tilewright._native`.
 #include <array>
-#include <bit>
-#include <cstring>
 #include <new>
 
 #include "api/internal.hpp"
+#include "arguments.hpp"
 #include "embedding.hpp"
 #include "framework.hpp"
 #include "graphs.hpp"
@@ -18,76 +17,44 @@
 namespace tilewright::python {
 namespace {
 
-struct ExplainArguments {
-  PyObject* m;
-  PyObject* n;
-  PyObject* k;
-  PyObject* dtype;
-  PyObject* layout;
-  PyObject* batch;
-  PyObject* sparse;
-  PyObject* device;
-  PyObject* scope;
-  PyObject* hints;
+struct ExplainArguments : Arguments {
+  PyObject* m = required<"m">();
+  PyObject* n = required<"n">();
+  PyObject* k = required<"k">();
+  PyObject* dtype = required<"dtype">();
+  PyObject* layout = required<"layout">();
+  PyObject* batch = required<"batch">();
+  PyObject* sparse = required<"sparse">();
+  PyObject* device = required<"device">();
+  PyObject* scope = required<"scope">();
+  PyObject* hints = required<"hints">();
 };
 
-struct HintArguments {
-  PyObject* scope;
-  PyObject* keywords;
-  PyObject* inputs_are_f16;
+struct HintArguments : Arguments {
+  PyObject* scope = required<"scope">();
+  PyObject* hints = required<"hints">();
+  PyObject* inputs_are_f16 = required<"inputs_are_f16">();
 };
 
-struct TypeArguments {
-  PyObject* out_dtype;
+struct TypeArguments : Arguments {
+  PyObject* out_dtype = required<"out_dtype">();
 };
 
-/// Python hands on the tuple that it has, which is quicker than spreading it.
-struct ProductCall {
-  PyObject* arguments;  ///< Those of `ProductArguments`, up to `kernel`.
-  PyObject* scope;
-  PyObject* hints;
-
-  [[nodiscard]] ProductArguments spread() const {
-    std::array<PyObject*, sizeof(ProductArguments) / sizeof(PyObject*)> all{};
-    const std::size_t count = all.size() - 2;
-    for (std::size_t i = 0; i < count; ++i) {
-      all[i] = PyTuple_GetItem(arguments, static_cast<Py_ssize_t>(i));
-      if (all[i] == nullptr) throw PendingException();
-    }
-    all[count] = scope;
-    all[count + 1] = hints;
-    return std::bit_cast<ProductArguments>(all);
-  }
-};
-
-PyObject* flag_of(bool value) { return value ? Py_True : Py_False; }
-
-/// In the order of the dataclass.
 Object fields_of(const Candidate& candidate) {
-  return own(Py_BuildValue(
-      "sdssniiiOiiLdi", candidate.kernel.c_str(), candidate.predicted_us,
-      std::string(name_of(candidate.accumulate)).c_str(), candidate.bound.c_str(),
-      static_cast<Py_ssize_t>(candidate.workspace_bytes), candidate.tile_m, candidate.tile_n,
-      candidate.tile_k, flag_of(candidate.transposed), candidate.stages, candidate.split,
-      static_cast<long long>(candidate.blocks), candidate.waves, candidate.occupancy));
-}
-
-/// Gives `NotImplemented` for a call that must be a registered operator.
-template <Form form>
-Object multiply_if_direct(const ProductCall& call) {
-  const ProductArguments arguments = call.spread();
-  if (needs_operator(arguments, form)) return share(Py_NotImplemented);
-  try {
-    return multiply(arguments, form);
-  } catch (const NoMemory&) {
-    return share(Py_NotImplemented);
-  }
-}
-
-/// An operator's own work. The dispatcher has seen to its gradients, modes and tracers.
-template <Form form>
-Object multiply_in_operator(const ProductCall& call) {
-  return multiply(call.spread(), form);
+  return to_dictionary({{"kernel", to_python(candidate.kernel)},
+                        {"predicted_us", to_python(candidate.predicted_us)},
+                        {"accumulate", to_python(name_of(candidate.accumulate))},
+                        {"bound", to_python(candidate.bound)},
+                        {"workspace_bytes", to_python(candidate.workspace_bytes)},
+                        {"tile_m", to_python(candidate.tile_m)},
+                        {"tile_n", to_python(candidate.tile_n)},
+                        {"tile_k", to_python(candidate.tile_k)},
+                        {"transposed", to_python(candidate.transposed)},
+                        {"stages", to_python(candidate.stages)},
+                        {"split", to_python(candidate.split)},
+                        {"blocks", to_python(candidate.blocks)},
+                        {"waves", to_python(candidate.waves)},
+                        {"occupancy", to_python(candidate.occupancy)}});
 }
 
 /// The query borrows `device`.
@@ -106,54 +73,52 @@ Query query_of(const ExplainArguments& arguments, const std::string& device) {
 
 Object speedup(const ExplainArguments& arguments) {
   const std::string device = to_device_name(arguments.device);
-  return own(PyFloat_FromDouble(sparse::speedup(query_of(arguments, device))));
+  return to_python(sparse::speedup(query_of(arguments, device)));
 }
 
-Object explain(const ExplainArguments& arguments) {
+Object explain_product(const ExplainArguments& arguments) {
   const std::string device = to_device_name(arguments.device);
-  const Explanation explanation = tilewright::explain(query_of(arguments, device));
-  const Object candidates = own(PyList_New(0));
-  for (const Candidate& candidate : explanation.candidates) {
-    if (PyList_Append(candidates.get(), fields_of(candidate).get()) != 0) throw PendingException();
-  }
-  const Object ruled_out = own(PyDict_New());
+  const Explanation explanation = explain(query_of(arguments, device));
+  const Object ruled_out = to_dictionary({});
   for (const auto& [kernel, reason] : explanation.ruled_out) {
-    const Object text = own(PyUnicode_FromString(reason.c_str()));
-    if (PyDict_SetItemString(ruled_out.get(), kernel.c_str(), text.get()) != 0) {
-      throw PendingException();
-    }
+    set_entry(ruled_out, kernel.c_str(), to_python(reason));
   }
-  const Object profile = explanation.profile.empty()
-                             ? share(Py_None)
-                             : own(PyUnicode_DecodeFSDefault(explanation.profile.c_str()));
-  return own(Py_BuildValue("OsOOOOO", fields_of(explanation).get(), explanation.device.c_str(),
-                           candidates.get(), ruled_out.get(), flag_of(explanation.fitted),
-                           flag_of(explanation.pinned), profile.get()));
+  Object fields = fields_of(explanation);
+  set_entry(fields, "device", to_python(explanation.device));
+  set_entry(fields, "candidates", to_list(explanation.candidates, fields_of));
+  set_entry(fields, "ruled_out", ruled_out);
+  set_entry(fields, "fitted", to_python(explanation.fitted));
+  set_entry(fields, "pinned", to_python(explanation.pinned));
+  set_entry(fields, "profile",
+            explanation.profile.empty()
+                ? share(Py_None)
+                : own(PyUnicode_DecodeFSDefault(explanation.profile.c_str())));
+  return fields;
 }
 
 Object resolve_hints(const HintArguments& arguments) {
   const DType inputs = arguments.inputs_are_f16 == Py_True ? f16 : f32;
-  const Hints hints = to_hints(arguments.scope, arguments.keywords, inputs);
-  return own(Py_BuildValue("sOO", std::string(name_of(hints.accumulate)).c_str(),
-                           flag_of(hints.tf32), flag_of(hints.batch_invariant)));
+  const Hints hints = to_hints(arguments.scope, arguments.hints, inputs);
+  return own(PyTuple_Pack(3, to_python(name_of(hints.accumulate)).get(),
+                          to_python(hints.tf32).get(), to_python(hints.batch_invariant).get()));
 }
 
 Object name_output_type(const TypeArguments& arguments) {
-  const DType dtype = to_dtype(arguments.out_dtype, "out_dtype");
-  return own(PyUnicode_FromString(std::string(name_of(dtype)).c_str()));
+  return to_python(name_of(to_dtype(arguments.out_dtype, "out_dtype")));
 }
 
-/// Unpacks positional arguments into the function's struct, and turns exceptions into Python's.
-template <class Arguments, Object (*function)(const Arguments&)>
-PyObject* entry(PyObject* module, PyObject* const* objects, Py_ssize_t count) {
-  if (static_cast<std::size_t>(count) * sizeof(PyObject*) != sizeof(Arguments)) {
-    PyErr_SetString(PyExc_TypeError, "wrong number of arguments");
-    return nullptr;
-  }
-  Arguments arguments{};
-  std::memcpy(&arguments, static_cast<const void*>(objects), sizeof(Arguments));
+template <class Parameters>
+Object invoke(Object (*function)(const Parameters&), Given given) {
+  const Parameters arguments{{given}};
+  given.refuse_leftovers();
+  return function(arguments);
+}
+
+/// Turns exceptions into Python's.
+template <auto function>
+PyObject* entry(PyObject* module, PyObject* const* values, Py_ssize_t count, PyObject* keywords) {
   try {
-    return function(arguments).release();
+    return invoke(function, Given(values, count, keywords)).release();
   } catch (const PendingException&) {
     return nullptr;
   } catch (const std::bad_alloc&) {
@@ -164,45 +129,41 @@ PyObject* entry(PyObject* module, PyObject* const* objects, Py_ssize_t count) {
   }
 }
 
-template <class Arguments, Object (*function)(const Arguments&)>
+template <auto function>
 PyMethodDef method(const char* name) {
   // The step through `void (*)()` tells the compiler that the change of type is meant.
-  const auto untyped = reinterpret_cast<void (*)()>(&entry<Arguments, function>);
-  return {name, reinterpret_cast<PyCFunction>(untyped), METH_FASTCALL, nullptr};
+  const auto untyped = reinterpret_cast<void (*)()>(&entry<function>);
+  return {name, reinterpret_cast<PyCFunction>(untyped), METH_FASTCALL | METH_KEYWORDS, nullptr};
 }
 
 PyObject* make_module() {
   static std::array methods{
-      method<ProductCall, multiply_if_direct<Form::matmul>>("matmul"),
-      method<ProductCall, multiply_if_direct<Form::linear>>("linear"),
-      method<ProductCall, multiply_in_operator<Form::matmul>>("matmul_in_operator"),
-      method<ProductCall, multiply_in_operator<Form::linear>>("linear_in_operator"),
-      method<ExplainArguments, explain>("explain"),
-      method<HintArguments, resolve_hints>("resolve_hints"),
-      method<TypeArguments, name_output_type>("name_output_type"),
-      method<ExplainArguments, speedup>("speedup"),
-      method<OneArray, prune>("prune"),
-      method<OneArray, packed_bytes>("packed_bytes"),
-      method<TwoArrays, pack>("pack"),
-      method<TwoArrays, unpack>("unpack"),
-      method<OneArray, check_bytes>("check_bytes"),
-      method<OneArray, describe_weight>("describe_weight"),
-      method<TwoArrays, vouch_for_copy>("vouch_for_copy"),
-      method<StreamArguments, capture_id>("capture_id"),
-      method<HoldArguments, hold_in_graphs>("hold_in_graphs"),
-      method<SourceArguments, quantized_shape>("quantized_shape"),
-      method<QuantizedArguments, check_quantized>("check_quantized"),
-      method<QuantizeArguments, quantize>("quantize"),
-      method<TableSettings, make_tables>("make_tables"),
-      method<TableArguments, bind_tables>("bind_tables"),
-      method<LookupArguments, lookup>("lookup"),
-      method<LookupArguments, lookup_with_argmax>("lookup_with_argmax"),
-      method<BagArguments, explain_lookup>("explain_lookup"),
-      method<GradientArguments, weights_gradient>("weights_gradient"),
-      method<RowsArguments, rows_gradient>("rows_gradient"),
-      method<NormArguments, squared_norms>("squared_norms"),
-      method<UpdateArguments, update>("update"),
-      method<HandleArguments, check_bags>("check_bags"),
+      method<multiply>("multiply"),
+      method<explain_product>("explain"),
+      method<resolve_hints>("resolve_hints"),
+      method<name_output_type>("name_output_type"),
+      method<speedup>("speedup"),
+      method<prune>("prune"),
+      method<packed_bytes>("packed_bytes"),
+      method<pack>("pack"),
+      method<unpack>("unpack"),
+      method<check_bytes>("check_bytes"),
+      method<describe_weight>("describe_weight"),
+      method<vouch_for_copy>("vouch_for_copy"),
+      method<capture_id>("capture_id"),
+      method<hold_in_graphs>("hold_in_graphs"),
+      method<quantized_shape>("quantized_shape"),
+      method<check_quantized>("check_quantized"),
+      method<quantize>("quantize"),
+      method<make_tables>("make_tables"),
+      method<bind_tables>("bind_tables"),
+      method<lookup>("lookup"),
+      method<explain_lookup>("explain_lookup"),
+      method<weights_gradient>("weights_gradient"),
+      method<rows_gradient>("rows_gradient"),
+      method<squared_norms>("squared_norms"),
+      method<update>("update"),
+      method<check_bags>("check_bags"),
       PyMethodDef{},
   };
   static PyModuleDef definition{.m_base = PyModuleDef_HEAD_INIT,

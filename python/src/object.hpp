@@ -3,11 +3,16 @@
 
 #include <Python.h>
 
+#include <algorithm>
+#include <array>
+#include <concepts>
 #include <exception>
+#include <initializer_list>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 namespace tilewright::python {
@@ -33,6 +38,34 @@ inline Object share(PyObject* object) { return Object(Py_NewRef(object)); }
 /// Looking up an interned name hits the type's cache, and builds no string.
 inline Object intern(const char* name) { return own(PyUnicode_InternFromString(name)); }
 
+/// A string literal as a template's argument.
+template <std::size_t size>
+struct Name {
+  constexpr Name(const char (&literal)[size]) {  // NOLINT(*-explicit-*, *-c-arrays)
+    std::ranges::copy(literal, text.begin());
+  }
+  std::array<char, size> text{};
+};
+
+template <Name name>
+PyObject* interned() {
+  static PyObject* const string = intern(name.text.data()).release();
+  return string;
+}
+
+/// An attribute, on a path where time counts.
+template <Name name>
+Object attribute(PyObject* object) {
+  return own(PyObject_GetAttr(object, interned<name>()));
+}
+
+/// A dictionary's entry, or `None`.
+template <Name name>
+PyObject* entry_of(PyObject* dictionary) {
+  PyObject* value = PyDict_GetItem(dictionary, interned<name>());
+  return value == nullptr ? Py_None : value;
+}
+
 inline Object import_module(const char* name) { return own(PyImport_ImportModule(name)); }
 
 inline Object attribute(PyObject* object, const char* name) {
@@ -41,6 +74,7 @@ inline Object attribute(PyObject* object, const char* name) {
 
 template <class... Arguments>
 Object call(const Object& function, Arguments... arguments) {
+  if constexpr (sizeof...(arguments) == 0) return own(PyObject_CallNoArgs(function.get()));
   return own(PyObject_CallFunctionObjArgs(function.get(), arguments..., nullptr));
 }
 
@@ -78,6 +112,39 @@ inline std::vector<Object> items_of(PyObject* sequence) {
   items.reserve(static_cast<std::size_t>(size));
   for (Py_ssize_t i = 0; i < size; ++i) items.push_back(own(PySequence_GetItem(sequence, i)));
   return items;
+}
+
+inline Object to_python(std::string_view string) {
+  return own(PyUnicode_FromStringAndSize(string.data(), static_cast<Py_ssize_t>(string.size())));
+}
+
+inline Object to_python(double number) { return own(PyFloat_FromDouble(number)); }
+
+template <std::integral Integer>
+Object to_python(Integer number) {
+  if constexpr (std::same_as<Integer, bool>) return share(number ? Py_True : Py_False);
+  return own(PyLong_FromLongLong(static_cast<long long>(number)));
+}
+
+template <class Item>
+Object to_list(
+    const std::vector<Item>& items,
+    Object (*convert)(const Item&) = [](const Item& item) { return to_python(item); }) {
+  Object list = own(PyList_New(0));
+  for (const Item& item : items) {
+    if (PyList_Append(list.get(), convert(item).get()) != 0) throw PendingException();
+  }
+  return list;
+}
+
+inline void set_entry(const Object& dictionary, const char* key, const Object& value) {
+  if (PyDict_SetItemString(dictionary.get(), key, value.get()) != 0) throw PendingException();
+}
+
+inline Object to_dictionary(std::initializer_list<std::pair<const char*, Object>> entries) {
+  Object dictionary = own(PyDict_New());
+  for (const auto& [key, value] : entries) set_entry(dictionary, key, value);
+  return dictionary;
 }
 
 /// Hands a value to Python, in a capsule named `Value::capsule_name`.

@@ -6,6 +6,7 @@
 #include "api/internal.hpp"
 #include "calls.hpp"
 #include "framework.hpp"
+#include "geometry.hpp"
 #include "graphs.hpp"
 #include "values.hpp"
 #include "weight.hpp"
@@ -26,13 +27,13 @@ class Product {
         a_(framework_->view(arguments.a, first_name(form), Access::operand)),
         b_(view_b(arguments.b, form)),
         geometry_(a_, b_, form),
-        options_{.alpha = to_float(arguments.alpha, "alpha"),
-                 .beta = to_float(arguments.beta, "beta"),
+        options_{.alpha = arguments.alpha == nullptr ? 1 : to_float(arguments.alpha, "alpha"),
+                 .beta = arguments.beta == nullptr ? 0 : to_float(arguments.beta, "beta"),
                  .activation = to_activation(arguments.activation),
                  .hints = to_hints(arguments.scope, arguments.hints, a_.dtype),
                  .kernel = to_name(arguments.kernel, "kernel")},
         writes_out_(arguments.out != Py_None) {
-    read_constant(arguments, form);
+    read_constant(arguments);
     read_addends(arguments);
     read_scales(arguments);
     read_output(arguments);
@@ -83,11 +84,9 @@ class Product {
     return framework_->allocate(name, a_.owner.get(), shape, other);
   }
 
-  void read_constant(const ProductArguments& arguments, Form form) {
-    std::string_view promised;
-    if (form == Form::linear) {
-      promised = to_flag(arguments.constant, "constant_weight") ? "b" : "";
-    } else if (arguments.constant != Py_None) {
+  void read_constant(const ProductArguments& arguments) {
+    std::string_view promised = to_flag(arguments.constant_weight, "constant_weight") ? "b" : "";
+    if (arguments.constant != Py_None) {
       promised = to_name(arguments.constant, "constant");
       if (promised != "a" && promised != "b") {
         reject("constant must be 'a', 'b' or None, not ", repr(arguments.constant));
@@ -155,14 +154,21 @@ class Product {
 
 }  // namespace
 
-bool needs_operator(const ProductArrays& arguments, Form form) {
-  const auto& [a, b, bias, c, scale_a, scale_b, out] = arguments;
-  return framework_of(a, first_name(form))
-      .needs_operator(std::array{a, b, bias, c, scale_a, scale_b, out});
-}
-
-Object multiply(const ProductArguments& arguments, Form form) {
-  return Product(arguments, form).run();
+Object multiply(const ProductArguments& arguments) {
+  const Form form = arguments.is_linear == Py_True ? Form::linear : Form::matmul;
+  if (arguments.otherwise == Py_None) return Product(arguments, form).run();
+  const std::array arrays{arguments.a,       arguments.b,       arguments.bias, arguments.c,
+                          arguments.scale_a, arguments.scale_b, arguments.out};
+  if (!framework_of(arguments.a, first_name(form)).needs_operator(arrays)) {
+    try {
+      return Product(arguments, form).run();
+    } catch (const NoMemory&) {  // NOLINT(bugprone-empty-catch): fake tensors are the operator's.
+    }
+  }
+  // Null passes an exception on without a throw. Activation checkpointing raises one routinely.
+  return Object(PyObject_CallFunctionObjArgs(arguments.otherwise, arguments.is_linear, arguments.a,
+                                             arguments.b, arguments.given.keywords().get(),
+                                             nullptr));
 }
 
 }  // namespace tilewright::python

@@ -1,36 +1,34 @@
 // One call of `tw.matmul` or `tw.linear`, from its Python arguments to its result.
 #pragma once
 
-#include "geometry.hpp"
-#include "object.hpp"
+#include "arguments.hpp"
 
 namespace tilewright::python {
 
-struct ProductArrays {
-  PyObject* a;
-  PyObject* b;
-  PyObject* bias;
-  PyObject* c;
-  PyObject* scale_a;
-  PyObject* scale_b;
-  PyObject* out;
+struct ProductArguments : Arguments {
+  PyObject* otherwise = required<"otherwise">();
+  PyObject* is_linear = required<"is_linear">();
+  PyObject* a = required<"a">();
+  PyObject* b = required<"b">();
+  PyObject* bias = optional<"bias">();
+  PyObject* c = optional<"c">();
+  PyObject* scale_a = optional<"scale_a">();
+  PyObject* scale_b = optional<"scale_b">();
+  PyObject* out = optional<"out">();
+  PyObject* out_dtype = optional<"out_dtype">();
+  PyObject* activation = optional<"activation">();
+  PyObject* alpha = optional<"alpha">(nullptr);
+  PyObject* beta = optional<"beta">(nullptr);
+  PyObject* constant = optional<"constant">();
+  PyObject* constant_weight = optional<"constant_weight">(Py_False);
+  PyObject* kernel = optional<"kernel">();
+  PyObject* scope = required<"scope">();
+  PyObject* hints = required<"hints">();
 };
 
-/// In the order in which Python passes them.
-struct ProductArguments : ProductArrays {
-  PyObject* out_dtype;
-  PyObject* activation;
-  PyObject* alpha;
-  PyObject* beta;
-  PyObject* constant;  ///< `matmul`'s "a" or "b", or `linear`'s flag.
-  PyObject* kernel;
-  PyObject* scope;
-  PyObject* hints;
-};
-
-/// Whether the call must go through PyTorch's dispatcher first.
-[[nodiscard]] bool needs_operator(const ProductArrays& arguments, Form form);
-
-[[nodiscard]] Object multiply(const ProductArguments& arguments, Form form);
+/// A call that must go through PyTorch's dispatcher is handed on, as `otherwise(is_linear, a, b,
+/// keywords)`. With `None` for that, it is an operator's own work: the dispatcher has seen to its
+/// gradients, modes and tracers.
+[[nodiscard]] Object multiply(const ProductArguments& arguments);
 
 }  // namespace tilewright::python

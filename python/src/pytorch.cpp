@@ -124,7 +124,7 @@ class PyTorch final : public Framework {
     }
     Bytes bytes{data_of(memory), static_cast<std::size_t>(memory.shape[0]),
                 memory.strides[0] == 1 || memory.shape[0] <= 1, *device};
-    if (const Object version{PyObject_GetAttr(tensor, version_.get())}) {
+    if (const Object version{PyObject_GetAttr(tensor, interned<"_version">())}) {
       bytes.version = PyLong_AsLongLong(version.get());
     } else {
       PyErr_Clear();  // A tensor made in inference mode has none.
@@ -156,7 +156,7 @@ class PyTorch final : public Framework {
       const char* name = dtype == f32 ? "float32" : (dtype == f16 ? "float16" : "bfloat16");
       keywords = own(Py_BuildValue("{sO}", "dtype", attribute(torch_.get(), name).get()));
     }
-    const Object method = own(PyObject_GetAttr(like, new_empty_.get()));
+    const Object method = attribute<"new_empty">(like);
     return own(PyObject_Call(method.get(), arguments.get(), keywords.get()));
   }
 
@@ -206,17 +206,17 @@ class PyTorch final : public Framework {
 
   [[nodiscard]] bool dispatches_in_python(PyObject* tensor) const {
     return type_of(tensor) != tensor_class_.get() &&
-           own(PyObject_GetAttr(type_of(tensor), torch_dispatch_.get())) != plain_dispatch_;
+           attribute<"__torch_dispatch__">(type_of(tensor)) != plain_dispatch_;
   }
 
-  [[nodiscard]] bool requires_gradient(PyObject* tensor) const {
-    return is_true(own(PyObject_GetAttr(tensor, requires_grad_.get())));
+  [[nodiscard]] static bool requires_gradient(PyObject* tensor) {
+    return is_true(attribute<"requires_grad">(tensor));
   }
 
   /// The public test is slow, so it is skipped where a private variable shows it to be needless.
   [[nodiscard]] bool may_have_tangents() const {
-    PyObject* level = PyDict_GetItem(PyModule_GetDict(forward_ad_.get()), current_level_.get());
-    return level == nullptr || !PyLong_CheckExact(level) || PyLong_AsLong(level) >= 0;
+    PyObject* level = entry_of<"_current_level">(PyModule_GetDict(forward_ad_.get()));
+    return !PyLong_CheckExact(level) || PyLong_AsLong(level) >= 0;
   }
 
   void refuse_what_needs_operator(PyObject* tensor, std::string_view name, Access access) const {
@@ -279,12 +279,6 @@ class PyTorch final : public Framework {
   Object storage_offset_ = attribute(tensor_class_.get(), "storage_offset");
   Object untyped_storage_ = attribute(tensor_class_.get(), "untyped_storage");
   Object nbytes_ = attribute(attribute(torch_.get(), "UntypedStorage").get(), "nbytes");
-
-  Object current_level_ = intern("_current_level");
-  Object new_empty_ = intern("new_empty");
-  Object requires_grad_ = intern("requires_grad");
-  Object torch_dispatch_ = intern("__torch_dispatch__");
-  Object version_ = intern("_version");
 };
 
 }  // namespace

@@ -26,7 +26,6 @@ Pooling to_pooling(PyObject* value) {
 
 std::vector<int> to_feature_table(PyObject* value, std::size_t tables) {
   std::vector<int> feature_table;
-  if (value == Py_None) return feature_table;
   for (const Object& item : items_of(value)) {
     const std::string name = concat("feature_table[", feature_table.size(), "]");
     const std::int64_t table = to_size(item.get(), name);
@@ -84,14 +83,6 @@ std::int64_t padding_row(std::int64_t index, const Table& table, std::string_vie
     reject("padding_idx is ", index, ", but ", name, " has ", table.rows, " rows");
   }
   return index < 0 ? index + table.rows : index;
-}
-
-/// FBGEMM pads a row to 16 bytes for a GPU, and not for a CPU.
-std::int64_t unpadded_row_bytes(Format format, std::int64_t dim) {
-  constexpr std::int64_t scale_and_bias = 4;
-  if (format == Format::fbgemm_int8) return scale_and_bias + dim;
-  if (format == Format::fbgemm_int4) return scale_and_bias + (dim + 1) / 2;
-  return row_bytes(format, dim);
 }
 
 auto fields_of(const Table& table) {
@@ -221,12 +212,10 @@ void TableSet::collect_fault() {
 
 std::int64_t TableSet::output_rows(const embedding::Bags& bags) const {
   if (pooling_ == Pooling::none) return bags.indices.size;
-  const std::int64_t features =
-      feature_table_.empty() ? std::ssize(slots_) : std::ssize(feature_table_);
   const std::int64_t count =
       bags.count.value_or(bags.offsets.size - (include_last_offset_ ? 1 : 0));
   // The library refuses a count of bags that leaves a remainder.
-  return std::max<std::int64_t>(count, 0) / features;
+  return std::max<std::int64_t>(count, 0) / std::ssize(feature_table_);
 }
 
 DType TableSet::output_dtype(const Binding& binding) const {

@@ -12,6 +12,7 @@
 #include <string_view>
 #include <vector>
 
+#include "arguments.hpp"
 #include "framework.hpp"
 #include "tilewright/embedding.hpp"
 
@@ -27,22 +28,17 @@ struct Quantization {
 [[nodiscard]] embedding::Table view_quantized(PyObject* data, std::string_view name,
                                               Quantization quantization);
 
-/// In the order in which `_tables.py` passes them.
-struct TableSettings {
-  PyObject* quantizations;  ///< For each table, `None` or its format and dim.
-  PyObject* feature_table;
-  PyObject* pooling;
-  PyObject* strict;
-  PyObject* out_dtype;
-  PyObject* padding;  ///< For each table, `None` or its padding index, which may be negative.
-  PyObject* include_last_offset;
-  PyObject* padded;
-  PyObject* skip_bad_indices;
-};
-
-struct TableArguments {
-  PyObject* handle;  ///< The capsule of a `TableSet`.
-  PyObject* tables;
+struct TableSettings : Arguments {
+  PyObject* quantizations =
+      required<"quantizations">();  ///< For each, `None` or its format and dim.
+  PyObject* feature_table = required<"feature_table">();
+  PyObject* pooling = required<"pooling">();
+  PyObject* strict = required<"strict">();
+  PyObject* out_dtype = required<"out_dtype">();
+  PyObject* padding = required<"padding">();  ///< For each, `None` or a row, maybe negative.
+  PyObject* include_last_offset = required<"include_last_offset">();
+  PyObject* padded = required<"padded">();
+  PyObject* skip_bad_indices = required<"skip_bad_indices">();
 };
 
 /// The library's object, and what it was made from.

@@ -52,10 +52,10 @@ bool to_flag(PyObject* value, std::string_view name) {
 
 float to_float(PyObject* value, std::string_view name) {
   // Converting a tensor would wait for its GPU, and drop its gradient.
-  const bool is_array = !PyFloat_Check(value) && !PyLong_Check(value) &&
+  const bool is_array = !PyLong_CheckExact(value) && !PyFloat_Check(value) &&
                         PyObject_HasAttrString(value, "__len__") != 0;
   if (is_array) reject(name, " must be a real number, not ", type_name(value));
-  const double number = PyFloat_AsDouble(value);
+  const double number = PyLong_CheckExact(value) ? PyLong_AsDouble(value) : PyFloat_AsDouble(value);
   const bool failed = number == -1 && PyErr_Occurred() != nullptr;
   if (failed || (std::isfinite(number) && std::abs(number) > std::numeric_limits<float>::max())) {
     PyErr_Clear();

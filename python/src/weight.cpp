@@ -33,11 +33,6 @@ struct Note {
   Object alias;  ///< `None`, or an array that is quicker to ask about the same bytes.
 };
 
-PyObject* note_attribute() {
-  static PyObject* const name = intern("_checked").release();
-  return name;
-}
-
 Bytes bytes_of(PyObject* array) {
   constexpr std::string_view name = "the packed weight";
   return framework_of(array, name).view_bytes(array, name);
@@ -48,12 +43,13 @@ void write_note(PyObject* object, const Bytes& bytes, sparse::Weight weight) {
   weight.device = bytes.device;
   const Object capsule = to_capsule(std::make_unique<Note>(
       Note{bytes, weight, header_of(bytes), call(attribute(object, "_alias"))}));
-  if (PyObject_SetAttr(object, note_attribute(), capsule.get()) != 0) throw PendingException();
+  if (PyObject_SetAttr(object, interned<"_checked">(), capsule.get()) != 0)
+    throw PendingException();
 }
 
 /// The weight in the object's note, if that is still true of its bytes.
 std::optional<sparse::Weight> noted_weight(PyObject* object) {
-  const Object capsule = own(PyObject_GetAttr(object, note_attribute()));
+  const Object capsule = attribute<"_checked">(object);
   if (capsule.get() == Py_None) return std::nullopt;
   const Note& note = from_capsule<Note>(capsule.get());
   const Bytes bytes = bytes_of(note.alias.get() == Py_None ? object : note.alias.get());
@@ -112,22 +108,22 @@ Object prune(const OneArray& arguments) {
 
 Object packed_bytes(const OneArray& arguments) {
   const Matrix weight = DenseWeight(arguments.array, Access::read).matrix;
-  return own(PyLong_FromSize_t(sparse::packed_bytes(weight.dtype, weight.rows, weight.cols)));
+  return to_python(sparse::packed_bytes(weight.dtype, weight.rows, weight.cols));
 }
 
 Object pack(const TwoArrays& arguments) {
-  const DenseWeight weight(arguments.from, Access::read);
-  const Bytes storage = bytes_of(arguments.to);
+  const DenseWeight weight(arguments.source, Access::read);
+  const Bytes storage = bytes_of(arguments.target);
   sparse::Weight packed;
   without_gil(
       [&] { packed = sparse::pack(weight.matrix, {storage.data, storage.size}, weight.stream); });
-  write_note(arguments.to, storage, packed);
+  write_note(arguments.target, storage, packed);
   return share(Py_None);
 }
 
 Object unpack(const TwoArrays& arguments) {
-  const sparse::Weight packed = checked_weight(arguments.from);
-  const DenseWeight weight(arguments.to, Access::allocated);
+  const sparse::Weight packed = checked_weight(arguments.source);
+  const DenseWeight weight(arguments.target, Access::allocated);
   without_gil([&] { sparse::unpack(packed, weight.matrix, weight.stream); });
   return share(Py_None);
 }
@@ -145,8 +141,8 @@ Object describe_weight(const OneArray& arguments) {
 }
 
 Object vouch_for_copy(const TwoArrays& arguments) {
-  if (const auto weight = noted_weight(arguments.from)) {
-    write_note(arguments.to, bytes_of(arguments.to), *weight);
+  if (const auto weight = noted_weight(arguments.source)) {
+    write_note(arguments.target, bytes_of(arguments.target), *weight);
   }
   return share(Py_None);
 }

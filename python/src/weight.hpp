@@ -4,6 +4,7 @@
 // that was checked, and is checked again whenever the note no longer fits.
 #pragma once
 
+#include "arguments.hpp"
 #include "framework.hpp"
 
 namespace tilewright::python {
@@ -11,13 +12,13 @@ namespace tilewright::python {
 /// As an [N, K] operand with no strides.
 [[nodiscard]] Operand view_packed(PyObject* weight, std::string_view name);
 
-struct OneArray {
-  PyObject* array;
+struct OneArray : Arguments {
+  PyObject* array = required<"array">();
 };
 
-struct TwoArrays {
-  PyObject* from;
-  PyObject* to;
+struct TwoArrays : Arguments {
+  PyObject* source = required<"source">();
+  PyObject* target = required<"target">();
 };
 
 [[nodiscard]] Object prune(const OneArray& arguments);

@@ -3,13 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from . import embedding, sparse
+from . import _moved, embedding, sparse  # noqa: F401
 from ._explain import Candidate, Explanation, explain
-from ._hints import hints
-from ._models import accelerate, load_checkpoint, route
 from ._native import Error, __version__
-from ._products import linear, matmul
-from ._tables import EmbeddingTables
+from ._products import hints, linear, matmul
+from .embedding._tables import EmbeddingTables
+from .models import accelerate, load_checkpoint, route
 
 if TYPE_CHECKING:
     from . import optim as optim

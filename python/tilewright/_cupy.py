@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 from ._native import Error
-from .sparse import Weight, load
+from ._weight import Weight
 
 _NAMES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "e4m3": "float8_e4m3fn"}
 _memory_of = cupy.ndarray.data.__get__
@@ -65,7 +65,7 @@ def is_unchanged(array: Any) -> bool:
 # All else that an array offers either writes to it, or gives a view or a pointer that can. CuPy's
 # element-wise kernels, too, ask each positional argument for an attribute.
 _HARMLESS = {"device", "dtype", "get", "itemsize", "nbytes", "ndim", "shape", "size", "strides"}
-_HARMLESS |= {"__class__", "__reduce_ex__", "__deepcopy__", "_is_exposed", "to", *vars(Weight)}
+_HARMLESS |= {"__class__", "_is_exposed", "to", *vars(Weight)}
 
 
 class CupyWeight(Weight, cupy.ndarray):  # type: ignore[misc]
@@ -88,10 +88,7 @@ class CupyWeight(Weight, cupy.ndarray):  # type: ignore[misc]
     def to(self, device: object) -> "CupyWeight":
         """Return the weight on a `cupy.cuda.Device`, or on the GPU with that number."""
         with cupy.cuda.Device(device) as target:
-            return self if target == self.device else load(self._plain().copy())
-
-    def __deepcopy__(self, memo: object) -> Any:
-        return load(self)
+            return self if target == self.device else CupyWeight._load(self._plain().copy())
 
     @classmethod
     def _allocate(cls, like: Any, size: int) -> Any:

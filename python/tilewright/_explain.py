@@ -13,7 +13,7 @@ class Candidate:
     Attributes:
         kernel: Names the configuration fully; the `kernel` keyword takes it.
         predicted_us: The predicted time, in microseconds.
-        accumulate: The type of partial sums, such as "f32".
+        accumulate: The accumulators' type, such as "f32".
         bound: What limits it: "memory", "cache", "compute" or "latency".
         workspace_bytes: The scratch memory that a call takes from the framework's allocator.
         tile_m: The rows of the result that a block computes at a time.
@@ -91,15 +91,9 @@ def explain(
             describes, or else the CPU.
         **hints: As `hints` takes them.
     """
-    chosen, name, candidates, ruled_out, fitted, pinned, profile = _native.explain(
-        m, n, k, dtype, layout, batch, sparse, device, scope.get(), hints
-    )
-    return Explanation(
-        *chosen,
-        device=name,
-        candidates=[Candidate(*fields) for fields in candidates],
-        ruled_out=ruled_out,
-        fitted=fitted,
-        pinned=pinned,
-        profile=profile,
-    )
+    fields = _native.explain(
+        m, n, k, dtype, layout=layout, batch=batch, sparse=sparse, device=device,
+        scope=scope.get(), hints=hints,
+    )  # fmt: skip
+    fields["candidates"] = [Candidate(**each) for each in fields["candidates"]]
+    return Explanation(**fields)

@@ -1,11 +1,11 @@
 """Scoped defaults for the numerical hints."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
-from . import _imported, _native
+from . import _native
 
 Hints = dict[str, object]
 
@@ -45,37 +45,6 @@ def current(defaults: Hints) -> Hints:
 
 def checked(hints: Hints) -> Hints:
     """The same hints, each in its one plain spelling, or an error."""
-    values = _native.resolve_hints(NO_HINTS, hints, True)
+    values = _native.resolve_hints(NO_HINTS, hints, inputs_are_f16=True)
     plain = dict(zip(("accumulate", "tf32", "batch_invariant"), values, strict=True))
     return {name: plain[name] for name in hints}
-
-
-@contextmanager
-def hints(**defaults: object) -> Iterator[None]:
-    """Set default hints for the calls that this thread or task makes inside the block.
-
-    Scopes nest, and a call's own keyword wins. A call's hints also govern its backward pass,
-    and its repeat under activation checkpointing.
-
-    Args:
-        **defaults: Any of these.
-            `accumulate`, "f32" or "f16": the type of partial sums. Here it touches only calls on
-            float16 inputs. With "f16", a partial sum past 65,504 becomes infinite.
-            `tf32`: float32 inputs may be rounded to tf32.
-            `batch_invariant`: a row's bits depend on neither M nor the row's position.
-    """
-    torch = _imported.torch
-    if torch is not None and torch.compiler.is_dynamo_compiling():
-        traced_scopes.append(defaults)
-        try:
-            yield
-        finally:
-            traced_scopes.pop()
-        return
-    if torch is not None:
-        from . import _recomputation  # noqa: F401
-    token = scope.set(scope.get() | checked(defaults))
-    try:
-        yield
-    finally:
-        scope.reset(token)

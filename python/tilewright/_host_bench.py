@@ -6,7 +6,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from typing import Any
 
 from . import linear, sparse
 
@@ -14,31 +14,6 @@ from . import linear, sparse
 CALLS_PER_ROUND = 100
 GPU_SHAPE = (16, 256, 256)
 CPU_SHAPE = (1, 8, 8)  # A CPU call does its arithmetic before it returns.
-
-
-@dataclass(frozen=True)
-class Result:
-    """Median host times of one call. `ratio` is PyTorch's time over Tilewright's.
-
-    With `sparse`, Tilewright takes the weight packed. PyTorch always takes it dense.
-    """
-
-    bias: bool
-    sparse: bool
-    tilewright_us: float
-    torch_us: float
-    ratio: float
-
-
-@dataclass(frozen=True)
-class Report:
-    """One run of the benchmark."""
-
-    device: str
-    gpu: bool
-    shape: str
-    dtype: str
-    results: list[Result]
 
 
 def time_round(
@@ -52,8 +27,8 @@ def time_round(
     return (time.perf_counter() - start) * 1e6 / CALLS_PER_ROUND
 
 
-def measure(rounds: int) -> Report:
-    """Check both functions' results, then time them in turn."""
+def measure(rounds: int) -> dict[str, Any]:
+    """Check both functions' results, then time them in turn. PyTorch's weight is always dense."""
     import torch  # Here, so that `main` can explain its absence.
 
     gpu = torch.cuda.is_available()
@@ -76,22 +51,22 @@ def measure(rounds: int) -> Report:
             for _ in range(rounds + 1)
         ]
         ours, theirs = map(statistics.median, zip(*times[1:], strict=True))  # The first warms up.
-        results.append(Result(bool(biases), is_sparse, ours, theirs, theirs / ours))
+        case = {"bias": bool(biases), "sparse": is_sparse}
+        results.append(case | {"tilewright_us": ours, "torch_us": theirs, "ratio": theirs / ours})
     name = torch.cuda.get_device_name() if gpu else "cpu"
-    return Report(name, gpu, f"{m}x{n}x{k}", "f16", results)
+    return {"device": name, "gpu": gpu, "shape": f"{m}x{n}x{k}", "dtype": "f16", "results": results}
 
 
-def print_table(report: Report) -> None:
+def print_table(report: dict[str, Any]) -> None:
     """Print a report for people."""
-    if not report.gpu:
+    if not report["gpu"]:
         print("No GPU: timing CPU tensors, whose calls include the arithmetic.")
-    print(f"Host time of a call, {report.shape} {report.dtype}, on {report.device}")
+    print("Host time of a call, {shape} {dtype}, on {device}".format_map(report))
     print(f"{'weight':<8}{'bias':<6}{'tw.linear us':>14}{'F.linear us':>14}{'ratio':>9}")
-    for result in report.results:
-        print(
-            f"{'2:4' if result.sparse else 'dense':<8}{'yes' if result.bias else 'no':<6}"
-            f"{result.tilewright_us:>14.2f}{result.torch_us:>14.2f}{result.ratio:>8.2f}x"
-        )
+    for result in report["results"]:
+        weight, bias = "2:4" if result["sparse"] else "dense", "yes" if result["bias"] else "no"
+        times = "{tilewright_us:>14.2f}{torch_us:>14.2f}{ratio:>8.2f}x".format_map(result)
+        print(f"{weight:<8}{bias:<6}{times}")
 
 
 def main() -> None:
@@ -104,7 +79,7 @@ def main() -> None:
     except ModuleNotFoundError as error:
         sys.exit(f"The host suite needs PyTorch: {error}")
     if as_json:
-        print(json.dumps({"suite": "host", **asdict(report)}, indent=2))
+        print(json.dumps({"suite": "host", **report}, indent=2))
     else:
         print_table(report)
 

@@ -1,38 +1,82 @@
 """The products' signatures, and the choice between a direct call and PyTorch's dispatcher."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, Literal, TypeVar
 
-from . import _imported, _native
-from ._hints import NO_HINTS, Hints, scope
+from . import _frameworks, _native
+from ._hints import NO_HINTS, Hints, checked, current, scope, traced_scopes
 
 Array = TypeVar("Array")
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
 
 
-def multiply(
-    is_linear: bool, arguments: tuple[Any, ...], keywords: Hints, defaults: Hints = NO_HINTS
-) -> Any:
-    """Run a product. All that eager inference needs is in the extension, to save host time.
+@contextmanager
+def hints(**defaults: object) -> Iterator[None]:
+    """Set default hints for the calls that this thread or task makes inside the block.
+
+    Scopes nest, and a call's own keyword wins. A call's hints also govern its backward pass,
+    and its repeat under activation checkpointing.
 
     Args:
-        is_linear: The operands are those of `linear`, and not of `matmul`.
-        arguments: As the extension orders them, up to `kernel`.
-        keywords: The call's own hints.
-        defaults: Hints that count as one more scope.
+        **defaults: Any of these.
+            `accumulate`, "f32" or "f16": the accumulators' type. Here it touches only calls on
+            float16 inputs. With "f16", an accumulator past 65,504 becomes infinite.
+            `tf32`: float32 inputs may be rounded to tf32.
+            `batch_invariant`: a row's bits depend on neither M nor the row's position.
     """
-    torch = _imported.torch
-    if torch is not None and torch._C._is_any_autocast_enabled():
-        from ._autocast import autocast
+    torch = _frameworks.torch
+    if torch is not None and torch.compiler.is_dynamo_compiling():
+        traced_scopes.append(defaults)
+        try:
+            yield
+        finally:
+            traced_scopes.pop()
+        return
+    if torch is not None:
+        from .torch import _recomputation  # noqa: F401
+    token = scope.set(scope.get() | checked(defaults))
+    try:
+        yield
+    finally:
+        scope.reset(token)
 
-        arguments = autocast(is_linear, arguments)
-    if torch is None or not torch.compiler.is_dynamo_compiling():
-        direct = _native.linear if is_linear else _native.matmul
-        result = direct(arguments, scope.get() | defaults if defaults else scope.get(), keywords)
-        if result is not NotImplemented:
-            return result
-    from . import _dispatch
 
-    return _dispatch.multiply(is_linear, arguments, keywords, defaults)
+def _dispatch(is_linear: bool, a: Any, b: Any, options: dict[str, Any]) -> Any:
+    import tilewright.torch._dispatch as dispatch  # A `from` would cost a microsecond each time.
+
+    return dispatch.multiply(is_linear, a, b, options)
+
+
+# The extension does all that eager inference needs, to save host time, and hands on the rest.
+_multiply_eagerly = partial(_native.multiply, _dispatch)
+
+
+def _multiply_cast_or_traced(is_linear: bool, a: Any, b: Any, **options: Any) -> Any:
+    torch = _frameworks.torch
+    if torch._C._is_any_autocast_enabled():
+        import tilewright.torch._autocast as casting
+
+        a, b = casting.autocast(a, b, options)
+    if torch.compiler.is_dynamo_compiling():
+        return _dispatch(is_linear, a, b, options)
+    return _multiply_eagerly(is_linear, a, b, **options)
+
+
+def prepare(defaults: Hints = NO_HINTS) -> tuple[Callable[..., Any], Hints]:
+    """Return what runs a product now, and the `scope` to give it, with `defaults` inside that.
+
+    The first takes the arguments of `_native.multiply` from `is_linear` on. Callers make that call
+    themselves, since passing keywords through one more function would cost host time. So would
+    one keyword more: past 30 stack slots, at two for a keyword, CPython builds a dictionary.
+    """
+    torch = _frameworks.torch
+    if torch is not None and torch.compiler.is_dynamo_compiling():
+        return _multiply_cast_or_traced, current(defaults)
+    casts = torch is not None and torch._C._is_any_autocast_enabled()
+    multiply = _multiply_cast_or_traced if casts else _multiply_eagerly
+    return multiply, scope.get() | defaults if defaults else scope.get()
 
 
 def matmul(
@@ -81,11 +125,12 @@ def matmul(
     Raises:
         Error: An argument breaks a rule. Nothing has been written.
     """
-    arguments = (
-        a, b, bias, c, scale_a, scale_b, out,
-        out_dtype, activation, alpha, beta, constant, kernel,
+    multiply, defaults = prepare()
+    result: Array = multiply(
+        False, a, b, bias=bias, c=c, scale_a=scale_a, scale_b=scale_b, out=out,
+        out_dtype=out_dtype, activation=activation, alpha=alpha, beta=beta,
+        constant=constant, kernel=kernel, scope=defaults, hints=hints,
     )  # fmt: skip
-    result: Array = multiply(False, arguments, hints)
     return result
 
 
@@ -113,9 +158,10 @@ def linear(
     weight. `scale_b` has one value, or one for each output feature. The other arguments are those
     of `matmul`.
     """
-    arguments = (
-        x, weight, bias, c, scale_a, scale_b, out,
-        out_dtype, activation, alpha, beta, constant_weight, kernel,
+    multiply, defaults = prepare()
+    result: Array = multiply(
+        True, x, weight, bias=bias, c=c, scale_a=scale_a, scale_b=scale_b, out=out,
+        out_dtype=out_dtype, activation=activation, alpha=alpha, beta=beta,
+        constant_weight=constant_weight, kernel=kernel, scope=defaults, hints=hints,
     )  # fmt: skip
-    result: Array = multiply(True, arguments, hints)
     return result

@@ -3,14 +3,7 @@
 A call that needs them does so itself. Only a program that loads an exported graph must.
 """
 
-import torch
-
-from . import _product_autograd as _product_autograd
-from . import _product_batching as _product_batching
-from . import _recomputation as _recomputation
-from . import _tables_operators as _tables_operators
+from .embedding import _operators as _operators
+from .torch import _dispatch as _dispatch
 
 __all__: list[str] = []
-
-if torch.distributed.is_available():
-    from . import _product_sharding as _product_sharding

@@ -8,16 +8,16 @@ import numbers
 import operator
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from . import _native
-from ._tables import EmbeddingTables, TableSet
-from ._tables_batch import is_capturing
-from ._tables_gradient import by_rows, pooled_batches, scale_in_place
-from ._tensor_tables import TensorTables
+from .embedding._batch import Arrays, is_capturing
+from .embedding._gradient import by_rows, pooled_batches, scale_in_place
+from .embedding._module import TensorTables
+from .embedding._tables import EmbeddingTables, TableSet
 
 __all__ = ["SGD", "Adam", "RowwiseAdagrad"]
 
@@ -31,7 +31,7 @@ class _TablesOptimizer(torch.optim.Optimizer):
     """It has one parameter group: the module's tables that are not quantised."""
 
     _rule: str
-    _moment_names: tuple[str, ...] = ()  # In the order in which the extension takes them.
+    _moments: ClassVar[dict[str, str]] = {}  # Their names in the state, and in the extension.
     _moment_dims = 2
 
     # GradScaler then sets `grad_scale` and `found_inf` for a step, and waits for neither.
@@ -83,7 +83,7 @@ class _TablesOptimizer(torch.optim.Optimizer):
         return [(number, table) for number, table in pairs if self._embed._holds(number)]
 
     def _state_shapes(self, table: Tensor) -> dict[str, tuple[int, ...]]:
-        return {"step": ()} | dict.fromkeys(self._moment_names, table.shape[: self._moment_dims])
+        return {"step": ()} | dict.fromkeys(self._moments, table.shape[: self._moment_dims])
 
     def _state_of(self, table: Tensor) -> dict[str, Tensor]:
         """It is on the table's device, and in float32 whatever the table's type."""
@@ -163,39 +163,44 @@ class _TablesOptimizer(torch.optim.Optimizer):
             return None if value is None else value.to(device, torch.float32)
 
         factor = None if scale is None else on_device(scale.reciprocal())
+        beta1, beta2 = settings.get("betas", (0, 0))
         _native.update(
             self._launches(trained),
-            self._rule,
-            on_device(lr) if is_on_gpu else float(lr),
-            settings.get("eps", 0),
-            *settings.get("betas", (0, 0)),
-            int(settings["seed"]) % 2**63,
-            factor,
-            on_device(getattr(self, "found_inf", None)),
+            optimizer=self._rule,
+            lr=on_device(lr) if is_on_gpu else float(lr),
+            eps=settings.get("eps", 0),
+            beta1=beta1,
+            beta2=beta2,
+            seed=int(settings["seed"]) % 2**63,
+            gradient_factor=factor,
+            found_inf=on_device(getattr(self, "found_inf", None)),
         )
         torch.autograd.graph.increment_version([table for _, table in trained])
         if factor is not None:  # Not before the update, since float16 might underflow.
             scale_in_place([table.grad for _, table in trained], factor.reshape(()))
 
-    def _launches(self, trained: list[tuple[int, Tensor]]) -> list[tuple[Any, ...]]:
+    def _launches(self, trained: list[tuple[int, Tensor]]) -> list[dict[str, Any]]:
         """As a rule there is one: the tables have the same batches, and nothing else."""
         table_set, launches = self._embed._set, []
         members = defaultdict(list)
         for number, table in trained:
             state, gradient = self._state_of(table), table.grad
-            moments = [state[name] for name in self._moment_names] + [None, None]
-            arrays = state["step"], *moments[:2]
+            entry = {"number": number, "step": state["step"]}
+            for name, keyword in self._moments.items():
+                entry[keyword] = state[name]
             assert gradient is not None
             batches = pooled_batches(gradient)
             if batches and (gradient.terms.table_set, gradient.terms.number) == (table_set, number):  # type: ignore[attr-defined]
-                members[batches].append((number, *arrays))
+                members[batches].append(entry)
             else:  # Any other gradient makes a bag of each of its rows.
                 rows = by_rows(gradient)
-                batch = rows._indices().T, None, None, None, rows._values()
-                launches.append((self._single_set(number).handle, [table], [batch], [(0, *arrays)]))
+                batch = Arrays(rows._indices().T, None, None, None, rows._values())
+                launches.append(
+                    _launch(self._single_set(number), [table], [batch], [entry | {"number": 0}])
+                )
         tables = self._embed._arrays()
         return launches + [
-            (table_set.handle, tables, [batch.use() for batch in batches], entries)
+            _launch(table_set, tables, [batch.use() for batch in batches], entries)
             for batches, entries in members.items()
         ]
 
@@ -266,7 +271,7 @@ class SGD(_TablesOptimizer):
 class RowwiseAdagrad(_TablesOptimizer):
     """m += mean(g^2), then w -= lr g / (sqrt(m) + eps), with one m for each row. See `SGD`."""
 
-    _rule, _moment_names, _moment_dims = "RowwiseAdagrad", ("moments",), 1
+    _rule, _moments, _moment_dims = "RowwiseAdagrad", {"moments": "moments"}, 1
 
     def __init__(
         self, embed: EmbeddingTables, lr: float | Tensor, eps: float = 1e-8, *, seed: int = 0
@@ -280,7 +285,7 @@ class RowwiseAdagrad(_TablesOptimizer):
 class Adam(_TablesOptimizer):
     """As `torch.optim.SparseAdam`: only the rows that were looked up change. See `SGD`."""
 
-    _rule, _moment_names = "Adam", ("exp_avg_sq", "exp_avg")
+    _rule, _moments = "Adam", {"exp_avg_sq": "moments", "exp_avg": "first_moments"}
 
     def __init__(
         self,
@@ -292,6 +297,10 @@ class Adam(_TablesOptimizer):
         seed: int = 0,
     ) -> None:
         super().__init__(embed, lr=lr, betas=betas, eps=eps, seed=seed)
+
+
+def _launch(table_set: TableSet, tables: Any, batches: Any, trained: Any) -> dict[str, Any]:
+    return {"handle": table_set.handle, "tables": tables, "batches": batches, "trained": trained}
 
 
 def _check_settings(settings: dict[str, Any]) -> None:

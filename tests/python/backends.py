@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-import tilewright as tw
+from tilewright.torch import _operators
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -62,7 +62,7 @@ class Operators(TorchDispatchMode):
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         if func.namespace == "tilewright":
-            self.calls.append(tw._product_operators.read(func, args)[1])
+            self.calls.append(_operators.read(func, args)[1])
         return func(*args, **(kwargs or {}))
 
 
@@ -84,7 +84,7 @@ def dtype_of(array):
 
 
 def assert_product(result, a, b, *, bias=None, activation=None, alpha=1, beta=0, c=None):
-    """Checks each element against float64, allowing for a float32 sum and one rounding."""
+    """Checks each element against float64, allowing for float32 accumulators and one rounding."""
     a, b = exact(a), exact(b)
     terms = [alpha * (a @ b)]
     magnitude = abs(alpha) * (a.abs() @ b.abs())
@@ -96,8 +96,8 @@ def assert_product(result, a, b, *, bias=None, activation=None, alpha=1, beta=0,
     expected = ACTIVATIONS[activation](sum(terms))
 
     limits = torch.finfo(dtype_of(result))
-    # Tensor cores truncate their sums, which doubles the usual bound. The spare steps are the
-    # epilogue's, and no activation has a slope over 1.2.
+    # Tensor cores truncate as they accumulate, which doubles the usual bound. The spare steps are
+    # the epilogue's, and no activation has a slope over 1.2.
     summing = 1.2 * (a.shape[-1] + 8) * 2.0**-23 * magnitude
     bound = summing + limits.eps / 2 * (expected.abs() + summing + limits.tiny)
     assert tuple(result.shape) == tuple(expected.shape)

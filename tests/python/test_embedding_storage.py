@@ -87,12 +87,6 @@ def test_a_pickle_of_quantised_tables_reads_its_own_memory(backend):
     assert torch.equal(exact(twin(*arguments)), expected)
 
 
-def test_a_pickle_of_the_earlier_design_gives_the_upgrade_step(backend):
-    kind = type(tw.EmbeddingTables([backend.random(2, 2)]))
-    with pytest.raises(tw.Error, match="save their state_dict with that version"):
-        kind.__new__(kind).__setstate__({"_optimizer": "sgd", "_lr": 0.01})
-
-
 def sample_state():
     return {
         name: torch.tensor(values, dtype=getattr(torch, dtype))

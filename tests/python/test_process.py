@@ -81,7 +81,7 @@ def test_nothing_leaks(backend):
             for wrong in [{"c": bias[1:]}, {"bias": [1]}, {"kernel": "none", "out": out}]:
                 with contextlib.suppress(tw.Error):
                     tw.linear(x, weight, **wrong)
-        gc.collect(1)
+        gc.collect()  # Only a full one empties Python's free lists.
         return [sys.getrefcount(array) for array in arrays], sys.getallocatedblocks()
 
     (references, blocks), (later_references, later_blocks) = exercise(), exercise()

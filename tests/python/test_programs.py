@@ -69,7 +69,7 @@ def test_the_example_explains_an_unreadable_file(run, run_layers, tmp_path):
             run(run_layers, tmp_path / name, "--cpu")
 
 
-def test_the_error_of_f16_sums_grows_with_k_and_that_of_f32_sums_does_not(run):
+def test_the_error_of_f16_accumulators_grows_with_k_and_that_of_f32_does_not(run):
     main = runpy.run_path(str(EXAMPLES / "accumulation_error.py"))["main"]
     lines = run(main, "--m", 64, "--n", 64, "--k", 32, 16384).splitlines()
     short, long = ([float(word) for word in line.split()[:3]] for line in lines[-2:])

@@ -54,7 +54,7 @@ def test_results_written_in_place(tensors):
 
 
 def overflowing(tensors):
-    """65,536 in all, which only an f32 sum holds on the way to a smaller result."""
+    """65,536 in all, which only an f32 accumulator holds on the way to a smaller result."""
     a, b = tensors.full((2, 2, 256), 16.0), tensors.full((2, 256, 3), 16.0)
     return torch.baddbmm(a[..., :1], a, b, beta=0, alpha=2**-10).max().item()
 

@@ -1,0 +1,51 @@
+"""A packed weight as a NumPy array."""
+
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._weight import Weight
+
+
+class NumpyWeight(Weight, np.ndarray):
+    """It is read-only, since NumPy counts no writes. A writable copy is checked at every use."""
+
+    def to(self, device: object) -> "NumpyWeight":
+        """Return the weight itself, for the only device that NumPy has."""
+        if str(device) != "cpu":
+            raise _native.Error(
+                f"a NumPy weight cannot move to {device}; use tw.sparse.load(torch.tensor(weight))"
+            )
+        return self
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """Keep the results of arithmetic on the bytes from passing as weights."""
+        plain = np.asarray(array)
+        return plain[()] if plain.ndim == 0 else plain
+
+    @classmethod
+    def _allocate(cls, like: Any, size: int) -> "NumpyWeight":
+        return cls._sealed(np.empty(size, np.uint8))
+
+    @classmethod
+    def _adopt(cls, stored: Any) -> "NumpyWeight":
+        return cls._sealed(np.array(stored))
+
+    @classmethod
+    def _sealed(cls, owned: Any) -> "NumpyWeight":
+        owned.flags.writeable = False
+        weight: NumpyWeight = owned.view(cls)
+        return weight
+
+    @staticmethod
+    def _dtype_named(name: str) -> Any:
+        if name != "f16":
+            raise _native.Error(f"the packed weight is {name}, a type that NumPy lacks")
+        return np.dtype(np.float16)
+
+    def _empty(self, shape: tuple[int, int], dtype: Any) -> Any:
+        return np.empty(shape, dtype)
+
+    def _plain(self) -> Any:
+        return np.asarray(self)

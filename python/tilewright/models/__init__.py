@@ -1,0 +1,82 @@
+"""The functions for PyTorch models. Each imports PyTorch only when it is called."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from .. import _hints, _products
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from ._report import ModelReport
+    from ._route import RouteReport
+
+
+def accelerate(
+    model: "nn.Module",
+    *,
+    sparse: bool = False,
+    tokens: int = 16,
+    device: object = None,
+    **hints: object,
+) -> "ModelReport":
+    """Run a model's `nn.Linear` and transformers' `Conv1D` layers on Tilewright, in place.
+
+    Parameters, their names and ties, and hooks stay as they are. Print the result to see each
+    layer's kernel, or why it was left alone; its `undo()` switches the layers back. Unless `tf32`
+    is given, float32 layers follow PyTorch's own switches.
+
+    Args:
+        model: Any module, on any device.
+        sparse: Pack each weight that is already 2:4, if that is predicted to be faster. It
+            never prunes. A packed weight takes no gradient.
+        tokens: The rows of input that the prediction and the report are for.
+        device: The device that they are for, as `explain` takes it. By default each layer's own,
+            though a layer on the CPU is packed for the current GPU, and always if CUDA is not in
+            use yet.
+        **hints: As `hints` takes them. They override the scope that a layer is called in.
+    """
+    from . import _accelerate
+
+    return _accelerate.accelerate(model, sparse, tokens, device, _hints.checked(hints))
+
+
+@contextmanager
+def route(**hints: object) -> Iterator["RouteReport"]:
+    """Run this thread's `mm`, `bmm`, `matmul`, `@`, `addmm`, `baddbmm` and `linear` on Tilewright.
+
+    What it cannot take stays with PyTorch. The report counts both, with reasons. Unless `tf32` is
+    given, float32 products follow PyTorch's own switches.
+
+    Args:
+        **hints: As `hints` takes them, for the whole block.
+    """
+    from ._route import RouteReport, routing
+
+    report = RouteReport()
+    with _products.hints(**hints), routing(report):
+        yield report
+
+
+def load_checkpoint(
+    model: "nn.Module", path: str | os.PathLike[str], *, strict: bool = True
+) -> None:
+    """Load a safetensors checkpoint into a model.
+
+    Weights may be dense; fp8, int8 or `sparse-24-bitmask`, as compressed-tensors stores them; or
+    packed by Tilewright. A layer whose stored weight is packed is accelerated, and holds it so.
+
+    Args:
+        model: Its tensors keep their devices and types.
+        path: A file, an index of shards, or a folder that holds either.
+        strict: The model and the checkpoint must have the same tensors.
+
+    Raises:
+        Error: The checkpoint is damaged, has another format, or does not fit. The model is as it
+            was.
+    """
+    from . import checkpoint
+
+    checkpoint.load(model, path, strict)

@@ -1,0 +1,144 @@
+"""Which of PyTorch's products Tilewright takes over, and under which hints."""
+
+import os
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd import forward_ad
+
+from .. import _hints, _native
+from .._hints import Hints
+from ._weight import TensorWeight
+
+TYPES = (torch.float16, torch.bfloat16, torch.float32)
+# Any other subclass may have its own idea of a product, as quantised weights do.
+_PLAIN = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
+_STRIDED = torch.strided
+_CUBLAS_MAY_USE_TF32 = os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
+
+
+def is_distributed(tensor: object) -> bool:
+    return type(tensor) not in _PLAIN and _is_dtensor(type(tensor))
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_dtensor(kind: type) -> bool:
+    return issubclass(kind, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
+
+
+def is_exporting_to_onnx() -> bool:
+    """Not while Dynamo traces for an exporter, which then traces Dynamo's graph again."""
+    return bool(
+        not torch.compiler.is_dynamo_compiling()
+        and (torch._C._len_torch_dispatch_stack() or torch._C._is_tracing())
+        and "torch.onnx" in sys.modules
+        and torch.onnx.is_in_onnx_export()
+    )
+
+
+def _leaves_functions_alone(tensor: Any) -> bool:
+    """Such a subclass sees only operators, and so either takes ours or raises."""
+    if not isinstance(tensor, Tensor):
+        return False
+    owner = next(each for each in type(tensor).__mro__ if "__torch_function__" in vars(each))
+    handler = vars(owner)["__torch_function__"]
+    return owner is Tensor or handler is torch._C._disabled_torch_function_impl
+
+
+def obstacle_in(tensor: Any, insists: bool = False) -> str | None:
+    """Why this cannot be an operand on any device, if it cannot."""
+    if type(tensor) not in _PLAIN and not is_distributed(tensor):
+        if type(tensor) is TensorWeight:
+            return None
+        if not (insists and _leaves_functions_alone(tensor)):
+            return f"is a {type(tensor).__name__}"
+    if tensor.dtype not in TYPES:
+        return f"is {tensor.dtype}"
+    return "is sparse or nested" if tensor.is_nested or tensor.layout is not _STRIDED else None
+
+
+def _obstacle(first: Tensor, others: tuple[Any, ...], insists: bool) -> str | None:
+    if obstacle := obstacle_in(first, insists):
+        return f"an operand {obstacle}"
+    if not (first.is_cuda or first.is_cpu):
+        return f"an operand is on {first.device.type}"
+    dtype = first.dtype
+    for other in others:
+        if other is None or (kind := type(other)) is TensorWeight:
+            continue
+        if (
+            kind in _PLAIN
+            and other.dtype is dtype
+            and other.layout is _STRIDED
+            and not other.is_nested
+        ):
+            continue  # The usual operand, in less time.
+        if obstacle := obstacle_in(other, insists):
+            return f"an operand {obstacle}"
+        if other.dtype != dtype and not torch.is_autocast_enabled(first.device.type):
+            return "the operands' types differ"
+    # PyTorch's own operators pass through these in far less host time.
+    is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return (
+        "it is under torch.func or forward-mode autograd"
+        if is_transformed and not insists
+        else None
+    )
+
+
+def obstacle_to_running(defaults: Hints, first: Tensor, *others: Tensor | None) -> str | None:
+    """Why a product is left to PyTorch, if it is. Every call of a layer asks this.
+
+    Raises:
+        Error: It would have to be left, and a hint would be lost.
+    """
+    if is_exporting_to_onnx():
+        return "it is being exported to ONNX"
+    obstacle = _obstacle(first, others, False)
+    if obstacle and demand_on(first, defaults):
+        obstacle = _obstacle(first, others, insists=True)
+        refuse_to_drop_hints(first, defaults, obstacle)
+    return obstacle
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _pytorch_allows_tf32() -> bool:
+    """Every one of its switches sets this, and compiled code is guarded on them."""
+    precision = torch._C._get_fp32_precision_getter("cuda", "matmul")
+    return precision == "tf32" and _CUBLAS_MAY_USE_TF32
+
+
+def with_switches(defaults: Hints) -> Hints:
+    """The hints for a float32 product that stands in for PyTorch's."""
+    if not _pytorch_allows_tf32() or "tf32" in _hints.current(defaults):
+        return defaults
+    return {"tf32": True, **defaults}
+
+
+def demand_among(hints: Hints, dtype: torch.dtype) -> str | None:
+    """A hint that PyTorch would not obey for operands of this type."""
+    if hints.get("batch_invariant"):
+        return "batch_invariant=True"
+    if dtype == torch.float16 and hints.get("accumulate") == "f16":
+        return "accumulate='f16'"
+    if dtype == torch.float32 and hints.get("tf32") is False and _pytorch_allows_tf32():
+        return "tf32=False"
+    return None
+
+
+def demand_on(first: Tensor, defaults: Hints) -> str | None:
+    if not isinstance(first, Tensor) or first.is_meta:
+        return None
+    dtype, device = first.dtype, "cuda" if first.is_cuda else "cpu"
+    if dtype in TYPES and torch.is_autocast_enabled(device):
+        dtype = torch.get_autocast_dtype(device)
+    return demand_among(_hints.current(defaults), dtype)
+
+
+def refuse_to_drop_hints(first: Tensor, defaults: Hints, obstacle: str | None) -> None:
+    if obstacle and (demand := demand_on(first, defaults)):
+        raise _native.Error(f"{demand} cannot be obeyed, as only PyTorch can run this: {obstacle}")

@@ -64,7 +64,9 @@ add_executable(tilewright_tests
   support/child.cpp)
 target_precompile_headers(tilewright_tests REUSE_FROM tilewright_test_support)
 target_link_libraries(tilewright_tests PRIVATE tilewright tilewright_test_support GTest::gtest_main)
-add_test(NAME api COMMAND tilewright_tests)
+file(GENERATE OUTPUT api.cmake CONTENT "include([[${CMAKE_CURRENT_SOURCE_DIR}/api/groups.cmake]])
+add_api_tests([[$<TARGET_FILE:tilewright_tests>]])\n")
+set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/api.cmake)
 install(TARGETS tilewright_tests COMPONENT tests EXCLUDE_FROM_ALL)
 
 add_subdirectory(stress)

@@ -1,4 +1,4 @@
-"""Print the error of float16 products against K, with partial sums in float32 and in float16."""
+"""Print the error of float16 products against K, with float32 and float16 accumulators."""
 
 import argparse
 
@@ -35,13 +35,15 @@ def main() -> None:
 
     print(f"{m}x{n}xK in float16 on {torch.cuda.get_device_name() if on_gpu else 'the CPU'}")
     print("Inputs are standard normal. Errors are root mean squares, relative to float64's result.")
-    print(f"{'K':>8} {'f32 sums':>10} {'f16 sums':>10} {'ratio':>6}  kernel with f16 sums")
+    print(
+        f"{'K':>8} {'f32 error':>10} {'f16 error':>10} {'ratio':>6}  kernel with f16 accumulators"
+    )
     for k in arguments.k:
         x, weight = (torch.randn(rows, k, device=device).half() for rows in (m, n))
         expected = x.double() @ weight.double().T
         wide, narrow = (
-            relative_error(tw.linear(x, weight, accumulate=sums), expected)
-            for sums in ("f32", "f16")
+            relative_error(tw.linear(x, weight, accumulate=accumulator), expected)
+            for accumulator in ("f32", "f16")
         )
         kernel = tw.explain(m, n, k, "f16", device=device, accumulate="f16").kernel
         ratio = f"{narrow / wide:.1f}" if wide > 0 else "-"

@@ -61,7 +61,7 @@ def measure_errors(layer: Layer, x: Tensor) -> list[float]:
     exact = functional.linear(*(tensor.cpu().double() for tensor in operands))
     magnitude = functional.linear(*(tensor.cpu().double().abs() for tensor in operands))
     errors = [(result.cpu().double() - exact).abs() for result in (ours, theirs)]
-    # A sum in float32, then one rounding.
+    # float32 accumulators, then one rounding.
     limits = torch.finfo(x.dtype)
     bound = (x.shape[1] + 1) * 2.0**-23 * magnitude + limits.eps * (exact.abs() + limits.tiny)
     if not (errors[0] <= bound).all():

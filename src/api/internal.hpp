@@ -20,6 +20,7 @@
 #include "core/spelling.hpp"
 #include "runtime/entry_point.hpp"
 #include "select/correction.hpp"
+#include "tilewright/embedding.hpp"
 #include "tilewright/explain.hpp"
 #include "tilewright/export.hpp"
 #include "tilewright/matmul.hpp"
@@ -40,6 +41,13 @@ namespace tilewright::attempt {
                                                 const Matrix& y, const Options& options);
 
 }  // namespace tilewright::attempt
+
+namespace tilewright::embedding {
+
+/// As `row_bytes`, without the padding: FBGEMM pads a row for a GPU, and not for a CPU.
+[[nodiscard]] TILEWRIGHT_API std::int64_t unpadded_row_bytes(Format format, std::int64_t dim);
+
+}  // namespace tilewright::embedding
 
 namespace tilewright::inspect {
 

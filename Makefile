@@ -13,7 +13,18 @@ export CCACHE_SLOPPINESS ?= locale
 export CCACHE_BASEDIR ?= $(CURDIR)
 endif
 
-BUILD := cmake --build --preset default
+BUILD := cmake --build build
+JOBS ?= $(shell nproc)
+
+# PRESET=default, sm90 or all chooses the GPUs to compile for, and build/ remembers the choice.
+ifdef PRESET
+ifneq ($(PRESET),$(file <build/.configured))
+.PHONY: build/.configured
+endif
+endif
+# With no GPU a first run is on the host, and need not wait for every architecture.
+run: FIRST_PRESET = $(if $(CUDAARCHS)$(shell nvidia-smi --list-gpus 2>/dev/null | grep GPU.0),default,sm90)
+CHOSEN = $(or $(PRESET),$(file <build/.configured),$(FIRST_PRESET),default)
 
 .PHONY: all run test test-package stress sanitize hip cuda12 report dist lint format clean setup
 .PHONY: figures setup-hip
@@ -29,12 +40,12 @@ run: build/.configured
 # The Python, command-line and find_package tests run on the staged tree, which is what ships.
 test: all dist
 	@scripts/setup test
-	ctest --preset default
+	ctest --preset default -j $(JOBS)
 	cmake -S tests/install -B build/consumer -G Ninja -DCMAKE_PREFIX_PATH="$(CURDIR)/dist"
 	cmake --build build/consumer
 	build/consumer/consumer
 	PYTHONPATH="$(CURDIR)/dist/python" TILEWRIGHT_CLI="$(CURDIR)/dist/bin/tilewright" \
-	  python -m pytest tests/python tests/cli tests/docs
+	  python -m pytest -n $(JOBS) --dist worksteal tests/python tests/cli tests/docs tests/layers
 
 # After the ordinary build, ccache spares this a second compilation of the library.
 test-package: all
@@ -83,8 +94,8 @@ setup:
 	@scripts/setup
 
 build/.configured: CMakePresets.json | setup
-	cmake --preset default
-	@touch $@
+	cmake --preset $(CHOSEN)
+	@echo $(CHOSEN) >$@
 
 setup-hip:
 	@scripts/setup hip

@@ -56,7 +56,7 @@ def table(heading: str, rows: Iterable[Sequence[str]]) -> str:
 
 def _label(result: Any) -> str:
     batch = f"{result['batch']} of " if result["batch"] > 1 else ""
-    sums = " with f16 sums" if result["accumulate"] == "f16" else ""
+    sums = " with f16 accumulators" if result["accumulate"] == "f16" else ""
     dtype = "tf32" if result["tf32"] else result["dtype"]
     mode = "" if result["mode"] == "plain" else f", {result['mode']}"
     return f"{batch}{result['m']}x{result['n']}x{result['k']} {dtype}{sums}{mode}"

@@ -366,7 +366,7 @@ TEST_F(BadGpuInput, AWorkspaceOneByteShortOrOnTheHost) {
   Trial trial(valid, any_gpu);
   const std::vector<Candidate> candidates = trial.plan().candidates;
   const Candidate greediest = std::ranges::max(candidates, {}, &Candidate::workspace_bytes);
-  if (greediest.workspace_bytes == 0) GTEST_SKIP() << "no kernel for this GPU needs workspace";
+  ASSERT_GT(greediest.workspace_bytes, 0) << "no kernel for this GPU needs workspace";
   trial.force(greediest.kernel);
   Call call = trial.arguments();
   call.options.workspace = call.options.workspace.first(greediest.workspace_bytes - 1);

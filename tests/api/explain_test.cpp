@@ -154,7 +154,7 @@ TEST(SparseQueries, NoTypeWithASparseKernelFallsToTheGeneralOneOrLosesOnAFewToke
   for (const Kernel& kernel : catalog()) {
     if (!kernel.takes_dense) dtypes.insert(kernel.dtypes.begin(), kernel.dtypes.end());
   }
-  if (dtypes.empty()) GTEST_SKIP() << "the catalog has no sparse kernel";
+  ASSERT_FALSE(dtypes.empty()) << "the catalog has no sparse kernel";
   for (const DType dtype : dtypes) {
     for (const int tokens : {1, 16, 129, 4095}) {
       for (const char* layout : {"rc", "cc"}) {

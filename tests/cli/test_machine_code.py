@@ -1,4 +1,4 @@
-"""The sm_80 code in the library that the command line loads.
+"""The `mma.sync` code in the library that the command line loads.
 
 Accumulating in f16 gains speed only on GeForce cards, and only through an instruction of its own.
 Rounding f32 sums would give much the same results, so only the disassembly can tell.
@@ -14,7 +14,7 @@ import pytest
 
 from cli_driver import PROGRAM
 
-# A kernel's symbol names its arithmetic (src/gemm/arithmetic.hpp). Each has one instruction for
+# A kernel's symbol names its arithmetic (src/gemm/mainloop/arithmetic.hpp). Each has one instruction for
 # dense inputs and one for a packed 2:4 weight.
 INSTRUCTIONS = {
     "F16IntoF16": {"HMMA.16816.F16", "HMMA.SP.16832.F16"},
@@ -34,14 +34,22 @@ def find_tool(name: str) -> Path:
 
 @pytest.fixture(scope="module")
 def multiplies() -> dict[str, set[str]]:
-    """The tensor-core instructions of each sm_80 kernel, by its symbol."""
-    listing = subprocess.run(
-        [find_tool("cuobjdump"), "--dump-sass", "--gpu-architecture", "sm_80", library()],
-        env=os.environ | {"NVDISASM_PATH": str(find_tool("nvdisasm").parent)},
-        capture_output=True,
-        text=True,
-        check=True,
-    ).stdout
+    """The `mma.sync` instructions of each kernel, by its symbol, for the oldest GPU that has them."""
+
+    def dump(*options: str) -> str:
+        return subprocess.run(
+            [find_tool("cuobjdump"), *options, library()],
+            env=os.environ | {"NVDISASM_PATH": str(find_tool("nvdisasm").parent)},
+            capture_output=True,
+            text=True,
+            check=True,
+        ).stdout
+
+    built = {int(number) for number in re.findall(r"sm_(\d+)", dump("--list-elf"))}
+    oldest = min((each for each in built if each >= 80), default=None)
+    if oldest is None:
+        pytest.skip("the build is for GPUs that have no such instruction")
+    listing = dump("--dump-sass", "--gpu-architecture", f"sm_{oldest}")
     kernels = (text.partition("\n") for text in listing.split("Function : ")[1:])
     return {symbol: set(re.findall(r"HMMA[.\w]*", code)) for symbol, _, code in kernels}
 

@@ -72,7 +72,7 @@ def test_one_run_changes_its_own_table_alone(root):
     assert "decode" in redraw(root, keep(root, batched=report))
 
     table = dict(tables_in(pages_in(root)))["batched"]
-    assert table.endswith("|\n| 3 of 8x16x32 f16 with f16 sums | 1,235 | 0.99x |")
+    assert table.endswith("|\n| 3 of 8x16x32 f16 with f16 accumulators | 1,235 | 0.99x |")
     assert [path.name for path, now in contents(root).items() if now != before[path]] == [
         "performance.md"
     ]

@@ -1,4 +1,5 @@
 add_executable(tilewright_unit_tests
+  architecture_test.cpp
   brick_test.cpp
   brick_tile_test.cpp
   canonical_test.cpp

@@ -6,8 +6,9 @@
 #include <vector>
 
 #include "formats/bricks/tile.hpp"
-#include "gemm/skinny/mma_layout.hpp"
-#include "gemm/sm80_tiled/layout.hpp"
+#include "formats/sparse/format.hpp"
+#include "gemm/sm80_skinny/kernel.hpp"
+#include "gemm/sm80_tiled/kernel.hpp"
 
 namespace tilewright::test {
 namespace {
@@ -29,7 +30,7 @@ Sources copied(const Visit& visit, int threads) {
   const int team = threads / Tile::bricks;
   Sources sources(Tile::bytes / Tile::vector_bytes, stale);
   for (int thread = 0; thread < threads; ++thread) {
-    const sparse::BrickShare share =
+    const BrickShare share =
         Tile::share_of(thread, team, visit.rows, visit.cols, visit.first_row, visit.first_col);
     for (int i = 0; i < share.vectors; ++i) {
       const int offset = i * team * Tile::vector_bytes;
@@ -71,7 +72,7 @@ void for_each_layout(auto check) {
 /// more than 2^32 bytes.
 template <int length, int depth>
 void check_last_tiles(int threads) {
-  using Tile = sparse::BrickTile<length, depth>;
+  using Tile = BrickTile<Sparse::brick_bytes(f16), length, depth>;
   for (const int corner : {0, 1 << 10, 1 << 17}) {
     for (const int rows : {1, 16, 17, length - 16, length - 1, length}) {
       for (const int cols : {1, 64, 65, depth, depth + 1, depth + 65, 3 * depth}) {
@@ -86,15 +87,15 @@ void check_last_tiles(int threads) {
 }
 
 TEST(BrickTile, NoVectorOfALargeTileIsMisplacedStaleOrFromOutsideTheWeight) {
-  for_each_layout<mma::sparse_layouts>([]<mma::Layout layout>() {
-    check_last_tiles<layout.tile_m, layout.tile_k()>(layout.threads());
+  for_each_layout<sm80_tiled::packed_layouts>([]<sm80_tiled::Layout layout>() {
+    check_last_tiles<layout.tile_m, layout.tile_k>(layout.threads());
   });
 }
 
 TEST(BrickTile, NoVectorOfASkinnyTileIsMisplacedStaleOrFromOutsideTheWeight) {
-  for_each_layout<skinny::mma::layouts>([]<skinny::mma::Layout layout>() {
-    if constexpr (layout.weight_reach == Reach::packed) {
-      check_last_tiles<layout.tile_n, layout.tile_k>(skinny::mma::threads);
+  for_each_layout<sm80_skinny::layouts>([]<sm80_skinny::Layout layout>() {
+    if constexpr (layout.weight == sm80_skinny::Weight::packed) {
+      check_last_tiles<layout.tile_n, layout.tile_k>(sm80_skinny::threads);
     }
   });
 }

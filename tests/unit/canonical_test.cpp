@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "formats/sparse/stored.hpp"
 #include "select/sides.hpp"
 #include "views.hpp"
 
@@ -47,11 +48,12 @@ std::vector<std::array<std::int64_t, 7>> terms_of(const Product& product) {
         for (int k = 0; k < problem.k; ++k) {
           const std::int64_t a = address(operands.a, i, k);
           const std::int64_t b = address(operands.b, k, j);
-          const std::int64_t scale_a = address(operands.scale_a, i, 0);
-          const std::int64_t scale_b = address(operands.scale_b, 0, j);
+          const std::int64_t scale_a = address(operands.terms[Term::scale_a], i, 0);
+          const std::int64_t scale_b = address(operands.terms[Term::scale_b], 0, j);
           terms.push_back({address(operands.d, i, j), std::min(a, b), std::max(a, b),
-                           address(operands.c, i, j), address(operands.bias, i, j),
-                           std::min(scale_a, scale_b), std::max(scale_a, scale_b)});
+                           address(operands.terms[Term::c], i, j),
+                           address(operands.terms[Term::bias], i, j), std::min(scale_a, scale_b),
+                           std::max(scale_a, scale_b)});
         }
       }
     }
@@ -127,9 +129,10 @@ TEST(Canonical, APackedWeightNeitherChangesSidesNorTakesInTheBatch) {
   const sparse::Weight weight{.data = at(apart), .rows = 4, .cols = 8};
   const Options options;
   const Matrix y = dense(2, 4, 512, 3).transposed();
-  const Product product = canonicalise({dense(0, 512, 8), weight, y, options});
+  const Product product =
+      canonicalise({dense(0, 512, 8), sparse::packed_weight(weight), y, options});
   EXPECT_EQ(sizes_of(product), Sizes(3, 512, 4));
-  EXPECT_EQ(product.problem.b.major, Major::packed);
+  EXPECT_TRUE(product.problem.b.is_packed());
 }
 
 TEST(Sides, OnlyASkinnyKernelIsGivenTheShorterSideAsM) {
@@ -138,8 +141,8 @@ TEST(Sides, OnlyASkinnyKernelIsGivenTheShorterSideAsM) {
   EXPECT_EQ(oriented(Config{}, tall), tall);
   const Problem exchanged = oriented(skinny, tall);
   EXPECT_EQ(exchanged.m, 16);
-  EXPECT_EQ(exchanged.a_major, Major::mn);
-  EXPECT_EQ(exchanged.b_major, Major::k);
+  EXPECT_EQ(exchanged.a.major, Major::mn);
+  EXPECT_EQ(exchanged.b.major, Major::k);
   EXPECT_EQ(oriented(skinny, exchanged), exchanged);
 }
 
@@ -167,7 +170,9 @@ TEST(Canonical, ABatchThatSharesAnOperandIsNotLeftAsManyProducts) {
 
 TEST(Canonical, NoKernelIsGivenCWhenBetaIsZero) {
   const Options options{.beta = 0, .c = dense(3, 4, 4)};
-  EXPECT_EQ(canonical(dense(0, 4, 8), dense(1, 8, 4), dense(2, 4, 4), options).operands.c.data,
+  EXPECT_EQ(canonical(dense(0, 4, 8), dense(1, 8, 4), dense(2, 4, 4), options)
+                .operands.terms[Term::c]
+                .data,
             nullptr);
 }
 

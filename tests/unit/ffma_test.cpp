@@ -6,7 +6,7 @@
 
 #include "gemm/simt/layout.hpp"
 
-namespace tilewright::ffma {
+namespace tilewright::simt {
 namespace {
 
 void check_copies(int length, int threads, bool along_k) {
@@ -52,4 +52,4 @@ TEST(Ffma, NoSquareOfAPatchIsMissedAndNeighboursShareTheirLoads) {
 }
 
 }  // namespace
-}  // namespace tilewright::ffma
+}  // namespace tilewright::simt

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <numeric>
 
+#include "formats/sparse/format.hpp"
 #include "gemm/scheduler/split_scheduler.hpp"
 #include "gemm/scheduler/tile_scheduler.hpp"
 #include "gemm/sm90_tiled/workers.hpp"
@@ -27,11 +28,11 @@ Problem any_problem(Dice& dice) {
           .n = up_to(12) * dice.one_of({1, 8}),
           .k = up_to(15),
           .batch = is_sparse ? 1 : dice.one_of({1, 1, 1, 5}),
-          .dtype = dtype,
+          .a = {.dtype = dtype, .major = major()},
+          .b = is_sparse ? Descriptor{dtype, &Sparse::format, Major::k}
+                         : Descriptor{.dtype = dtype, .major = major()},
           .out_dtype = dice.one_of({default_output_of(dtype), default_output_of(dtype), f32}),
           .tf32 = dtype == f32 && dice.between(0, 1) == 0,
-          .a_major = major(),
-          .b_major = is_sparse ? Major::packed : major(),
           .batch_invariant = dice.between(0, 3) == 0};
 }
 
@@ -47,11 +48,12 @@ void for_each_problem(const Profile& profile, int count, const auto& check) {
 
 int scheduled_blocks(const Config& config, const Problem& problem, const Profile& profile) {
   const Design design = config.family->traits().design;
-  if (config.max_m || design == Design::general) return SplitScheduler(config, problem).blocks();
+  if (config.max_m) return SplitScheduler(config, problem).blocks();
+  if (design == Design::general) return TileScheduler(config, problem, 1).jobs();
   const int resident =
       std::min(config.blocks_per_sm, profile.blocks_with_shared_bytes(config.shared_bytes));
   const int slots =
-      design == Design::wgmma ? wgmma::slots_of(config, profile) : profile.sm_count * resident;
+      design == Design::wgmma ? sm90_tiled::slots_of(config, profile) : profile.sm_count * resident;
   return TileScheduler(config, problem, slots).jobs() * config.cluster_m * config.cluster_n;
 }
 

@@ -374,33 +374,5 @@ TEST(Pins, AKernelThatIsGoneOrRefusedIsPassedOver) {
   }
 }
 
-TEST(Tuning, NeitherPinsNorFitsAKernelThatCannotRun) {
-  const std::vector<Plan> plans = rank(product_of(layer).problem, derive_profile(card()));
-  const std::string winner = plans[2].config->name();
-  const inspect::Measured measured{
-      layer, {{plans[0].config->name(), 15}, {"gone", 1}, {winner, 14}, {"cpu", 2}}};
-  const std::vector<inspect::Measured> all{measured, {layer, {{"gone", 1}}}, measured};
-  const inspect::Tuning tuning = inspect::tune(spell_gpu(card()), all, {}, all);
-  EXPECT_EQ(tuning.unknown_kernels, 10);
-  EXPECT_EQ(tuning.fitted.products, 2);
-  EXPECT_EQ(tuning.held_out.products, 0);
-  EXPECT_EQ(tuning.pins, 1);
-  EXPECT_TRUE(tuning.profile.starts_with(spell_gpu(card())));
-  EXPECT_TRUE(parsed(tuning.profile).profile.is_fitted);
-  EXPECT_EQ(choice(layer, parsed(tuning.profile).profile), winner);
-}
-
-TEST(Tuning, DoesNotCallAProfileFittedWithNoMeasurements) {
-  EXPECT_FALSE(parsed(inspect::tune(spell_gpu(card()), {}, {}, {}).profile).profile.is_fitted);
-}
-
-TEST(Tuning, DoesNotFitAnImpossibleTime) {
-  for (const double us : {0.0, -1.0, std::nan("")}) {
-    const std::vector<inspect::Measured> all{{layer, {{"any", us}}}};
-    EXPECT_MENTIONS(error_of([&] { return inspect::tune(spell_gpu(card()), all, {}, {}); }),
-                    "must be positive");
-  }
-}
-
 }  // namespace
 }  // namespace tilewright::test

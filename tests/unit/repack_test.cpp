@@ -34,12 +34,12 @@ TEST(Repacking, NoInputIsCopiedNeedlesslyOrLeftOutOfReach) {
         std::pair{Reach::any, std::set{Major::k, Major::mn, Major::none}}}) {
     for (const Major major : {Major::k, Major::mn, Major::none}) {
       const Config config{.a_reach = Reach::any, .b_reach = reach};
-      const Problem problem{.m = 3, .n = 5, .k = 8, .a_major = major, .b_major = major};
+      const Problem problem{.m = 3, .n = 5, .k = 8, .a = {.major = major}, .b = {.major = major}};
       const bool stays = readable.contains(major);
       EXPECT_EQ(Repacking(config, problem).a.matrices, 0);
       EXPECT_EQ(Repacking(config, problem).bytes() == 0, stays);
-      EXPECT_EQ(repacked(config, problem).a_major, major);
-      EXPECT_EQ(repacked(config, problem).b_major, stays ? major : Major::k);
+      EXPECT_EQ(repacked(config, problem).a.major, major);
+      EXPECT_EQ(repacked(config, problem).b.major, stays ? major : Major::k);
     }
   }
 }
@@ -67,8 +67,11 @@ TEST(Repacking, NoRowIsMisalignedOrPaddedByOverAQuarter) {
 }
 
 TEST(Repacking, OnlyAnInputThatStaysCanStillBeConstant) {
-  const Problem problem{
-      .m = 4, .n = 9, .k = 7, .dtype = f16, .a_major = Major::k, .b_major = Major::mn};
+  const Problem problem{.m = 4,
+                        .n = 9,
+                        .k = 7,
+                        .a = {.dtype = f16, .major = Major::k},
+                        .b = {.dtype = f16, .major = Major::mn}};
   const Operands given{.a = {at(0), 0, 8, 1, f16, true}, .b = {at(256), 0, 16, 1, f16, true}};
   const Operands moved = Repacking(along_k, problem).redirect(given, workspace_at(4096));
   EXPECT_EQ(moved.a.data, at(0));
@@ -81,9 +84,9 @@ TEST(Repacking, OnlyAnInputThatStaysCanStillBeConstant) {
 TEST(Repacking, NoPlanOmitsTheCopyAndNoFamilyRefusesALayout) {
   const Profile& h100 = profile_named("h100");
   for (const std::int64_t m : {16, 100, 4095}) {
-    const Problem odd{.m = m, .n = 4095, .k = 4095, .dtype = f16, .out_dtype = f16};
+    const Problem odd{.m = m, .n = 4095, .k = 4095, .a = {f16}, .b = {f16}, .out_dtype = f16};
     Problem aligned = odd;
-    aligned.a_major = aligned.b_major = Major::k;
+    aligned.a.major = aligned.b.major = Major::k;
     for (const Plan& direct : rank(aligned, h100)) {
       if (direct.config->a_reach == Reach::any || direct.config->b_reach == Reach::any) continue;
       const Plan plan = force(direct.config->name(), odd, h100);

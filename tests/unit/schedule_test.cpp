@@ -58,9 +58,9 @@ void expect_covers(const Config& config, const Problem& problem, std::int64_t fi
   int next_step = 0;
   for (int part = 0; part < config.split; ++part) {
     const Work work = schedule.work_of(static_cast<int>(first_block + part));
-    ASSERT_EQ(work.batch, batch);
-    ASSERT_EQ(work.tile, tile);
-    ASSERT_EQ(work.part, part);
+    ASSERT_EQ(work.place.batch, batch);
+    ASSERT_EQ(work.place.col, tile * config.tile_n);
+    ASSERT_EQ(work.slot, part);
     ASSERT_EQ(work.first_step, next_step);
     ASSERT_GE(work.steps, steps / config.split);
     ASSERT_LE(work.steps, schedule.most_steps());
@@ -75,8 +75,8 @@ TEST(Schedule, NoStepOfAnyTileIsMissedOrRepeated) {
     // Every remainder of the steps by the split, with the last step ragged and whole.
     for (int k = (split - 1) * config.tile_k + 8; k <= 2 * split * config.tile_k; k += 8) {
       SCOPED_TRACE(testing::Message() << "K = " << k << " split by " << split);
-      const Problem problem{.m = 9, .n = 49, .k = k, .batch = 2};
-      constexpr int tiles = 2 * 3;
+      const Problem problem{.m = 7, .n = 49, .k = k, .batch = 2};
+      constexpr int tiles = 3;
       ASSERT_EQ(SplitScheduler::refusal(config, problem), Refusal());
       ASSERT_EQ(SplitScheduler(config, problem).blocks(), problem.batch * tiles * split);
       for (int i = 0; i < problem.batch * tiles; ++i) {
@@ -109,7 +109,7 @@ TEST(Schedule, TheLargestAcceptedSizesDoNotOverflow) {
       SCOPED_TRACE(testing::Message() << "size " << problem.*size << " split by " << split);
       // Kernels round a size up to a tile in 32 bits.
       EXPECT_LE(problem.*size, INT_MAX - 256);
-      const std::int64_t tiles = tiles_of(config, problem);
+      const std::int64_t tiles = ceil_div(problem.n, config.tile_n);
       const std::int64_t blocks = problem.batch * tiles * split;
       ASSERT_EQ(SplitScheduler(config, problem).blocks(), blocks);
       expect_covers(config, problem, blocks - split, problem.batch - 1, tiles - 1);

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "formats/sparse/format.hpp"
 #include "gemm/sm90_skinny/pacing.hpp"
 #include "select/catalog.hpp"
 #include "select/repacking.hpp"
@@ -23,7 +24,7 @@
 namespace tilewright::test {
 namespace {
 
-namespace tma = skinny::tma;
+namespace tma = sm90_skinny;
 
 constexpr int most_sms = 200;
 
@@ -67,10 +68,9 @@ Problem random_problem(Dice& dice) {
           .n = up_to(18),
           .k = up_to(18),
           .batch = dice.one_of<std::int64_t>({1, 1, 3, 65'536}),
-          .dtype = dtype,
+          .a = {.dtype = dtype, .major = dice.one_of({Major::k, Major::k, Major::mn, Major::none})},
+          .b = {.dtype = dtype, .major = dice.one_of({Major::k, Major::k, Major::mn, Major::none})},
           .out_dtype = dice.one_of({default_output_of(dtype), f32}),
-          .a_major = dice.one_of({Major::k, Major::k, Major::mn, Major::none}),
-          .b_major = dice.one_of({Major::k, Major::k, Major::mn, Major::none}),
           .batch_invariant = dice.between(0, 7) == 0};
 }
 
@@ -179,7 +179,8 @@ TEST(Selector, OnlyTheTypesAndTheArchitectureDecideHowAnInvariantRowIsSummed) {
       problem.batch = std::min<std::int64_t>(problem.batch, 3);
       problem.m <<= dice.one_of({0, 0, 4, 10});
       problem.tf32 = problem.dtype() == f32 && i % 2 == 0;
-      if (problem.dtype() != f32 && i % 2 == 0) problem.b.major = Major::packed;
+      if (problem.dtype() != f32 && i % 2 == 0)
+        problem.b = {problem.dtype(), &Sparse::format, Major::k};
       ASSERT_EQ(summations_of(problem, profile),
                 std::set{best_summation(problem, generation.first)})
           << describe(problem, profile);
@@ -233,7 +234,7 @@ TEST(Selector, ForcingDoesNotDisagreeWithTheRanking) {
 testing::AssertionResult is_paced_sanely(const Config& config, const Product& product,
                                          const Profile& profile) {
   const SplitScheduler schedule(config, product.problem);
-  const tma::Layout layout(config, product.problem.dtype(), schedule.most_steps());
+  const tma::Layout layout(config, product.problem.b, schedule.most_steps());
   const tma::Pacing pacing = tma::pacing_of(config, product, schedule, layout, profile);
   const auto broken = [&](const char* rule) {
     return testing::AssertionFailure() << config.name() << ": " << rule;
@@ -253,16 +254,16 @@ testing::AssertionResult is_paced_sanely(const Config& config, const Product& pr
       pacing.prefetch_interval < 0 || pacing.prefetch_interval > 1 << 30) {
     return broken("the prefetch must not overflow");
   }
-  if (pacing.release_step < 0 || pacing.release_step > schedule.most_steps()) {
+  if (pacing.trigger_step < 0 || pacing.trigger_step > schedule.most_steps()) {
     return broken("the release must fall within the launch");
   }
-  if (pacing.release_cycles < 0 || pacing.release_cycles > 1 << 30) {
+  if (pacing.trigger_cycles < 0 || pacing.trigger_cycles > 1 << 30) {
     return broken("the release's deadline must not overflow");
   }
   const double memory_us =
       transfer_us(real(layout.weight_bytes) * schedule.most_steps() * schedule.blocks(),
                   profile.memory_gb_per_s);
-  if (pacing.release_cycles > std::ceil(memory_us * profile.clock_ghz * 1e3)) {
+  if (pacing.trigger_cycles > std::ceil(memory_us * profile.clock_ghz * 1e3)) {
     return broken("a slow block must release before memory can have served the whole launch");
   }
   return testing::AssertionSuccess();

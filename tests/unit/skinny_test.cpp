@@ -5,22 +5,22 @@
 #include <tuple>
 #include <vector>
 
-#include "gemm/sm90_skinny/fragment.hpp"
+#include "formats/sparse/brick.hpp"
 #include "gemm/sm90_skinny/layout.hpp"
 #include "select/catalog.hpp"
 
 namespace tilewright::test {
 namespace {
 
-namespace tma = skinny::tma;
-using skinny::FragmentDeal;
+namespace tma = sm90_skinny;
+using tma::FragmentDeal;
 
 /// A cluster's exchange of partial sums for one tile. `send` and `receive` walk the slots as
-/// `Block::compute` does in tma_kernel.cu.
+/// `consumer` does in the kernel.
 class Exchange {
  public:
   Exchange(int strips, int fragments, int split)
-      : strips_(strips), fragments_(fragments), split_(split), inboxes_(split) {}
+      : strips_(strips), fragments_(fragments), split_(split), buffers_(split) {}
 
   void send(int strip, int part) {
     const FragmentDeal deal(strip, fragments_, part, Divisor(split_));
@@ -29,7 +29,7 @@ class Exchange {
     for (int fragment = 0; fragment < fragments_; ++fragment) {
       ASSERT_GE(slot, 0);
       ASSERT_LT(slot, FragmentDeal::slots(strips_, fragments_, split_));
-      ASSERT_TRUE(inboxes_.at(owner).emplace(slot, Partial{strip, fragment, part}).second)
+      ASSERT_TRUE(buffers_.at(owner).emplace(slot, Partial{strip, fragment, part}).second)
           << "Slot " << slot << " of block " << owner << " is written twice.";
       if (++owner == split_) {
         owner = 0;
@@ -44,7 +44,7 @@ class Exchange {
     int finished = 0;
     for (int fragment = deal.first_owned; fragment < fragments_; fragment += split_, ++finished) {
       for (int part = 0; part < split_; ++part, ++slot) {
-        const auto read = inboxes_[owner].extract(slot);
+        const auto read = buffers_[owner].extract(slot);
         ASSERT_FALSE(read.empty()) << "Slot " << slot << " of block " << owner << " is empty.";
         ASSERT_EQ(read.mapped(), (Partial{strip, fragment, part}));
       }
@@ -61,20 +61,20 @@ class Exchange {
         }
       }
     }
-    for (const auto& inbox : inboxes_) ASSERT_TRUE(inbox.empty()) << "A sum is never read.";
+    for (const auto& buffer : buffers_) ASSERT_TRUE(buffer.empty()) << "A sum is never read.";
   }
 
  private:
   using Partial = std::tuple<int, int, int>;  ///< Strip, fragment, and share of K.
 
   int strips_, fragments_, split_;
-  std::vector<std::map<int, Partial>> inboxes_;
+  std::vector<std::map<int, Partial>> buffers_;
 };
 
 TEST(Fragments, NoPartialSumIsLostOverwrittenOrAddedOutOfOrder) {
   constexpr int largest_cluster = 8;
-  for (int strips = 1; strips <= tma::max_tile_n / skinny::fragment_n; ++strips) {
-    for (int fragments = 1; fragments <= max_skinny_m / skinny::fragment_m; ++fragments) {
+  for (int strips = 1; strips <= tma::max_tile_n / fragment_n; ++strips) {
+    for (int fragments = 1; fragments <= max_skinny_m / fragment_m; ++fragments) {
       for (int split = 1; split <= largest_cluster; ++split) {
         ASSERT_NO_FATAL_FAILURE(Exchange(strips, fragments, split).run())
             << strips << " strips of " << fragments << " fragments, split by " << split;
@@ -83,24 +83,23 @@ TEST(Fragments, NoPartialSumIsLostOverwrittenOrAddedOutOfOrder) {
   }
 }
 
-DType dtype_of(const Config& config) { return config.family->traits().dtypes.front(); }
+Descriptor weight_of(const Config& config) {
+  const Family::Traits& traits = config.family->traits();
+  return {traits.dtypes.front(), traits.format};
+}
 
-/// Calls `check(config, layout)` for every length of ring that a launch can ask for.
+/// Calls `check(config, layout)` for every length of pipeline that a launch can ask for.
 void for_each_layout(const auto& check) {
   int configs = 0;
   for (const Config& config : catalog()) {
     if (!config.family->traits().name.starts_with("skinny_tma")) continue;
     ++configs;
-    for (int steps = 1; steps <= tma::max_stages + 1; ++steps) {
-      ASSERT_NO_FATAL_FAILURE(check(config, tma::Layout(config, dtype_of(config), steps)))
+    for (int steps = 1; steps <= Pipeline::max_stages + 1; ++steps) {
+      ASSERT_NO_FATAL_FAILURE(check(config, tma::Layout(config, weight_of(config), steps)))
           << config.name() << " over " << steps << " steps";
     }
   }
   EXPECT_GT(configs, 0);
-}
-
-int ring_end_of(const tma::Layout& layout) {
-  return tma::barrier_bytes + layout.stages * layout.stage_bytes;
 }
 
 TEST(TmaLayout, NoneCrowdsOutTheNextLaunchOrOutgrowsItsBarriers) {
@@ -108,21 +107,21 @@ TEST(TmaLayout, NoneCrowdsOutTheNextLaunchOrOutgrowsItsBarriers) {
   ASSERT_LE(2 * (tma::shared_budget + Profile::reserved_shared_bytes), h100.shared_bytes_per_sm);
   for_each_layout([](const Config&, const tma::Layout& layout) {
     ASSERT_GE(layout.stages, 1);
-    ASSERT_LE(layout.stages, tma::max_stages);
-    ASSERT_LE(ring_end_of(layout), layout.total_bytes);
+    ASSERT_LE(layout.stages, Pipeline::max_stages);
+    ASSERT_LE(layout.end(), layout.total_bytes);
     ASSERT_LE(layout.total_bytes, tma::shared_budget);
   });
 }
 
 TEST(TmaLayout, NoSlabStartsInsideASwizzlePattern) {
-  constexpr int pattern_bytes = 8 * tma::line_bytes;
-  static_assert(tma::barrier_bytes % pattern_bytes == 0);
+  constexpr int pattern_bytes = 8 * slab_bytes;
+  static_assert(Pipeline::barrier_bytes % pattern_bytes == 0);
   for_each_layout([](const Config& config, const tma::Layout& layout) {
-    ASSERT_EQ(layout.slabs * tma::line_of(dtype_of(config)), config.tile_k);
+    ASSERT_EQ(layout.slabs * slab_k(weight_of(config).dtype), config.tile_k);
     ASSERT_EQ(layout.token_offset % pattern_bytes, 0);
     ASSERT_GE(layout.token_offset, layout.weight_bytes);
     ASSERT_EQ((layout.stage_bytes - layout.token_offset) % (layout.slabs * pattern_bytes), 0);
-    if (config.is_sparse()) return;  // Bricks are not swizzled.
+    if (weight_of(config).is_packed()) return;  // Bricks are not swizzled.
     ASSERT_EQ(layout.weight_bytes % (layout.slabs * pattern_bytes), 0);
     // Across K, a box of the weight is a whole warpgroup's columns.
     ASSERT_TRUE(config.b_reach == Reach::along_k || config.tile_n % tma::group_n == 0);
@@ -131,26 +130,25 @@ TEST(TmaLayout, NoSlabStartsInsideASwizzlePattern) {
 
 TEST(TmaLayout, NoWarpgroupReadsPastTheAllocation) {
   for_each_layout([](const Config& config, const tma::Layout& layout) {
-    if (config.is_sparse()) {  // A warp past the tile reads its first strip.
+    if (weight_of(config).is_packed()) {  // A warp past the tile reads its first strip.
       ASSERT_EQ(layout.weight_bytes,
-                sparse::Bricks(dtype_of(config), config.tile_n, config.tile_k).bytes());
+                sparse::Bricks(weight_of(config).dtype, config.tile_n, config.tile_k).bytes());
       return;
     }
-    const int last_stage = ring_end_of(layout) - layout.stage_bytes;
-    const int last_slab = last_stage + (layout.slabs - 1) * config.tile_n * tma::line_bytes;
-    ASSERT_LE(last_slab + round_up(config.tile_n, tma::group_n) * tma::line_bytes,
-              layout.total_bytes);
+    const int last_stage = layout.end() - layout.stage_bytes;
+    const int last_slab = last_stage + (layout.slabs - 1) * config.tile_n * slab_bytes;
+    ASSERT_LE(last_slab + round_up(config.tile_n, tma::group_n) * slab_bytes, layout.total_bytes);
   });
 }
 
-TEST(TmaLayout, TheInboxNeitherOverflowsNorMeetsTheRingUnannounced) {
+TEST(TmaLayout, TheReductionBufferNeitherOverflowsNorMeetsTheStagesUnannounced) {
   for_each_layout([](const Config& config, const tma::Layout& layout) {
-    const int slots = FragmentDeal::slots(ceil_div(config.tile_n, skinny::fragment_n),
-                                          config.tile_m / skinny::fragment_m, config.split);
-    ASSERT_EQ(layout.inbox_offset % 16, 0);
-    ASSERT_GE(layout.inbox_offset,
-              layout.inbox_reuses_ring() ? tma::barrier_bytes : ring_end_of(layout));
-    ASSERT_LE(layout.inbox_offset + slots * skinny::fragment_bytes, layout.total_bytes);
+    const int slots = FragmentDeal::slots(ceil_div(config.tile_n, fragment_n),
+                                          config.tile_m / fragment_m, config.split);
+    ASSERT_EQ(layout.reduction_offset % 16, 0);
+    ASSERT_GE(layout.reduction_offset,
+              layout.reduction_reuses_stages() ? Pipeline::barrier_bytes : layout.end());
+    ASSERT_LE(layout.reduction_offset + slots * fragment_bytes, layout.total_bytes);
   });
 }
 

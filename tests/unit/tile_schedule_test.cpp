@@ -11,9 +11,9 @@
 namespace tilewright::test {
 namespace {
 
-using Coord = std::tuple<int, int, int>;
+using Corner = std::tuple<int, int, int>;
 
-Coord corner_of(const TilePlace& place) { return {place.batch, place.row, place.col}; }
+Corner corner_of(const TilePlace& place) { return {place.batch, place.row, place.col}; }
 
 /// Calls `test(schedule, problem, each tile's pieces by their first step)` on seeded cases.
 void for_each_schedule(const auto& test) {
@@ -36,11 +36,12 @@ void for_each_schedule(const auto& test) {
     if (TileScheduler::refusal(config, problem, slots)) continue;
     const TileScheduler schedule(config, problem, slots);
     const int workers = up_to(slots);
-    std::map<Coord, std::map<int, Piece>> tiles;
+    std::map<Corner, std::map<int, Work>> tiles;
     for (int worker = 0; worker < workers; ++worker) {
-      schedule.for_each_piece(worker, workers, [&](const Piece& piece) {
+      auto cursor = TileScheduler::begin(worker, workers);
+      for (Work piece{}; schedule.next(cursor, piece);) {
         EXPECT_TRUE(tiles[corner_of(piece.place)].emplace(piece.first_step, piece).second);
-      });
+      }
     }
     test(schedule, problem, tiles);
     ASSERT_FALSE(testing::Test::HasFailure()) << "round " << round;
@@ -73,7 +74,7 @@ TEST(TileScheduler, NoPartialSumIsLostOverwrittenOrAddedOutOfOrder) {
     for (int tile = 0; tile < schedule.whole_tiles() + schedule.shared_tiles(); ++tile) {
       const auto& pieces = tiles.at(corner_of(schedule.place_of(tile)));
       if (tile < schedule.whole_tiles()) {
-        EXPECT_TRUE(pieces.size() == 1 && pieces.at(0).slot == Piece::whole);
+        EXPECT_TRUE(pieces.size() == 1 && pieces.at(0).slot == Work::whole);
         continue;
       }
       const TileScheduler::Slots slots = schedule.slots_of(tile - schedule.whole_tiles());

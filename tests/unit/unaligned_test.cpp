@@ -7,7 +7,7 @@
 
 #include "formats/dense/unaligned_lines.hpp"
 
-namespace tilewright::skinny {
+namespace tilewright {
 namespace {
 
 constexpr int tile_lines = 8;
@@ -83,4 +83,4 @@ TEST(UnalignedWeight, AnOddPitchDoesNotForceChecksOnInnerTiles) {
 }
 
 }  // namespace
-}  // namespace tilewright::skinny
+}  // namespace tilewright

@@ -1,0 +1,35 @@
+// Which kernels a GPU gets from a build for some architectures.
+#include "runtime/architecture.hpp"
+
+#include <gtest/gtest.h>
+
+#include <vector>
+
+namespace tilewright::test {
+namespace {
+
+int usable(int gpu, const std::vector<int>& machine_code, const std::vector<int>& ptx) {
+  return runtime::usable_architecture(gpu, machine_code, ptx);
+}
+
+TEST(Architectures, AFullBuildServesEveryGpuAsItself) {
+  for (const int gpu : {75, 80, 86, 89, 90, 100, 120})
+    EXPECT_EQ(usable(gpu, {75, 80, 90}, {80}), gpu);
+}
+
+TEST(Architectures, NoGpuIsGivenCodeForALaterOneOrAnotherMajorVersion) {
+  EXPECT_EQ(usable(80, {90}, {90}), 0);
+  EXPECT_EQ(usable(80, {86}, {86}), 0);
+  EXPECT_EQ(usable(90, {80}, {}), 0);
+  EXPECT_EQ(usable(120, {100}, {}), 0);
+  EXPECT_EQ(usable(70, {75, 80, 90}, {80}), 0);
+}
+
+TEST(Architectures, PtxNeverStandsForKernelsThatItLacks) {
+  EXPECT_EQ(usable(90, {80}, {80}), 80);
+  EXPECT_EQ(usable(90, {}, {90}), 80);
+  EXPECT_EQ(usable(89, {75}, {75}), 75);
+}
+
+}  // namespace
+}  // namespace tilewright::test

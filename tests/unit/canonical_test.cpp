@@ -70,14 +70,11 @@ Product as_given(const Call& call) {
             view->rows > 1 ? view->row_stride : 0, view->cols > 1 ? view->col_stride : 0,
             view->dtype};
   };
-  return {{.m = call.d.rows, .n = call.d.cols, .k = call.a.cols, .batch = call.d.batch},
-          {.a = operand(call.a),
-           .b = operand(call.b),
-           .d = operand(call.d),
-           .c = operand(call.options.c),
-           .bias = operand(call.bias),
-           .scale_a = operand(call.scale_a),
-           .scale_b = operand(call.scale_b)}};
+  Product product{{.m = call.d.rows, .n = call.d.cols, .k = call.a.cols, .batch = call.d.batch},
+                  {.a = operand(call.a), .b = operand(call.b), .d = operand(call.d)}};
+  for (const TermRule& rule : term_rules)
+    product.operands.terms[rule.term] = operand(call.terms[rule.term]);
+  return product;
 }
 
 TEST(Canonical, NoFoldChangesWhichElementsMeet) {

@@ -45,7 +45,8 @@ Profile gpu_of(Generation generation, int sms, Dice& dice) {
 }
 
 Problem linear_layer(std::int64_t m, std::int64_t n, std::int64_t k, std::int64_t batch = 1) {
-  return {m, n, k, batch, f16, f16, f32, false, Major::k, Major::k};
+  return {m,  n, k, batch, {.dtype = f16, .major = Major::k}, {.dtype = f16, .major = Major::k},
+          f16};
 }
 
 /// Up to the 2^52 elements that validation allows an operand, and either side of 31 bits.
@@ -202,7 +203,7 @@ TEST(Selector, NoSizeTurnsAnInvariantProductToOtherSums) {
   } catch (const Error& error) {
     EXPECT_NE(std::string(error.what()).find("too large for batch_invariant"), std::string::npos);
   }
-  problem.dtype() = f32;  // The general kernel adds these as the tuned one does.
+  problem.a.dtype = problem.b.dtype = f32;  // The general kernel adds these as the tuned one does.
   EXPECT_EQ(summations_of(problem, h100), std::set{Summation::scalar});
 }
 

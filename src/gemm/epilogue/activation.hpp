@@ -42,31 +42,20 @@ TILEWRIGHT_OUT_OF_LINE __host__ __device__ Values<count> smooth_activation(Activ
                                                                            Values<count> x) {
   if (activation == Activation::gelu) {
     for_each_index<count>([&](int i) { x[i] = 0.5F * x[i] * one_plus(erff(0.70710678F * x[i])); });
-    return x;
+  } else if (activation == Activation::silu) {
+    for_each_index<count>([&](int i) { x[i] = gated(x[i], x[i]); });
+  } else {  // 1 + tanh(y) is 2 sigmoid(2y).
+    for_each_index<count>(
+        [&](int i) { x[i] = gated(x[i], x[i] * fmaf(0.07135482F * x[i], x[i], 1.59576912F)); });
   }
-  // 1 + tanh(y) is 2 sigmoid(2y), so the other two share their form.
-  Values<count> gate = x;
-  if (activation == Activation::gelu_tanh) {
-    for_each_index<count>([&](int i) { gate[i] *= fmaf(0.07135482F * x[i], x[i], 1.59576912F); });
-  }
-  for_each_index<count>([&](int i) { x[i] = gated(x[i], gate[i]); });
   return x;
 }
 
 template <std::size_t count>
 __host__ __device__ Values<count> activate(Activation activation, Values<count> x) {
   if (activation == Activation::none) return x;
-  if (activation == Activation::relu) {
-    for_each_index<count>([&](int i) { x[i] = x[i] < 0 ? 0 : x[i]; });  // Unlike fmaxf, keeps NaN.
-    return x;
-  }
-  constexpr std::size_t run = count < 8 ? count : 8;  // Enough to hide the latency of each step.
-  for_each_index<count / run>([&](int first) {
-    Values<run> part;
-    for_each_index<run>([&](int i) { part[i] = x[first * run + i]; });
-    part = smooth_activation(activation, part);
-    for_each_index<run>([&](int i) { x[first * run + i] = part[i]; });
-  });
+  if (activation != Activation::relu) return smooth_activation(activation, x);
+  for_each_index<count>([&](int i) { x[i] = x[i] < 0 ? 0 : x[i]; });  // Unlike fmaxf, keeps a NaN.
   return x;
 }
 

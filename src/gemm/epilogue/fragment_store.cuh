@@ -24,16 +24,16 @@ class FragmentStore {
  public:
   /// The strip starts at `first_col`, which is even, and stops short at `end_col`. The previous
   /// kernel must have ended.
-  __device__ FragmentStore(const Epilogue& epilogue, Pairs pairs, int batch, int first_col,
+  __device__ FragmentStore(const Epilogue& epilogue, FragmentMode mode, int batch, int first_col,
                            int end_col)
       : epilogue_(epilogue),
-        pairs_(pairs),
+        mode_(mode),
         batch_(batch),
         row_(ptx::lane_index() % 4 * 2),
         col_(first_col + ptx::lane_index() / 4),
         end_col_(end_col) {
     const Operand& d = epilogue.d;
-    const bool along_n = pairs == Pairs::along_n;
+    const bool along_n = mode.pairs == Pairs::along_n;
     const int pair_col = along_n && col_ % 2 == 1 ? col_ + 7 : col_;
     const int rows = static_cast<int>(epilogue.m) - row_;
     first_pair_ = ptx::pinned(static_cast<std::uint16_t*>(epilogue.output()) +
@@ -47,25 +47,35 @@ class FragmentStore {
   /// Finishes and writes fragments `first`, `first + step` and so on below `end`, taking the
   /// accumulators of each from `next()`.
   __device__ void store(int first, int end, int step, auto next) const {
-    if (pairs_ == Pairs::none) {
+    if (mode_.pairs == Pairs::none) [[unlikely]] {
 #pragma unroll 1
       for (int i = first; i < end; i += step) store_elements(i * fragment_m, next());
       return;
     }
-    const bool is_f16 = epilogue_.d.dtype == f16;
+    const auto store_all = [&](auto finish) {
 #pragma unroll 1
-    for (int i = first; i < end; i += step) {
-      const float4 four = next();
-      const Values<4> v = epilogue_.finish(Values<4>{four.x, four.y, four.z, four.w},
-                                           typename Terms::template At<1>{terms_, epilogue_, i});
-      const auto pair = [&](int j) {
-        return is_f16 ? ptx::pack<f16>(v[j], v[j + 1]) : ptx::pack<bf16>(v[j], v[j + 1]);
-      };
-      store_pairs(i * fragment_m, pair(0), pair(2));
+      for (int i = first; i < end; i += step) {
+        const float4 four = next();
+        const Values<4> v = finish(Values<4>{four.x, four.y, four.z, four.w}, i);
+        const auto pair = [&](int j) {
+          return mode_.is_f16 ? ptx::pack<f16>(v[j], v[j + 1]) : ptx::pack<bf16>(v[j], v[j + 1]);
+        };
+        store_pairs(i * fragment_m, pair(0), pair(2));
+      }
+    };
+    if (mode_.is_plain) {
+      store_all([&](const Values<4>& v, int i) {
+        return epilogue_.combine(v, typename Terms::template At<1, false>{terms_, epilogue_, i});
+      });
+    } else {
+      store_all([&](const Values<4>& v, int i) {
+        return epilogue_.finish(v, typename Terms::template At<1>{terms_, epilogue_, i});
+      });
     }
   }
 
  private:
+  using Pairs = FragmentMode::Pairs;
   using Terms = PrefetchedTerms<std::max(scaled_rows, 1), (scaled_rows > 0), true>;
 
   /// `left` and `right` are this lane's two rows of each of its columns.
@@ -76,7 +86,7 @@ class FragmentStore {
     const std::uint32_t traded = __shfl_xor_sync(~0U, is_odd ? left : right, 4);
     const std::uint32_t low = is_odd ? traded : left;
     const std::uint32_t high = is_odd ? right : traded;
-    const bool along_n = pairs_ == Pairs::along_n;
+    const bool along_n = mode_.pairs == Pairs::along_n;
     const std::int64_t offset = row * epilogue_.d.row_stride;
     ptx::store_global_if(row < first_rows_, first_pair_ + offset,
                          along_n ? __byte_perm(low, high, 0x5410) : left);
@@ -93,7 +103,7 @@ class FragmentStore {
   }
 
   const Epilogue& epilogue_;
-  Pairs pairs_;
+  FragmentMode mode_;
   int batch_, row_, col_, end_col_;
   // Where this lane's two pairs go in the first fragment, and below which row each is inside D.
   std::uint16_t* first_pair_;

@@ -13,17 +13,27 @@ inline constexpr int fragment_m = 8;
 inline constexpr int fragment_n = 16;
 inline constexpr int fragment_bytes = fragment_m * fragment_n * sizeof(float);
 
-/// The axis along which `FragmentStore` can write two elements at a time, from an even index on.
-enum class Pairs : std::uint8_t { none, along_m, along_n };
+/// The choices of a `FragmentStore`, made on the host.
+struct FragmentMode {
+  /// The axis along which it can write two elements at a time, from an even index on.
+  enum class Pairs : std::uint8_t { none, along_m, along_n };
 
-[[nodiscard]] inline Pairs pairs_of(const Epilogue& e, bool takes_scales) {
-  if (size_of(e.d.dtype) != 2 || !e.can_prefetch_terms(takes_scales) ||
-      reinterpret_cast<std::uintptr_t>(e.d.data) % 4 != 0 || e.d.batch_stride % 2 != 0) {
-    return Pairs::none;
+  FragmentMode(const Epilogue& e, bool takes_scales)
+      : is_f16(e.d.dtype == f16),
+        is_plain(e.activation == Activation::none && e.terms[Term::bias].data == nullptr) {
+    if (size_of(e.d.dtype) != 2 || !e.can_prefetch_terms(takes_scales) ||
+        reinterpret_cast<std::uintptr_t>(e.d.data) % 4 != 0 || e.d.batch_stride % 2 != 0) {
+      return;
+    }
+    if (e.d.col_stride == 1 && e.d.row_stride % 2 == 0 && e.n % 2 == 0) {
+      pairs = Pairs::along_n;
+    } else if (e.d.row_stride == 1 && e.d.col_stride % 2 == 0 && e.m % 2 == 0) {
+      pairs = Pairs::along_m;
+    }
   }
-  if (e.d.col_stride == 1 && e.d.row_stride % 2 == 0 && e.n % 2 == 0) return Pairs::along_n;
-  if (e.d.row_stride == 1 && e.d.col_stride % 2 == 0 && e.m % 2 == 0) return Pairs::along_m;
-  return Pairs::none;
-}
+
+  Pairs pairs = Pairs::none;
+  bool is_f16, is_plain;
+};
 
 }  // namespace tilewright

@@ -230,10 +230,12 @@ __global__ void __launch_bounds__(layouts[index].threads(), layouts[index].block
   constexpr Layout layout = layouts[index];
   // Static, so that the driver leaves the rest to L1, which these copies pass through.
   __shared__ __align__(128) std::byte stages[layout.shared_bytes()];
+  // The assembler would otherwise read it from a special register in every step.
+  const std::uint32_t address = ptx::uniform(ptx::shared_address(stages));
   ptx::pdl_wait();
   auto cursor = params.scheduler.begin(static_cast<int>(blockIdx.x), static_cast<int>(gridDim.x));
   for (Work work; params.scheduler.next(cursor, work);) {
-    mainloop<layout>(params, work, ptx::shared_address(stages));
+    mainloop<layout>(params, work, address);
   }
 }
 

@@ -37,7 +37,7 @@ class Reducer {
   /// Adds `count` parts and stores the tile.
   __device__ void finish(const PartialFragment* parts, int count, const auto& params,
                          TilePlace place) const {
-    const FragmentStore<> store(params.epilogue, params.pairs, place.batch,
+    const FragmentStore<> store(params.epilogue, params.store_mode, place.batch,
                                 place.col + strip_ * fragment_n, params.weight.length);
     int row = first_ - step();
     store.store(first_, end_, step(), [&] { return sum(parts, count, row += step()); });

@@ -80,7 +80,7 @@ struct Params {
   Lines unaligned_weight;
   bool weight_is_constant;
   PartialFragment* workspace;
-  Pairs pairs;
+  FragmentMode store_mode;
   Epilogue epilogue;
 };
 

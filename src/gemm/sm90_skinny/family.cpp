@@ -84,7 +84,7 @@ class SkinnyTmaFamily final : public Family {
                      .token_bytes = loaded_m * layout.slabs * slab_bytes,
                      .tokens_are_batched = tokens.batch_stride != 0,
                      .fragments = ceil_div(tokens.length, fragment_m),
-                     .pairs = pairs_of(epilogue, prefetches_scales(weight_.dtype)),
+                     .store_mode = FragmentMode(epilogue, prefetches_scales(weight_.dtype)),
                      .epilogue = epilogue},
                     context);
   }

@@ -244,7 +244,9 @@ __device__ __forceinline__ auto mainloop(const auto& block, int warp, auto slabs
 
 /// Run by each warp of the warpgroups, for its strip of D.
 template <class F, DType stored, int tile_m>
-__device__ void consumer(const auto& block, int strip) {
+__device__ void consumer(const auto& block, int warp) {
+  // The same, but not known to be uniform: the uniform datapath is slow to branch on.
+  const int strip = static_cast<int>(threadIdx.x / ptx::warp_size);
   const auto& params = block.params;
   const TilePlace& place = block.work.place;
   const int part = block.work.slot;
@@ -266,8 +268,8 @@ __device__ void consumer(const auto& block, int strip) {
     landed.arrive_expecting(fragments == 0 ? 0 : deal.owned * (split - 1) * fragment_bytes);
   }
   ptx::pdl_wait();
-  const FragmentStore<prefetches_scales(stored) ? tile_m : 0> store(params.epilogue, params.pairs,
-                                                                    place.batch, col, end_col);
+  const FragmentStore<prefetches_scales(stored) ? tile_m : 0> store(
+      params.epilogue, params.store_mode, place.batch, col, end_col);
 
   const auto accumulators =
       with_arithmetic<stored>(params.dtype, params.accumulate, [&]<class Math>(Math) {
@@ -275,7 +277,7 @@ __device__ void consumer(const auto& block, int strip) {
         return with_major<F::is_packed, stored>(params.token_major, [&]<class A>(A) {
           return with_major<F::is_packed, stored>(params.weight_major, [&]<class B>(B) {
             const auto run = [&](auto slabs) {
-              return mainloop<F, Math, A::value, B::value, tile_m>(block, strip, slabs);
+              return mainloop<F, Math, A::value, B::value, tile_m>(block, warp, slabs);
             };
             if constexpr (F::is_packed) {
               constexpr int most = max_slabs(tile_m, stored, F::format);
@@ -303,9 +305,16 @@ __device__ void consumer(const auto& block, int strip) {
   store.store(first_owned, fragments, split, [&] {
     const std::uint32_t end = incoming + split * fragment_bytes;
     float4 total = ptx::load_shared(incoming);
+    const auto add_rest = [&](DType accumulate) {
 #pragma unroll 1
-    while ((incoming += fragment_bytes) != end) {
-      total = add_partials(total, ptx::load_shared(incoming), params.accumulate);
+      while ((incoming += fragment_bytes) != end) {
+        total = add_partials(total, ptx::load_shared(incoming), accumulate);
+      }
+    };
+    if (size_of(stored) == 2 && params.accumulate == f16) [[unlikely]] {
+      add_rest(f16);
+    } else {
+      add_rest(f32);
     }
     return total;
   });

@@ -27,7 +27,7 @@ struct Params {
   int token_bytes;  ///< That a stage receives.
   bool tokens_are_batched;
   int fragments;  ///< In a strip.
-  Pairs pairs;
+  FragmentMode store_mode;
   Epilogue epilogue;
 };
 

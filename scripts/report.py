@@ -220,6 +220,8 @@ def section(name: str) -> str:
         body = table([{"D": dim, "Sized for": items, **row} for (dim, items), row in sized])
         return f"## The lookup on gfx90a, sized for 128 and for 256 items a wave\n\n{body}\n"
     rows = amd_rows(name) if name in AMD_TARGETS else cuda_rows(name)
+    if not rows:
+        return f"## {name}\n\nThe build has no code for it: use `make report PRESET=all`.\n"
     named = sorted(zip(readable(rows), rows.values(), strict=True), key=lambda pair: pair[0])
     return f"## {name}\n\n{table([{'Kernel': f'`{kernel}`', **row} for kernel, row in named])}\n"
 

@@ -83,7 +83,19 @@ else()
     COMPILE_DEFINITIONS "TILEWRIGHT_MACHINE_CODE=${machine_code_list};TILEWRIGHT_PTX=${ptx_list}")
 endif()
 
+# A folder's host code is compiled as one unit, since headers are most of the work. So its files
+# cannot reuse each other's private names.
+get_target_property(sources tilewright_objects SOURCES)
+list(FILTER sources INCLUDE REGEX "[.]cpp$")
+list(REMOVE_ITEM sources api/embedding.cpp)  # It opens a namespace whose names clash.
+foreach(source IN LISTS sources)
+  string(REGEX MATCH "^[a-z]+" folder ${source})
+  set_property(SOURCE ${source} PROPERTY UNITY_GROUP ${folder})
+endforeach()
+
 set_target_properties(tilewright_objects PROPERTIES
+  UNITY_BUILD ON
+  UNITY_BUILD_MODE GROUP
   POSITION_INDEPENDENT_CODE ON
   CXX_VISIBILITY_PRESET hidden
   CUDA_VISIBILITY_PRESET hidden

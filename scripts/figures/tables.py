@@ -56,10 +56,10 @@ def table(heading: str, rows: Iterable[Sequence[str]]) -> str:
 
 def _label(result: Any) -> str:
     batch = f"{result['batch']} of " if result["batch"] > 1 else ""
-    sums = " with f16 accumulators" if result["accumulate"] == "f16" else ""
+    accumulators = " with f16 accumulators" if result["accumulate"] == "f16" else ""
     dtype = "tf32" if result["tf32"] else result["dtype"]
     mode = "" if result["mode"] == "plain" else f", {result['mode']}"
-    return f"{batch}{result['m']}x{result['n']}x{result['k']} {dtype}{sums}{mode}"
+    return f"{batch}{result['m']}x{result['n']}x{result['k']} {dtype}{accumulators}{mode}"
 
 
 def hardware(results: Results) -> str:

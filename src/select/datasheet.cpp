@@ -46,7 +46,7 @@ PeakRates peak_rates(const GpuProperties& gpu) {
   for (const auto& [card, share] : throttled_cards) {
     if (has_word(gpu.name, card)) tensor *= share;
   }
-  // GeForce cards sum in f32 at half the rate of their professional twins.
+  // GeForce cards accumulate in f32 at half the rate of their professional twins.
   return {.tensor = has_word(gpu.name, "GeForce") ? tensor / 2 : tensor,
           .f16_sum = tensor,
           .f32 = gpu.sm_count * gpu.clock_ghz * flops.f32 / 1e3};

@@ -23,10 +23,6 @@ constexpr int version = 1;
 constexpr std::string_view constants_heading = "# The cost model's constants.";
 constexpr std::string_view correction_heading = "# A learned correction: gain, bias and weights.";
 
-/// Constants that a release has written, and that the model no longer has. A name whose meaning
-/// changes is retired too, and the constant gets a new one.
-constexpr std::array<std::string_view, 0> retired_constants{};
-
 /// The least and the greatest value. A share may pass 1, where a GPU's derived peak is too low.
 std::pair<float, float> limits_of(std::string_view constant) {
   return constant.ends_with("_share") ? std::pair(1e-3F, 16.F) : std::pair(1e-6F, 1e4F);
@@ -304,7 +300,7 @@ class Reader {
       const auto [least, greatest] = limits_of(name);
       *found->value = parse_number(name, text, least, greatest);
       is_fitted_ = true;
-    } else if (std::ranges::count(retired_constants, name) == 0) {
+    } else {
       reject("unknown name ", in_quotes(name));
     }
   }

@@ -29,7 +29,7 @@ testing::AssertionResult survives_its_edges(const Kernel& kernel) {
 }
 
 // The first failure of each kind is described. The names of the rest show what they share.
-TEST_P(Catalog, NoConfigurationBreaksAtAnEdgeOfItsTilesRingOrSchedule) {
+TEST_P(Catalog, NoConfigurationBreaksAtAnEdgeOfItsTilesPipelineOrSchedule) {
   const std::vector<Kernel> kernels = runnable(GetParam());
   std::set<Kind> described;
   std::string names;

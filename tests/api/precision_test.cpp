@@ -1,4 +1,5 @@
-// Each call gets the precision that it asks for, and no other: f32 or f16 sums, tf32 and fp8.
+// Each call gets the precision that it asks for, and no other: f32 or f16 accumulators, tf32 and
+// fp8.
 #include <array>
 #include <cmath>
 #include <cstdint>

@@ -212,7 +212,7 @@ TEST_F(LaunchOverlapSwitch, IsNotIgnored) {
 
 FAMILY_SUITE(Pipeline);
 
-/// A block for every SM and some more, each of which turns its ring several times.
+/// A block for every SM and some more, each of which turns its pipeline several times.
 Product long_sizes(const Kernel& kernel) {
   const int sm_count = gpu_attribute(cudaDevAttrMultiProcessorCount);
   return sizes_for(kernel, sm_count + (sm_count / 4), std::max(4 * kernel.stages, 16));

@@ -33,7 +33,7 @@ Product ragged_sizes(const Kernel& kernel, bool is_tall, int steps) {
           .k = depth_of(kernel, steps) - 5};
 }
 
-TEST_P(SanitizeBounds, NoRaggedEdgeOrTurnOfTheRingTouchesWhatItShouldNot) {
+TEST_P(SanitizeBounds, NoRaggedEdgeOrTurnOfThePipelineTouchesWhatItShouldNot) {
   const std::vector<Kernel> kernels = representatives(GetParam());
   Dealer dealer(kernels.front());
   for (std::size_t i = 0; i < std::max(kernels.size(), dealer.variety() / 2); ++i) {
@@ -62,11 +62,11 @@ testing::AssertionResult is_right_alone(Product product, const Kernel& kernel) {
 Product least_sizes(const Kernel& kernel) {
   // Three shares of two tiles, one of which has a part of each.
   if (kernel.stream_k) return sizes_for(kernel, 2 * kernel.cluster_m * kernel.cluster_n, 7);
-  // A split runs the same main loop as a whole tile, which turns the ring.
+  // A split runs the same main loop as a whole tile, which turns the pipeline.
   return sizes_for(kernel, 1, kernel.split > 1 ? 1 : kernel.stages + 2);
 }
 
-TEST_P(SanitizeHazards, NoTurnOfTheRingReductionOrStoreRaces) {
+TEST_P(SanitizeHazards, NoTurnOfThePipelineReductionOrStoreRaces) {
   const std::vector<Kernel> kernels = representatives(GetParam());
   Dealer dealer(kernels.front());
   for (std::size_t i = 0; i < std::max(kernels.size(), dealer.variety()); ++i) {

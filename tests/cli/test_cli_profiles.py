@@ -82,7 +82,7 @@ def test_a_pin_that_cannot_apply_is_named(tmp_path, kernel, cause):
 
 
 def test_a_profile_of_version_1_still_loads():
-    # This file must never change. A constant that the model drops is to be listed as retired.
+    # This file must never change. A constant that the model drops must still be read.
     found = plan(VERSION_1)
     assert (found["device"], found["fitted"]) == ("NVIDIA H100 80GB HBM3", True)
 

@@ -1,7 +1,7 @@
 """The `mma.sync` code in the library that the command line loads.
 
 Accumulating in f16 gains speed only on GeForce cards, and only through an instruction of its own.
-Rounding f32 sums would give much the same results, so only the disassembly can tell.
+Rounding f32 accumulators would give much the same results, so only the disassembly can tell.
 """
 
 import os

@@ -64,7 +64,7 @@ std::string describe(const Call& call) {
        << (options.kernel.empty() ? "the library's choice" : options.kernel) << ": alpha "
        << options.alpha << ", beta " << options.beta << ", activation "
        << static_cast<int>(options.activation) << ", workspace " << options.workspace.size()
-       << (options.hints.accumulate == f16 ? ", f16 sums" : "")
+       << (options.hints.accumulate == f16 ? ", f16 accumulators" : "")
        << (options.hints.tf32 ? ", tf32" : "")
        << (options.hints.batch_invariant ? ", batch-invariant" : "") << "\n  A " << call.a
        << "\n  B " << call.b << "\n  D " << call.d << '\n';

@@ -247,7 +247,7 @@ testing::AssertionResult is_paced_sanely(const Config& config, const Product& pr
   // An early load does not wait for its stage to be free, nor for the weight to be written.
   const int most_early_steps = product.operands.b.is_constant ? layout.stages : 0;
   if (pacing.early_steps < 0 || pacing.early_steps > most_early_steps) {
-    return broken("only a constant weight may be loaded early, and only once round the ring");
+    return broken("only a constant weight may be loaded early, and only once round the pipeline");
   }
   if (pacing.early_window < 1) return broken("an early load must not wait for itself");
   // The kernel adds steps, and subtracts cycle counts, in 32 bits.

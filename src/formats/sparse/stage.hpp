@@ -166,12 +166,12 @@ class Stage {
 
   /// Gives each word of a segment, and where it starts in staged columns.
   __host__ __device__ static void for_each_plane(auto& segment, const auto& use) {
-    for_each_index<2>([&](int half) {
-      const int first = half * Planes<dtype>::groups * group_step;
-      use(segment.halves[half].a, first);
-      use(segment.halves[half].b, first + tile_height_bytes);
-      use(segment.halves[half].c, first + 2 * tile_height_bytes);
-      use(segment.halves[half].d, first + 3 * tile_height_bytes);
+    for_each_index<2>([&](int side) {
+      const int first = side * Planes<dtype>::groups * group_step;
+      use(segment.halves[side].a, first);
+      use(segment.halves[side].b, first + tile_height_bytes);
+      use(segment.halves[side].c, first + 2 * tile_height_bytes);
+      use(segment.halves[side].d, first + 3 * tile_height_bytes);
     });
   }
 

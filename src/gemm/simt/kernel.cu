@@ -1,7 +1,7 @@
 // True f32 on the ordinary cores, for inputs with any strides. Every warp is both producer and
 // consumer.
 //
-// An SM issues one instruction a cycle for each 32 multipliers, so speed is the share of FFMA in
+// An SM issues one instruction a cycle for each 32 FMA units, so speed is the share of FFMA in
 // the main loop, less what register-bank conflicts take. Inputs are copied an element at a time,
 // which transposes them for free and lets one kernel serve every layout.
 #include <cstdlib>

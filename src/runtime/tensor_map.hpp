@@ -1,12 +1,12 @@
 // Tensor maps: how TMA is told an operand's layout.
 #pragma once
 
-#include <cuda.h>
-
 #include <array>
 #include <cstdint>
 
 #include "tilewright/view.hpp"
+
+struct CUtensorMap_st;  // CUtensorMap. The HIP build has no cuda.h.
 
 namespace tilewright::runtime {
 
@@ -21,6 +21,6 @@ struct BoxedTensor {
   bool is_swizzled = true;
 };
 
-[[nodiscard]] CUtensorMap make_tensor_map(const BoxedTensor& tensor);
+[[nodiscard]] CUtensorMap_st make_tensor_map(const BoxedTensor& tensor);
 
 }  // namespace tilewright::runtime

@@ -146,6 +146,14 @@ class Layer(torch.nn.Linear):
         return tw.linear(x, self.weight, self.bias, activation="relu")
 
 
+def test_exporting_a_packed_weight_is_refused_by_name():
+    layer = Layer(64, 32).half()
+    packed = tw.sparse.pack(tw.sparse.prune(layer.weight.detach()))
+    layer.weight = torch.nn.Parameter(packed, requires_grad=False)
+    with pytest.raises(tw.Error, match="hides a packed 2:4 weight"):
+        torch.export.export(layer, (torch.randn(3, 64).half(),))
+
+
 @pytest.mark.parametrize("strict", [False, True])
 def test_an_exported_program_is_saved_and_runs_at_another_size(strict):
     layer, stored = Layer(4, 5), io.BytesIO()

@@ -66,8 +66,15 @@ def _needs_dispatcher() -> bool:
     )
 
 
-def _unwrap_packed(weight: Tensor) -> Tensor:
-    """`torch.func` wraps all of a function's arguments, even those that can have no derivative."""
+def _as_packed(weight: Tensor) -> Tensor:
+    is_packed = isinstance(weight, TensorWeight)
+    if torch.compiler.is_exporting() and not (is_packed and torch.compiler.is_dynamo_compiling()):
+        raise _native.Error(
+            "torch.export hides a packed 2:4 weight's sizes; unpack it, or undo accelerate, first"
+        )
+    if is_packed:
+        return weight
+    # `torch.func` wraps all of a function's arguments, even those that can have no derivative.
     while torch._C._functorch.is_gradtrackingtensor(weight):
         weight = torch._C._functorch.get_unwrapped(weight)
     return weight
@@ -114,8 +121,8 @@ def multiply(is_linear: bool, a: Any, b: Any, options: dict[str, Any]) -> Any:
     constant = "b" if options.get("constant_weight") else options.get("constant")
     if is_distributed(a) or is_distributed(b):
         constant = None  # The promise does not cover a redistributed copy.
-    if b.dtype == torch.uint8 and not isinstance(b, TensorWeight):
-        b = _unwrap_packed(b)
+    if b.dtype == torch.uint8:
+        b = _as_packed(b)
     hints = _resolve_hints(options["scope"], options["hints"], a.dtype == torch.float16)
     alpha, beta = float(options.get("alpha", 1)), float(options.get("beta", 0))
     arrays: Any = a, b, *terms

@@ -1,6 +1,8 @@
 // The host's side of the TMA store: its buffers, when it can be used, and its tensor map.
 #pragma once
 
+#include <cuda.h>
+
 #include <cstdint>
 
 #include "formats/slab.hpp"

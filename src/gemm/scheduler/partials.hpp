@@ -1,7 +1,7 @@
 // The partial sums of the tiles that a `TileScheduler` shares, and the kernel that adds them.
 #pragma once
 
-#include <vector_types.h>
+#include <cuda_runtime_api.h>
 
 #include <cstddef>
 #include <cstdint>

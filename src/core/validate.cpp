@@ -76,6 +76,10 @@ void check_types(const Call& call) {
     reject("types do not match: ", call.names.a, " is ", name_of(input), ", but ", call.names.b,
            " is ", name_of(call.b.dtype));
   }
+  if (const auto known = call.b_format->dtypes; std::ranges::find(known, input) == known.end()) {
+    reject(call.names.b, " is ", name_of(input), ", which the format ", call.b_format->label,
+           " cannot hold");
+  }
   const auto check_output = [&](std::string_view name, const Matrix& view) {
     if (is_output_for(input, view.dtype)) return;
     reject("types do not match: ", name, " is ", name_of(view.dtype), ", but with ", name_of(input),

@@ -81,7 +81,7 @@ __device__ void multiply(Accumulators& acc, Stage& stage, int row, int col) {
 }
 
 __global__ void __launch_bounds__(shape.threads, 2) mma_pipeline(Gemm<__half> gemm) {
-  Pipeline& pipeline = ptx::dynamic_shared<Pipeline>();
+  auto& pipeline = ptx::dynamic_shared<Pipeline>();
   const Corner corner = corner_of_block<shape>(gemm);
   const auto start_copies = [&](Stage& stage, std::int64_t first_k) {
     if (first_k < gemm.depth()) {

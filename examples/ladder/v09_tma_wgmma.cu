@@ -92,7 +92,7 @@ __device__ void consume(Pipeline& pipeline, const Gemm<__half>& gemm, int steps)
 __global__ void __launch_bounds__(shape.threads, 1)
     tma_wgmma(Gemm<__half> gemm, const __grid_constant__ CUtensorMap a,
               const __grid_constant__ CUtensorMap b) {
-  Pipeline& pipeline = ptx::dynamic_shared<Pipeline>();
+  auto& pipeline = ptx::dynamic_shared<Pipeline>();
   if (threadIdx.x == 0) {
     for (ptx::Mbarrier& full : pipeline.full) full.init(1);
     for (ptx::Mbarrier& empty : pipeline.empty) empty.init(consumers / warp_size);

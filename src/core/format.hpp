@@ -19,7 +19,8 @@ struct Format {
   double (*bits)(DType);          ///< For each element, with its share of any metadata.
   int sparsity = 1;               ///< Columns of K for each that the tensor cores multiply.
   /// Why a kernel is ruled out: it is for this format, or the weight is in it.
-  std::string_view takes_only{}, takes_no{};
+  std::string_view takes_only = "it takes only a packed weight";
+  std::string_view takes_no = "it takes no weight in this format";
 };
 
 /// A strided matrix.

@@ -43,12 +43,15 @@ inline constexpr auto term_rules = std::to_array<TermRule>({
     {Term::scale_b, "scale_b", &Options::scale_b, TermRule::Shape::per_column, true},
 });
 
-template <Term term>
-inline constexpr bool is_scale = term_rules[static_cast<std::size_t>(term)].is_scale;
+[[nodiscard]] constexpr const TermRule& rule_of(Term term) {
+  return term_rules.at(static_cast<std::size_t>(term));
+}
 
+// As variables, these are constants in device code too.
 template <Term term>
-inline constexpr bool is_matrix =
-    term_rules[static_cast<std::size_t>(term)].shape == TermRule::Shape::matrix;
+inline constexpr bool is_scale = rule_of(term).is_scale;
+template <Term term>
+inline constexpr bool is_matrix = rule_of(term).shape == TermRule::Shape::matrix;
 
 /// A `T` for each term.
 template <class T>

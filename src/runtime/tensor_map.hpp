@@ -6,7 +6,8 @@
 
 #include "tilewright/view.hpp"
 
-struct CUtensorMap_st;  // CUtensorMap. The HIP build has no cuda.h.
+// CUtensorMap, without cuda.h, which the HIP build lacks.
+struct CUtensorMap_st;  // NOLINT(readability-identifier-naming)
 
 namespace tilewright::runtime {
 

@@ -14,8 +14,8 @@ import pytest
 
 from cli_driver import PROGRAM
 
-# A kernel's symbol names its arithmetic (src/gemm/mainloop/arithmetic.hpp). Each has one instruction for
-# dense inputs and one for a packed 2:4 weight.
+# A kernel's symbol names its arithmetic (src/gemm/mainloop/arithmetic.hpp). Each has one
+# instruction for dense inputs and one for a packed 2:4 weight.
 INSTRUCTIONS = {
     "F16IntoF16": {"HMMA.16816.F16", "HMMA.SP.16832.F16"},
     "F16IntoF32": {"HMMA.16816.F32", "HMMA.SP.16832.F32"},
@@ -34,7 +34,7 @@ def find_tool(name: str) -> Path:
 
 @pytest.fixture(scope="module")
 def multiplies() -> dict[str, set[str]]:
-    """The `mma.sync` instructions of each kernel, by its symbol, for the oldest GPU that has them."""
+    """The `mma.sync` instructions of each kernel, by its symbol, for the oldest GPU with any."""
 
     def dump(*options: str) -> str:
         return subprocess.run(

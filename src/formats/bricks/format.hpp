@@ -26,11 +26,14 @@ namespace tilewright {
 ///                                     from a brick in shared memory, this lane's part of the left
 ///                                     operand of the instruction that starts at `col`
 ///
-/// If `wgmma` can read the start of a brick from shared memory as it is, `Self` also sets
-/// `in_place_bytes` and has `read_apart`. Otherwise every brick passes through registers.
+/// Rows and columns past the weight's edges must decode to zero, and so must a brick of zero bytes.
+///
+/// Every brick passes through registers, unless `wgmma` can read its start from shared memory as it
+/// is. `Self` then sets `is_read_in_place` and `in_place_bytes`, and has `read_apart`.
 template <class Self>
-struct Bricked {
+struct Bricked {  // NOLINT(bugprone-crtp-constructor-accessibility): a policy has no state.
   static constexpr bool is_packed = true;
+  static constexpr bool is_read_in_place = false;
   static constexpr int in_place_bytes = 0;
 
   static constexpr int brick_bytes(DType dtype) {
@@ -69,7 +72,7 @@ struct Bricked {
                          input.k);
     const int lines = stage.slabs * grid.brick_bytes / line_bytes;
     const int strips = stage.rows / strip_rows / stage.sharers;
-    const bool is_parted = stage.is_read_in_place && Self::in_place_bytes > 0;
+    const bool is_parted = stage.is_read_in_place && Self::is_read_in_place;
     const int first_lines = is_parted ? Self::in_place_bytes / line_bytes : lines;
     const auto tensor = [&](int box_lines) {
       const std::int64_t strip_lines = grid.strip_bytes() / line_bytes;
@@ -104,7 +107,7 @@ struct Bricked {
   template <DType dtype, Major, int rows>
   static __device__ auto read_in_place(std::uint32_t stage, int warp, bool is_inside) {
     constexpr int rest = Self::brick_bytes(dtype) - Self::in_place_bytes;
-    if constexpr (Self::in_place_bytes == 0) {
+    if constexpr (!Self::is_read_in_place) {
       return read_brick<dtype>(stage + warp * rest);
     } else {
       return Self::template read_apart<dtype>(

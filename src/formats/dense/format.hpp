@@ -18,6 +18,7 @@ namespace tilewright {
 
 struct Dense : Unpacked {
   static constexpr bool is_packed = false;
+  static constexpr bool is_read_in_place = true;  ///< By `wgmma`, from shared memory.
 
   /// One element of an input with `k` columns, for the kernels that have no tensor cores.
   static __host__ __device__ float element(const Operand& input, DType dtype, std::int64_t /*k*/,

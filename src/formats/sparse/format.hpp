@@ -28,6 +28,7 @@ struct Sparse : Bricked<Sparse> {
                                  .sparsity = 2,
                                  .takes_only = "it takes only a packed 2:4 weight",
                                  .takes_no = "it takes no packed 2:4 weight"};
+  static constexpr bool is_read_in_place = true;
   static constexpr int in_place_bytes = Brick::value_bytes;
 
   static __host__ __device__ float decode(const std::uint8_t* bytes, DType dtype, int row,

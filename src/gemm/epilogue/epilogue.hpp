@@ -2,7 +2,7 @@
 // all of them round at the same points. The stores beside this file only move data.
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 
@@ -59,7 +59,7 @@ struct Epilogue {
 
   /// The value of a term that is absent.
   template <Term term>
-  static constexpr float identity = is_scale<term> ? 1 : 0;
+  static constexpr float identity = is_scale<term> ? 1.0F : 0.0F;
 
   /// What `combine` must be given for an element of a term.
   template <Term term>
@@ -85,14 +85,12 @@ struct Epilogue {
 
   /// Whether `PrefetchedTerms` can supply all of the call's terms.
   [[nodiscard]] bool can_prefetch_terms(bool takes_scales) const {
-    for (const TermRule& rule : term_rules) {
+    return std::ranges::all_of(term_rules, [&](const TermRule& rule) {
       const Operand& term = terms[rule.term];
-      const bool is_scale_pair = rule.term == Term::scale_a || rule.term == Term::scale_b;
-      const bool is_taken =
-          rule.term == Term::bias ? term.row_stride == 0 : is_scale_pair && takes_scales;
-      if (term.data != nullptr && !is_taken) return false;
-    }
-    return true;
+      if (term.data == nullptr) return true;
+      if (rule.term == Term::bias) return term.row_stride == 0;
+      return takes_scales && (rule.term == Term::scale_a || rule.term == Term::scale_b);
+    });
   }
 
   std::int64_t m, n;

@@ -59,9 +59,8 @@ class PrefetchedTerms {
       Values<4 * count> values;
 #pragma unroll
       for (int i = 0; i < count; ++i) {
-        const float4 four = has<term>()
-                                ? terms.template at<term>(epilogue, first + i)
-                                : by_rows(Epilogue::identity<term>, Epilogue::identity<term>);
+        float4 four = by_rows(Epilogue::identity<term>, Epilogue::identity<term>);
+        if constexpr (has<term>()) four = terms.template at<term>(epilogue, first + i);
         values[4 * i] = four.x;
         values[4 * i + 1] = four.y;
         values[4 * i + 2] = four.z;
@@ -80,6 +79,7 @@ class PrefetchedTerms {
 
   template <Term term>
   [[nodiscard]] __device__ float4 at(const Epilogue& e, int fragment) const {
+    static_assert(term == Term::bias || term == Term::scale_a || term == Term::scale_b);
     const auto bias = [&](std::uint32_t bits) {
       return Epilogue::admit<Term::bias>(from_bits(bits, e.terms[Term::bias].dtype));
     };

@@ -15,16 +15,13 @@ class WarpgroupMma {
   /// fp8 products are promoted to true f32 after each slab, while another warpgroup multiplies.
   static constexpr bool promotes = dtype == e4m3;
 
-  /// Slabs that may still be in flight when `add` returns.
-  static constexpr int lag = promotes ? 0 : 1;
-
   /// Accumulators need no zeros if the first slab is told that it `is_first`.
   explicit __device__ WarpgroupMma(bool zeroes) {
     if (zeroes || promotes) accumulators_ = {};
   }
 
   /// `a` has the left operand of each instruction, as a format reads them. `when_issued()` runs as
-  /// soon as all have been issued, which with no `lag` is when they have finished.
+  /// soon as all have been issued, which if it `promotes` is when they have finished.
   __device__ void add(const auto& a, auto b, bool is_first, auto when_issued) {
     if constexpr (promotes) {
 #pragma unroll

@@ -23,7 +23,7 @@ struct Work {
 
 /// For the tiled kernels, whose workers take tile after tile.
 template <class S>
-concept PersistentScheduler = requires(const S& scheduler, typename S::Cursor cursor, Work work) {
+concept PersistentScheduler = requires(const S& scheduler, S::Cursor cursor, Work work) {
   cursor = scheduler.begin(/*worker=*/0, /*workers=*/1);
   { scheduler.next(cursor, work) } -> std::same_as<bool>;
 };

@@ -52,7 +52,7 @@ struct Layout {
   int stages;
 };
 
-/// They keep within the 99 KB of Ada and GeForce Ampere.
+/// With up to 9 bits a packed element, they keep within the 99 KB of Ada and GeForce Ampere.
 inline constexpr auto layouts = std::to_array<Layout>({
     {Weight::aligned, 16, 32, 128, 5},
     {Weight::aligned, 32, 64, 64, 5},

@@ -230,7 +230,8 @@ __device__ __forceinline__ auto mainloop(const auto& block, int warp, auto slabs
     Tokens tokens(stage.data() + params.layout.token_offset);
     stage.wait_until_full(token_input);
     int slab = 0;
-#pragma unroll(F::is_packed ? 4 : 1)
+    constexpr int unrolled = F::is_packed ? 4 : 1;
+#pragma unroll unrolled
     do {
       mma.add(weight(slab), tokens, /*is_first=*/false, [] {});
       tokens = tokens.plus_bytes(tile_m * slab_bytes);

@@ -131,6 +131,8 @@ __device__ __forceinline__ auto mainloop(Stage& stage, int steps, int warp, bool
   using Mma = WarpgroupMma<Math::dtype, Math::accumulate, tile.n>;
   using B = ptx::SharedTile<b_major, slab_bytes, panel_rows * slab_bytes>;
   constexpr int b_offset = a_bytes(F::format, Math::dtype, tile.m);
+  // Steps in flight. Two of a format that passes wholly through registers would not fit there.
+  constexpr int lag = Mma::promotes || !F::is_read_in_place ? 0 : 1;
   const auto release = [&](ptx::Barrier empty) {
     if (ptx::lane_index() < cluster) ptx::arrive_in_block(ptx::lane_index(), empty);
   };
@@ -145,20 +147,20 @@ __device__ __forceinline__ auto mainloop(Stage& stage, int steps, int warp, bool
         F::template read_in_place<Math::dtype, a_major, tile.m>(stage.data(), warp, is_inside);
     // With a lag, each step starts before the last has finished, so the tensor cores never drain.
     mma.add(a, B(stage.data() + b_offset), step == 0, [&] {
-      if constexpr (Mma::lag > 0) ptx::wgmma_wait<Mma::lag>();
-      if (step >= Mma::lag) release(Mma::lag > 0 ? previous : stage.empty());
+      if constexpr (!Mma::promotes) ptx::wgmma_wait<lag>();
+      if (step >= lag) release(lag > 0 ? previous : stage.empty());
     });
     previous = stage.empty();
     stage.advance();
     return ++step < steps;
   };
   // A packed operand's registers stay in use until its step ends, so two steps take turns.
-  constexpr bool takes_turns = F::is_packed && Mma::lag > 0;
+  constexpr bool takes_turns = F::is_packed && lag > 0;
 #pragma unroll 1
   while (take_step() && (!takes_turns || take_step())) {
   }
   mma.wait();
-  if constexpr (Mma::lag > 0) release(previous);
+  if constexpr (lag > 0) release(previous);
   return mma.accumulators().widened();
 }
 

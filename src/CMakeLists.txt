@@ -5,7 +5,17 @@ target_include_directories(tilewright_internal INTERFACE
 target_link_libraries(tilewright_internal INTERFACE tilewright_platform)
 
 # Objects first, so that the unit tests can link what the shared library hides.
-add_library(tilewright_objects OBJECT
+add_library(tilewright_objects OBJECT)
+
+# The slowest sources come first, so that no core waits for them at the end.
+if(90 IN_LIST machine_code)
+  tilewright_add_kernels(tilewright_objects hopper
+    gemm/sm90_tiled/kernel.cu gemm/sm90_skinny/kernel.cu)
+elseif(NOT TILEWRIGHT_HIP)
+  target_sources(tilewright_objects PRIVATE gemm/sm90_absent.cpp)
+endif()
+
+target_sources(tilewright_objects PRIVATE
   api/embedding.cpp
   api/explain.cpp
   api/inspect.cpp
@@ -71,12 +81,6 @@ else()
   tilewright_add_kernels(tilewright_objects ampere
     gemm/scheduler/partials.cu gemm/simt/kernel.cu gemm/sm80_skinny/kernel.cu
     gemm/sm80_tiled/kernel.cu)
-  if(90 IN_LIST machine_code)
-    tilewright_add_kernels(tilewright_objects hopper
-      gemm/sm90_skinny/kernel.cu gemm/sm90_tiled/kernel.cu)
-  else()
-    target_sources(tilewright_objects PRIVATE gemm/sm90_absent.cpp)
-  endif()
   list(JOIN machine_code , machine_code_list)
   list(JOIN ptx , ptx_list)
   set_source_files_properties(runtime/architecture.cpp PROPERTIES

@@ -126,8 +126,8 @@ __device__ void producer(const auto& block, bool is_b) {
 /// A consumer warp's strip of one tile. `is_inside` says that it has some of A, not just stale
 /// rows.
 template <class F, class Math, Major a_major, Major b_major, Tile tile>
-__device__ __forceinline__ auto mainloop(Stage& stage, int steps, int warp, bool is_inside,
-                                         int cluster) {
+__device__ __forceinline__ void mainloop(ptx::Accumulators<f32, tile.n>& result, Stage& stage,
+                                         int steps, int warp, bool is_inside, int cluster) {
   using Mma = WarpgroupMma<Math::dtype, Math::accumulate, tile.n>;
   using B = ptx::SharedTile<b_major, slab_bytes, panel_rows * slab_bytes>;
   constexpr int b_offset = a_bytes(F::format, Math::dtype, tile.m);
@@ -161,7 +161,7 @@ __device__ __forceinline__ auto mainloop(Stage& stage, int steps, int warp, bool
   }
   mma.wait();
   if constexpr (lag > 0) release(previous);
-  return mma.accumulators().widened();
+  result = mma.accumulators().widened();
 }
 
 /// Run by each warp of the other warpgroups, for its strip of every tile.
@@ -186,15 +186,15 @@ __device__ __forceinline__ void consumer(const auto& block, int warp) {
     const bool by_tma = params.stores_by_tma && work.slot == Work::whole;
     if (by_tma) tma.prefetch(place);
 
-    const auto accumulators =
-        with_arithmetic<stored>(params.dtype, params.accumulate, [&]<class Math>(Math) {
-          return with_major<F::is_packed, stored>(params.feeds[0].edge.major, [&]<class A>(A) {
-            return with_major<false, stored>(params.feeds[1].edge.major, [&]<class B>(B) {
-              return mainloop<F, Math, A::value, B::value, tile>(stage, work.steps, warp, is_inside,
-                                                                 block.cluster);
-            });
-          });
+    ptx::Accumulators<f32, tile.n> accumulators;
+    with_arithmetic<stored>(params.dtype, params.accumulate, [&]<class Math>(Math) {
+      with_major<F::is_packed, stored>(params.feeds[0].edge.major, [&]<class A>(A) {
+        with_major<false, stored>(params.feeds[1].edge.major, [&]<class B>(B) {
+          mainloop<F, Math, A::value, B::value, tile>(accumulators, stage, work.steps, warp,
+                                                      is_inside, block.cluster);
         });
+      });
+    });
 
     if (!is_inside && !(transposed && by_tma)) continue;
     const auto fragment = [&](int i) { return accumulators.fragment(i); };

@@ -81,6 +81,9 @@ else()
   tilewright_add_kernels(tilewright_objects ampere
     gemm/scheduler/partials.cu gemm/simt/kernel.cu gemm/sm80_skinny/kernel.cu
     gemm/sm80_tiled/kernel.cu)
+  # By default ptxas moves loads from shared memory down to their uses, which costs this kernel 7%.
+  set_property(SOURCE gemm/simt/kernel.cu APPEND PROPERTY COMPILE_OPTIONS
+    -Xptxas=--register-usage-level=2)
   list(JOIN machine_code , machine_code_list)
   list(JOIN ptx , ptx_list)
   set_source_files_properties(runtime/architecture.cpp PROPERTIES

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 
 #include "formats/slab.hpp"
 #include "ptx/coord.hpp"
@@ -23,23 +24,29 @@ struct StageShape {
   bool is_read_in_place = false;
 };
 
-/// The boxes that one block asks for.
+/// The boxes that one block asks for. It is small, since each line of a kernel's parameters that a
+/// producer reads delays its first load.
 struct Boxes {
+  /// A distance in the tensor.
+  struct Step {
+    std::int16_t x = 0, y = 0, z = 0;
+  };
+
   /// Of the first box, in the tile that starts at `row`.
   [[nodiscard]] constexpr ptx::Coord first(int batch, int row, int step) const {
     row >>= row_shift;
-    return {origin.x + row * per_row.x + step * per_step.x,
-            origin.y + row * per_row.y + step * per_step.y,
+    return {row * per_row.x + step * per_step.x, origin.y + row * per_row.y + step * per_step.y,
             origin.z + row * per_row.z + batch * per_batch};
   }
 
-  int count = 1;
-  int offset = 0;     ///< Of the first in shared memory.
-  int stride = 0;     ///< From each to the next, there...
-  ptx::Coord next{};  ///< ...and in the tensor. Neither this nor a step moves along z.
-  ptx::Coord origin{}, per_step{}, per_row{};
-  int row_shift = 0;
-  int per_batch = 0;
+  int offset = 0;  ///< Of the first in shared memory.
+  int stride = 0;  ///< From each to the next, there...
+  Step next{};     ///< ...and in the tensor. Neither this nor `per_step` moves along z.
+  Step origin{};   ///< Of its share. That is never along x.
+  Step per_step{}, per_row{};
+  std::int16_t count = 1;
+  std::int16_t row_shift = 0;
+  std::int16_t per_batch = 0;
 };
 
 struct TmaPlan {

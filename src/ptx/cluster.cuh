@@ -32,12 +32,14 @@ __device__ inline void arrive_in_block(int rank, Barrier barrier) {
 }
 
 /// Writes `value` to block `rank`'s copy of `slot`, and counts its bytes on that block's `landed`.
-__device__ inline void send(int rank, std::uint32_t slot, float4 value, Barrier landed) {
+__device__ inline void send_if(bool condition, int rank, std::uint32_t slot, float4 value,
+                               Barrier landed) {
   asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
-      " [%0], {%1, %2, %3, %4}, [%5];" ::"r"(address_in_block(rank, slot)),
+      "{ .reg .pred p; setp.ne.u32 p, %6, 0;"
+      "  @p st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+      " [%0], {%1, %2, %3, %4}, [%5]; }" ::"r"(address_in_block(rank, slot)),
       "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w),
-      "r"(address_in_block(rank, landed.address()))
+      "r"(address_in_block(rank, landed.address())), "r"(condition ? 1 : 0)
       : "memory");
 }
 

@@ -88,12 +88,12 @@ struct Bricked {  // NOLINT(bugprone-crtp-constructor-accessibility): a policy h
         (stage.rows / strip_rows * first_lines + skipped * (lines - first_lines)) * line_bytes;
     TmaPlan plan;
     Boxes& boxes = plan.boxes;
-    boxes.count = plan.planes = is_parted ? 2 : 1;
+    plan.planes = boxes.count = is_parted ? 2 : 1;
     boxes.offset = skipped * first_lines * line_bytes;
     boxes.stride = second_box - boxes.offset;
-    boxes.next.y = first_lines;
-    boxes.origin.z = skipped;
-    boxes.per_step.y = lines;
+    boxes.next.y = static_cast<std::int16_t>(first_lines);
+    boxes.origin.z = static_cast<std::int16_t>(skipped);
+    boxes.per_step.y = static_cast<std::int16_t>(lines);
     boxes.per_row.z = 1;
     boxes.row_shift = std::countr_zero(unsigned{strip_rows});
     plan.tensors = {tensor(first_lines), tensor(lines - first_lines)};

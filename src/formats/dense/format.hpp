@@ -52,12 +52,13 @@ struct Dense : Unpacked {
     const bool is_batched = input.batch_stride != 0;
     TmaPlan plan;
     Boxes& boxes = plan.boxes;
-    boxes.count = is_k_major ? stage.slabs : ceil_div(stage.rows, panel_rows);
+    boxes.count =
+        static_cast<std::int16_t>(is_k_major ? stage.slabs : ceil_div(stage.rows, panel_rows));
     boxes.offset = stage.rank * lines * slab_bytes;
     boxes.stride = box_lines * slab_bytes;
-    boxes.next.x = slab;
-    boxes.origin.y = stage.rank * lines;
-    (is_k_major ? boxes.per_step.x : boxes.per_step.y) = depth;
+    boxes.next.x = static_cast<std::int16_t>(slab);
+    boxes.origin.y = static_cast<std::int16_t>(stage.rank * lines);
+    (is_k_major ? boxes.per_step.x : boxes.per_step.y) = static_cast<std::int16_t>(depth);
     (is_k_major ? boxes.per_row.y : boxes.per_row.x) = 1;
     boxes.per_batch = is_batched ? 1 : 0;
     plan.tensors[0] = {.data = input.data,

@@ -36,11 +36,13 @@ __host__ __device__ inline float gated(float x, float gate) {
 #endif
 }
 
-/// These are far longer than the rest of an epilogue.
+/// For any activation but `none`.
 template <std::size_t count>
-TILEWRIGHT_OUT_OF_LINE __host__ __device__ Values<count> smooth_activation(Activation activation,
-                                                                           Values<count> x) {
-  if (activation == Activation::gelu) {
+__host__ __device__ Values<count> activate_in_line(Activation activation, Values<count> x) {
+  if (activation == Activation::relu) {
+    for_each_index<count>(
+        [&](int i) { x[i] = x[i] < 0 ? 0 : x[i]; });  // Unlike fmaxf, keeps a NaN.
+  } else if (activation == Activation::gelu) {
     for_each_index<count>([&](int i) { x[i] = 0.5F * x[i] * one_plus(erff(0.70710678F * x[i])); });
   } else if (activation == Activation::silu) {
     for_each_index<count>([&](int i) { x[i] = gated(x[i], x[i]); });
@@ -52,11 +54,17 @@ TILEWRIGHT_OUT_OF_LINE __host__ __device__ Values<count> smooth_activation(Activ
 }
 
 template <std::size_t count>
-__host__ __device__ Values<count> activate(Activation activation, Values<count> x) {
+TILEWRIGHT_OUT_OF_LINE __host__ __device__ Values<count> activate_out_of_line(Activation activation,
+                                                                              Values<count> x) {
+  return activate_in_line(activation, x);
+}
+
+/// The smooth ones are far longer than the rest of an epilogue, so they cost a call.
+template <std::size_t count>
+__host__ __device__ Values<count> activate(Activation activation, const Values<count>& x) {
   if (activation == Activation::none) return x;
-  if (activation != Activation::relu) return smooth_activation(activation, x);
-  for_each_index<count>([&](int i) { x[i] = x[i] < 0 ? 0 : x[i]; });  // Unlike fmaxf, keeps a NaN.
-  return x;
+  if (activation == Activation::relu) return activate_in_line(Activation::relu, x);
+  return activate_out_of_line(activation, x);
 }
 
 }  // namespace tilewright

@@ -45,17 +45,18 @@ class FragmentStore {
   }
 
   /// Finishes and writes fragments `first`, `first + step` and so on below `end`, taking the
-  /// accumulators of each from `next()`.
+  /// accumulators of each from `next(accumulate)`, which adds their shares in that type.
   __device__ void store(int first, int end, int step, auto next) const {
     if (mode_.pairs == Pairs::none) [[unlikely]] {
 #pragma unroll 1
-      for (int i = first; i < end; i += step) store_elements(i * fragment_m, next());
+      for (int i = first; i < end; i += step)
+        store_elements(i * fragment_m, next(mode_.accumulate));
       return;
     }
-    const auto store_all = [&](auto finish) {
+    const auto store_all = [&](DType accumulate, auto finish) {
 #pragma unroll 1
       for (int i = first; i < end; i += step) {
-        const float4 four = next();
+        const float4 four = next(accumulate);
         const Values<4> v = finish(Values<4>{four.x, four.y, four.z, four.w}, i);
         const auto pair = [&](int j) {
           return mode_.is_f16 ? ptx::pack<f16>(v[j], v[j + 1]) : ptx::pack<bf16>(v[j], v[j + 1]);
@@ -64,11 +65,11 @@ class FragmentStore {
       }
     };
     if (mode_.is_plain) {
-      store_all([&](const Values<4>& v, int i) {
+      store_all(f32, [&](const Values<4>& v, int i) {
         return epilogue_.combine(v, typename Terms::template At<1, false>{terms_, epilogue_, i});
       });
     } else {
-      store_all([&](const Values<4>& v, int i) {
+      store_all(mode_.accumulate, [&](const Values<4>& v, int i) {
         return epilogue_.finish(v, typename Terms::template At<1>{terms_, epilogue_, i});
       });
     }

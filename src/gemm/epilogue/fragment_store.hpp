@@ -18,9 +18,11 @@ struct FragmentMode {
   /// The axis along which it can write two elements at a time, from an even index on.
   enum class Pairs : std::uint8_t { none, along_m, along_n };
 
-  FragmentMode(const Epilogue& e, bool takes_scales)
-      : is_f16(e.d.dtype == f16),
-        is_plain(e.activation == Activation::none && e.terms[Term::bias].data == nullptr) {
+  FragmentMode(const Epilogue& e, DType accumulator, bool takes_scales)
+      : accumulate(accumulator),
+        is_f16(e.d.dtype == f16),
+        is_plain(accumulate == f32 && e.activation == Activation::none &&
+                 e.terms[Term::bias].data == nullptr) {
     if (size_of(e.d.dtype) != 2 || !e.can_prefetch_terms(takes_scales) ||
         reinterpret_cast<std::uintptr_t>(e.d.data) % 4 != 0 || e.d.batch_stride % 2 != 0) {
       return;
@@ -33,7 +35,9 @@ struct FragmentMode {
   }
 
   Pairs pairs = Pairs::none;
-  bool is_f16, is_plain;
+  DType accumulate;
+  bool is_f16;
+  bool is_plain;  ///< The commonest case, which has a loop of its own.
 };
 
 }  // namespace tilewright

@@ -41,7 +41,8 @@ class TmaStore {
     for (int box = 0; box < boxes; ++box) {
       Box values;
       with_index<boxes>(box, [&]<class I>(I) { values = combine(accumulators, I::value); });
-      store_box(activate(epilogue_.activation, values), place, box);
+      // A call would cost a short K a tenth of its time.
+      store_box(activate_in_line(epilogue_.activation, values), place, box);
     }
   }
 

@@ -67,7 +67,7 @@ class SkinnyMmaFamily final : public Family {
         .unaligned_weight = Lines(product.operands.b.transposed(), problem.n, problem.k),
         .weight_is_constant = product.operands.b.is_constant,
         .workspace = reinterpret_cast<PartialFragment*>(context.workspace),
-        .store_mode = FragmentMode(epilogue, /*takes_scales=*/false),
+        .store_mode = FragmentMode(epilogue, problem.accumulate, /*takes_scales=*/false),
         .epilogue = epilogue};
     if (weight_ == Weight::unaligned) problem.b.major = params.unaligned_weight.major;
     const int index = index_of(config);

@@ -40,7 +40,7 @@ class Reducer {
     const FragmentStore<> store(params.epilogue, params.store_mode, place.batch,
                                 place.col + strip_ * fragment_n, params.weight.length);
     int row = first_ - step();
-    store.store(first_, end_, step(), [&] { return sum(parts, count, row += step()); });
+    store.store(first_, end_, step(), [&](DType) { return sum(parts, count, row += step()); });
   }
 
  private:

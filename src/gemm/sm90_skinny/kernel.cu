@@ -295,7 +295,7 @@ __device__ void consumer(const auto& block, int warp) {
 #pragma unroll
   for (int i = 0; i < tile_m / fragment_m; ++i) {
     const float4 partial = accumulators.fragment(i);
-    if (i < fragments && owner != part) ptx::send(owner, outgoing, partial, landed);
+    ptx::send_if(i < fragments && owner != part, owner, outgoing, partial, landed);
     if (i < fragments && owner == part) ptx::store_shared(outgoing, partial);
     if (++owner == split) {
       owner = 0;
@@ -303,19 +303,13 @@ __device__ void consumer(const auto& block, int warp) {
     }
   }
   landed.wait(0);
-  store.store(first_owned, fragments, split, [&] {
+  store.store(first_owned, fragments, split, [&](DType accumulate) {
     const std::uint32_t end = incoming + split * fragment_bytes;
     float4 total = ptx::load_shared(incoming);
-    const auto add_rest = [&](DType accumulate) {
 #pragma unroll 1
-      while ((incoming += fragment_bytes) != end) {
-        total = add_partials(total, ptx::load_shared(incoming), accumulate);
-      }
-    };
-    if (size_of(stored) == 2 && params.accumulate == f16) [[unlikely]] {
-      add_rest(f16);
-    } else {
-      add_rest(f32);
+    while ((incoming += fragment_bytes) != end) {
+      total =
+          add_partials(total, ptx::load_shared(incoming), size_of(stored) == 2 ? accumulate : f32);
     }
     return total;
   });

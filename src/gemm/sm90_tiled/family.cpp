@@ -25,8 +25,9 @@ struct Side {
   bool is_read_once, is_constant;
 };
 
-/// Encodes its tensor maps into `maps`, from `first_map` on.
-Feed feed_of(const Side& side, std::int64_t batch, std::span<CUtensorMap> maps, int first_map) {
+/// Fills in an input's tensor maps and feeds.
+void describe(const Side& side, std::int64_t batch, std::span<CUtensorMap> maps,
+              std::span<Feed, 2> feeds) {
   const Descriptor& descriptor = side.descriptor;
   const auto plan_of = [&](int rows, int sharers, int rank) {
     return with_format(*descriptor.format, [&]<class F>(F) {
@@ -45,17 +46,17 @@ Feed feed_of(const Side& side, std::int64_t batch, std::span<CUtensorMap> maps, 
                   .sharers = side.sharers,
                   .row_bytes = row_bytes(*descriptor.format, descriptor.dtype)};
   const TmaPlan whole = plan_of(side.tile, side.sharers, 0);
-  encode(whole, first_map);
-  if (edge.short_rows() > 0) encode(plan_of(edge.short_rows(), 1, 0), first_map + 1);
+  encode(whole, 0);
+  if (edge.short_rows() > 0) encode(plan_of(edge.short_rows(), 1, 0), 1);
 
-  Feed feed{.boxes = {whole.boxes, side.sharers > 1 ? plan_of(side.tile, 2, 1).boxes : whole.boxes},
-            .edge = edge,
-            .first_map = first_map,
-            .map_step = 2 * (whole.planes - 1),
-            .is_read_once = side.is_read_once && (side.input.batch_stride != 0 || batch == 1),
-            .is_constant = side.is_constant};
-  for (Boxes& boxes : feed.boxes) boxes.offset += side.offset;
-  return feed;
+  feeds[0] =
+      feeds[1] = {.boxes = whole.boxes,
+                  .edge = edge,
+                  .map_step = static_cast<std::uint8_t>(2 * (whole.planes - 1)),
+                  .is_read_once = side.is_read_once && (side.input.batch_stride != 0 || batch == 1),
+                  .is_constant = side.is_constant};
+  if (side.sharers > 1) feeds[1].boxes = plan_of(side.tile, side.sharers, 1).boxes;
+  for (Feed& feed : feeds) feed.boxes.offset += side.offset;
 }
 
 class WgmmaFamily final : public Family {
@@ -113,6 +114,8 @@ class WgmmaFamily final : public Family {
     Params<TileScheduler> params{
         .stores_by_tma = tile.n >= config.store_width &&
                          tma_store::can_store(epilogue, prefetches_scales(a_.dtype)),
+        .a_major = problem.a.major,
+        .b_major = problem.b.major,
         .dtype = problem.dtype(),
         .accumulate = problem.accumulate,
         .cluster_m = config.cluster_m,
@@ -122,13 +125,13 @@ class WgmmaFamily final : public Family {
         .scheduler = scheduler,
         .partials = Partials(context.workspace, scheduler),
         .epilogue = epilogue};
-    params.feeds[0] = feed_of({a_of(product), problem.a, tile.m, config.cluster_n, 0,
-                               problem.n <= scheduler.tile_n(), operands.a.is_constant},
-                              problem.batch, params.maps, 0);
-    params.feeds[1] =
-        feed_of({b_of(product), problem.b, tile.n, config.cluster_m, params.layout.b_offset,
-                 problem.m <= scheduler.tile_m(), operands.b.is_constant},
-                problem.batch, params.maps, 4);
+    const std::span<CUtensorMap> maps(params.maps);
+    describe({a_of(product), problem.a, tile.m, config.cluster_n, 0,
+              problem.n <= scheduler.tile_n(), operands.a.is_constant},
+             problem.batch, maps.subspan(first_map_of(false)), params.feeds[0]);
+    describe({b_of(product), problem.b, tile.n, config.cluster_m, params.layout.b_offset,
+              problem.m <= scheduler.tile_m(), operands.b.is_constant},
+             problem.batch, maps.subspan(first_map_of(true)), params.feeds[1]);
     if (params.stores_by_tma)
       params.d_map = tma_store::map_of(epilogue, problem.batch, a_.is_packed());
     runtime::launch(kernel_for<TileScheduler>(a_, tile),

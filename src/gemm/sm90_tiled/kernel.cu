@@ -60,9 +60,10 @@ struct Block {
 __device__ void set_up(const auto& block, int warp, int consumer_warps) {
   const auto& params = block.params;
   if (warp == 2) {
-    for (const Feed& feed : params.feeds) ptx::prefetch_tensor_map(params.maps[feed.first_map]);
-    const Feed& a = params.feeds[0];
-    if (a.map_step != 0) ptx::prefetch_tensor_map(params.maps[a.first_map + a.map_step]);
+    ptx::prefetch_tensor_map(params.maps[first_map_of(false)]);
+    ptx::prefetch_tensor_map(params.maps[first_map_of(true)]);
+    if (const int second = params.feeds[0][0].map_step)
+      ptx::prefetch_tensor_map(params.maps[second]);
     if (params.stores_by_tma) ptx::prefetch_tensor_map(params.d_map);
     return;
   }
@@ -79,8 +80,8 @@ __device__ void set_up(const auto& block, int warp, int consumer_warps) {
 /// Run by one thread for A, and one for B: one alone could not keep up with a narrow tile.
 __device__ void producer(const auto& block, bool is_b) {
   const auto& params = block.params;
-  const Feed& feed = params.feeds[is_b ? 1 : 0];
-  const Boxes& boxes = feed.boxes[block.rank];
+  const Feed& feed = params.feeds[is_b ? 1 : 0][block.rank];
+  const Boxes& boxes = feed.boxes;
   const auto eviction = feed.is_read_once ? ptx::Eviction::first : ptx::Eviction::normal;
   Stage stage(params.layout, block.shared);
   bool has_waited = feed.is_constant;
@@ -88,7 +89,7 @@ __device__ void producer(const auto& block, bool is_b) {
   for (auto cursor = block.begin(); block.next(cursor, work);) {
     const int first = is_b ? work.place.col : work.place.row;
     const Fetch fetch = feed.edge.fetch(first, block.rank, boxes.count);
-    const CUtensorMap* map = &params.maps[feed.first_map + (fetch.is_short ? 1 : 0)];
+    const CUtensorMap* map = &params.maps[first_map_of(is_b) + (fetch.is_short ? 1 : 0)];
     ptx::Coord at = boxes.first(work.place.batch, first, work.first_step);
     if (!has_waited) {
       if (fetch.boxes > 0) ptx::tma_prefetch(*map, at);  // More would only delay the loads.
@@ -188,8 +189,8 @@ __device__ __forceinline__ void consumer(const auto& block, int warp) {
 
     ptx::Accumulators<f32, tile.n> accumulators;
     with_arithmetic<stored>(params.dtype, params.accumulate, [&]<class Math>(Math) {
-      with_major<F::is_packed, stored>(params.feeds[0].edge.major, [&]<class A>(A) {
-        with_major<false, stored>(params.feeds[1].edge.major, [&]<class B>(B) {
+      with_major<F::is_packed, stored>(params.a_major, [&]<class A>(A) {
+        with_major<false, stored>(params.b_major, [&]<class B>(B) {
           mainloop<F, Math, A::value, B::value, tile>(accumulators, stage, work.steps, warp,
                                                       is_inside, block.cluster);
         });

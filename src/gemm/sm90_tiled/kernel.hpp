@@ -3,6 +3,8 @@
 
 #include <cuda.h>
 
+#include <cstdint>
+
 #include "gemm/epilogue/epilogue.hpp"
 #include "gemm/scheduler/partials.hpp"
 #include "gemm/scheduler/tile_scheduler.hpp"
@@ -12,22 +14,27 @@
 
 namespace tilewright::sm90_tiled {
 
-/// How one input reaches the pipeline.
-struct Feed {
-  Boxes boxes[2];  ///< For each block of a cluster.
+/// How one input reaches one block's pipeline, in one line of the constant cache.
+struct alignas(64) Feed {
+  Boxes boxes;
   Edge edge;
-  int first_map;  ///< In `Params::maps`: for whole boxes, then short ones, for each plane.
-  int map_step;   ///< From a box's map to the next one's.
+  std::uint8_t map_step;  ///< From a box's tensor map to the next one's.
   bool is_read_once;
   bool is_constant;
 };
+static_assert(sizeof(Feed) == 64);
+
+/// In `Params::maps`, an input has one for whole boxes and then one for short ones, for each plane.
+/// Only A can have two planes.
+[[nodiscard]] constexpr int first_map_of(bool is_b) { return is_b ? 4 : 0; }
 
 template <PersistentScheduler Scheduler>
 struct Params {
-  CUtensorMap maps[6];  ///< Only A can have two planes.
+  CUtensorMap maps[6];
   CUtensorMap d_map;
+  Feed feeds[2][2];    ///< Of A and B, for each block of a cluster.
   bool stores_by_tma;  ///< Otherwise `d_map` is unset.
-  Feed feeds[2];       ///< A and B.
+  Major a_major, b_major;
   DType dtype, accumulate;
   int cluster_m, cluster_n;
   Workers workers;

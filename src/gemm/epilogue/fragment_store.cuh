@@ -97,9 +97,10 @@ class FragmentStore {
 
   __device__ void store_elements(int row, float4 four) const {
 #pragma unroll 1
-    for (int i = 0; i < 4 && col_ + i / 2 * 8 < end_col_; ++i) {
-      epilogue_.store(four.x, batch_, row + row_ + i % 2, col_ + i / 2 * 8);
-      four = {four.y, four.z, four.w, 0};
+    for (int col = col_; col < min(end_col_, col_ + fragment_n); col += 8) {
+      epilogue_.store(four.x, batch_, row + row_, col);
+      epilogue_.store(four.y, batch_, row + row_ + 1, col);
+      four = {four.z, four.w, 0, 0};
     }
   }
 

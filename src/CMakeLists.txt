@@ -107,6 +107,11 @@ set_target_properties(tilewright_objects PROPERTIES
   CXX_VISIBILITY_PRESET hidden
   CUDA_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON)
+# A call copies and clears many structs, and the string instructions that gcc would use start slowly.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  target_compile_options(tilewright_objects PRIVATE
+    $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-mstringop-strategy=libcall>)
+endif()
 target_link_libraries(tilewright_objects PUBLIC
   tilewright_internal ${gpu_runtime} Threads::Threads)
 

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <numeric>
 #include <span>
+#include <utility>
 
 #include "core/dtype.hpp"
 #include "core/integer.hpp"
@@ -78,9 +79,24 @@ std::int64_t address_of(const Footprint& view) {
   return reinterpret_cast<std::intptr_t>(view.data);
 }
 
+/// Its first byte, and the one after its last.
+std::pair<std::int64_t, std::int64_t> bounds_of(const Footprint& view) {
+  std::int64_t low = 0;
+  std::int64_t high = 1;
+  for (const auto [size, stride] : view.dimensions)
+    (stride < 0 ? low : high) += (size - 1) * stride;
+  const std::int64_t size = size_of(view.dtype);
+  return {address_of(view) + low * size, address_of(view) + high * size};
+}
+
 }  // namespace
 
 bool overlaps(const Footprint& first, const Footprint& second) {
+  // Nearly always, they lie apart.
+  const auto [first_begin, first_end] = bounds_of(first);
+  const auto [second_begin, second_end] = bounds_of(second);
+  if (first_end <= second_begin || second_end <= first_begin) return false;
+
   // A byte of an element of `first` is a byte of an element of `second`.
   const std::int64_t first_size = size_of(first.dtype);
   const std::int64_t second_size = size_of(second.dtype);
@@ -120,6 +136,7 @@ bool overlaps_itself(const Footprint& view) {
 }
 
 bool overlaps_itself(const Matrix& view) {
+  if (view.batch == 1 && view.col_stride == 1 && view.row_stride >= view.cols) return false;
   return overlaps_itself(Footprint{view.data, view.dtype, dimensions_of(view)});
 }
 

@@ -45,10 +45,9 @@ struct SwizzledTile {
 /// Starts copying elements `first` to `end` of a vector, and makes those after them zero. An
 /// asynchronous copy of part of a vector still counts as a read of all of it, so unless that is
 /// allowed, the elements go through registers.
-TILEWRIGHT_OUT_OF_LINE __device__ inline void copy_part_of_vector(std::uint32_t destination,
-                                                                  const Bits* source,
-                                                                  std::int64_t stride, int first,
-                                                                  int end, bool may_read_whole) {
+__device__ inline void copy_part_of_vector(std::uint32_t destination, const Bits* source,
+                                           std::int64_t stride, int first, int end,
+                                           bool may_read_whole) {
   if (may_read_whole && end > 0) {
     ptx::cp_async_partial(destination, source, end * int{sizeof(Bits)});
     return;
@@ -61,6 +60,13 @@ TILEWRIGHT_OUT_OF_LINE __device__ inline void copy_part_of_vector(std::uint32_t 
   }
   ptx::store_shared(destination, float4{__uint_as_float(pairs[0]), __uint_as_float(pairs[1]),
                                         __uint_as_float(pairs[2]), __uint_as_float(pairs[3])});
+}
+
+/// The same for the last vector of an aligned line, which few tiles have.
+TILEWRIGHT_OUT_OF_LINE __device__ inline void copy_ragged_vector(std::uint32_t destination,
+                                                                 const Bits* source, int count,
+                                                                 bool may_read_whole) {
+  copy_part_of_vector(destination, source, 1, 0, count, may_read_whole);
 }
 
 /// One thread's share in copying tile after tile along K. It keeps running addresses, since
@@ -105,8 +111,8 @@ class TileLoader {
   __device__ void load_ragged(std::uint32_t address) const {
 #pragma unroll 1
     for (int line = 0; line < Tile::lines; line += lines_a_pass) {
-      copy_part_of_vector(address + line * line_bytes, source_ + line * pitch_, 1, 0,
-                          line < lines_left_ ? width_left_ : 0, line + 1 < lines_left_);
+      copy_ragged_vector(address + line * line_bytes, source_ + line * pitch_,
+                         line < lines_left_ ? width_left_ : 0, line + 1 < lines_left_);
     }
   }
 

@@ -26,14 +26,26 @@ void check_workspace(const Options& options, const Plan& plan, int device) {
   require_workspace_on(device, options.workspace.data(), options.stream);
 }
 
-void launch(const Config& config, const Product& given, LaunchContext context) {
-  const Product product = exchanges_sides(config, given.problem) ? given.transposed() : given;
+/// Its sides are in the configuration's order.
+void launch_oriented(const Config& config, const Product& product, LaunchContext context) {
+  const Problem problem = repacked(config, product.problem);
+  if (problem == product.problem) {
+    config.family->launch(config, product, context);
+    return;
+  }
   const Repacking repacking(config, product.problem);
   if (repacking.bytes() > 0) repack::launch(repacking, product.operands, context);
-  const Product readable{repacked(config, product.problem),
-                         repacking.redirect(product.operands, context.workspace)};
+  const Product readable{problem, repacking.redirect(product.operands, context.workspace)};
   context.workspace += repacking.bytes();
   config.family->launch(config, readable, context);
+}
+
+void launch(const Config& config, const Product& product, const LaunchContext& context) {
+  if (exchanges_sides(config, product.problem)) {
+    launch_oriented(config, product.transposed(), context);
+  } else {
+    launch_oriented(config, product, context);
+  }
 }
 
 void run(const Prepared& prepared, const Options& options) {

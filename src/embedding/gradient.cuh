@@ -43,8 +43,9 @@ struct Entry {
   template <class Wave>
   [[nodiscard]] __device__ static int pooled_rows(const Wave& wave, const Job& job,
                                                   const Owner& own) {
-    if (!wave.any(job.must_count(job.features[own.feature].padding))) return own.bag.length;
-    int result = 0;
+    const bool must_count = job.must_count(job.features[own.feature].padding);
+    int result = own.bag.length;
+    if (!wave.any(must_count)) return result;
     int count = 0;
     int counted = -1;
     for (int holder = 0; holder < Wave::width; ++holder) {
@@ -55,7 +56,7 @@ struct Entry {
         count = sum_across(wave, count, Wave::width);
         counted = bag.begin;
       }
-      if (holder == wave.lane()) result = count;
+      if (holder == wave.lane() && must_count) result = count;
     }
     return result;
   }

@@ -83,6 +83,14 @@ class BadBagsTest : public OnEachBackEnd {
 
 TILEWRIGHT_SUITE(EmbeddingBadBags, BadBagsTest, back_ends());
 
+TEST_P(EmbeddingBadBags, AnotherTablesPaddingDoesNotChangeWhatABadMeanDividesBy) {
+  Workload workload = good_bags(Pooling::mean);
+  workload.tables[1].padding_index = 5;
+  workload.indices[5] = -1;
+  expect_report(workload,
+                "bad index for table 0 (feature 1): indices[5] is -1, but the table has 30 rows");
+}
+
 TEST_P(EmbeddingBadBags, AnIndexBelowZeroOrEqualToTheRowCount) {
   for (const Pooling pooling : all_poolings) {
     Workload workload = good_bags(pooling);

@@ -48,10 +48,12 @@ inline constexpr auto term_rules = std::to_array<TermRule>({
 }
 
 // As variables, these are constants in device code too.
+// NOLINTBEGIN(modernize-avoid-c-style-cast): the check takes a substituted enum for a cast.
 template <Term term>
 inline constexpr bool is_scale = rule_of(term).is_scale;
 template <Term term>
 inline constexpr bool is_matrix = rule_of(term).shape == TermRule::Shape::matrix;
+// NOLINTEND(modernize-avoid-c-style-cast)
 
 /// A `T` for each term.
 template <class T>

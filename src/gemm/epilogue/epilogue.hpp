@@ -59,7 +59,7 @@ struct Epilogue {
 
   /// The value of a term that is absent.
   template <Term term>
-  static constexpr float identity = is_scale<term> ? 1.0F : 0.0F;
+  static constexpr float identity = is_scale<term> ? 1.0F : 0.0F;  // NOLINT(*-c-style-cast)
 
   /// What `combine` must be given for an element of a term.
   template <Term term>

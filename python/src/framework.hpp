@@ -124,9 +124,11 @@ const Framework& pytorch();
 const Framework& numpy();
 const Framework& cupy();
 
-inline Object to_tuple(const Shape& shape) {
-  Object tuple = own(PyTuple_New(std::ssize(shape)));
-  Py_ssize_t index = 0;
+/// The sizes, after `first` if there is one.
+inline Object to_tuple(const Shape& shape, PyObject* first = nullptr) {
+  Py_ssize_t index = first == nullptr ? 0 : 1;
+  Object tuple = own(PyTuple_New(index + std::ssize(shape)));
+  if (first != nullptr) PyTuple_SetItem(tuple.get(), 0, share(first).release());
   for (const std::int64_t size : shape) {
     PyTuple_SetItem(tuple.get(), index++, own(PyLong_FromLongLong(size)).release());
   }

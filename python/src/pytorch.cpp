@@ -150,14 +150,14 @@ class PyTorch final : public Framework {
   [[nodiscard]] Object empty(PyObject* like, const Shape& shape,
                              std::optional<DType> dtype) const override {
     // PyTorch reads `new_empty(2, 3)` in half the time of `new_empty((2, 3))`.
-    const Object arguments = shape.empty() ? own(Py_BuildValue("(())")) : to_tuple(shape);
+    const Object arguments =
+        shape.empty() ? own(Py_BuildValue("(O())", like)) : to_tuple(shape, like);
     Object keywords;
     if (dtype) {
       const char* name = dtype == f32 ? "float32" : (dtype == f16 ? "float16" : "bfloat16");
       keywords = own(Py_BuildValue("{sO}", "dtype", attribute(torch_.get(), name).get()));
     }
-    const Object method = attribute<"new_empty">(like);
-    return own(PyObject_Call(method.get(), arguments.get(), keywords.get()));
+    return own(PyObject_Call(new_empty_.get(), arguments.get(), keywords.get()));
   }
 
   [[nodiscard]] Stream current_stream(Device device) const override {
@@ -275,6 +275,7 @@ class PyTorch final : public Framework {
       attribute(import_module("torch.autograd.graph").get(), "increment_version");
 
   // Unbound, which spares every call a search through the tensor's classes.
+  Object new_empty_ = attribute(tensor_class_.get(), "new_empty");
   Object is_neg_ = attribute(tensor_class_.get(), "is_neg");
   Object storage_offset_ = attribute(tensor_class_.get(), "storage_offset");
   Object untyped_storage_ = attribute(tensor_class_.get(), "untyped_storage");

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -47,7 +48,7 @@ struct Query {
   std::int64_t m = 0;
   std::int64_t n = 0;
   std::int64_t k = 0;
-  DType dtype = f16;               ///< Of A and B, and of D too, except that e4m3 gives bf16.
+  DType dtype = f16;               ///< Of A and B.
   std::string_view layout = "rc";  ///< For A, then B: `r` is row-major and `c` column-major.
   std::int64_t batch = 1;
   Hints hints{};
@@ -55,6 +56,12 @@ struct Query {
   /// current GPU, or else the one that `TILEWRIGHT_PROFILE` describes, or else the CPU.
   std::string_view device{};
   bool sparse = false;  ///< B is one packed 2:4 weight, whatever the layout says of it.
+  std::optional<DType> out_dtype{};  ///< Of D. If empty: `dtype`, except that e4m3 gives bf16.
+  bool reads_c = false;              ///< Beta is not 0, and C is laid out as D is.
+  bool bias = false;
+  Activation activation = Activation::none;
+  bool a_is_constant = false;  ///< As `Matrix::constant` promises.
+  bool b_is_constant = false;
 };
 
 /// Says what `matmul` would do with these arguments, without running it.

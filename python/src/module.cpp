@@ -1,6 +1,7 @@
 // The functions of `tilewright._native`.
 #include <array>
 #include <new>
+#include <optional>
 
 #include "api/internal.hpp"
 #include "arguments.hpp"
@@ -25,6 +26,11 @@ struct ExplainArguments : Arguments {
   PyObject* layout = required<"layout">();
   PyObject* batch = required<"batch">();
   PyObject* sparse = required<"sparse">();
+  PyObject* out_dtype = required<"out_dtype">();
+  PyObject* reads_c = required<"reads_c">();
+  PyObject* bias = required<"bias">();
+  PyObject* activation = required<"activation">();
+  PyObject* constant = required<"constant">();
   PyObject* device = required<"device">();
   PyObject* scope = required<"scope">();
   PyObject* hints = required<"hints">();
@@ -60,6 +66,9 @@ Object fields_of(const Candidate& candidate) {
 /// The query borrows `device`.
 Query query_of(const ExplainArguments& arguments, const std::string& device) {
   const DType dtype = to_dtype(arguments.dtype, "dtype");
+  std::optional<DType> out_dtype;
+  if (arguments.out_dtype != Py_None) out_dtype = to_dtype(arguments.out_dtype, "out_dtype");
+  const std::string_view constant = to_constant(arguments.constant);
   return {.m = to_size(arguments.m, "m"),
           .n = to_size(arguments.n, "n"),
           .k = to_size(arguments.k, "k"),
@@ -68,7 +77,13 @@ Query query_of(const ExplainArguments& arguments, const std::string& device) {
           .batch = to_size(arguments.batch, "batch"),
           .hints = to_hints(arguments.scope, arguments.hints, dtype),
           .device = device,
-          .sparse = to_flag(arguments.sparse, "sparse")};
+          .sparse = to_flag(arguments.sparse, "sparse"),
+          .out_dtype = out_dtype,
+          .reads_c = to_flag(arguments.reads_c, "reads_c"),
+          .bias = to_flag(arguments.bias, "bias"),
+          .activation = to_activation(arguments.activation),
+          .a_is_constant = constant == "a",
+          .b_is_constant = constant == "b"};
 }
 
 Object speedup(const ExplainArguments& arguments) {

@@ -86,12 +86,7 @@ class Product {
 
   void read_constant(const ProductArguments& arguments) {
     std::string_view promised = to_flag(arguments.constant_weight, "constant_weight") ? "b" : "";
-    if (arguments.constant != Py_None) {
-      promised = to_name(arguments.constant, "constant");
-      if (promised != "a" && promised != "b") {
-        reject("constant must be 'a', 'b' or None, not ", repr(arguments.constant));
-      }
-    }
+    if (arguments.constant != Py_None) promised = to_constant(arguments.constant);
     // The promise does not cover a copy, which may still be being written.
     a_.is_constant = promised == "a" && a_.owner.get() == arguments.a;
     b_.is_constant = promised == "b" && b_.owner.get() == arguments.b;

@@ -100,6 +100,12 @@ Activation to_activation(PyObject* value) {
   reject("activation must be 'relu', 'gelu', 'gelu_tanh', 'silu' or None, not ", repr(value));
 }
 
+std::string_view to_constant(PyObject* value) {
+  const std::string_view operand = to_name(value, "constant");
+  if (value == Py_None || operand == "a" || operand == "b") return operand;
+  reject("constant must be 'a', 'b' or None, not ", repr(value));
+}
+
 Hints to_hints(PyObject* scope, PyObject* keywords, DType inputs) {
   Hints hints;
   apply_hints(scope, hints);

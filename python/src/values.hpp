@@ -25,6 +25,9 @@ namespace tilewright::python {
 
 [[nodiscard]] Activation to_activation(PyObject* value);
 
+/// "a" or "b", or the empty string for `None`.
+[[nodiscard]] std::string_view to_constant(PyObject* value);
+
 /// The hints of a call on `inputs`, from two dictionaries: its scope's, and its own keywords.
 [[nodiscard]] Hints to_hints(PyObject* scope, PyObject* keywords, DType inputs);
 

@@ -1,6 +1,7 @@
 """What the selector would do with a product, and why."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from . import _native
 from ._hints import scope
@@ -73,6 +74,11 @@ def explain(
     layout: str = "rc",
     batch: int = 1,
     sparse: bool = False,
+    out_dtype: object = None,
+    reads_c: bool = False,
+    bias: bool = False,
+    activation: str | None = None,
+    constant: Literal["a", "b"] | None = None,
     device: object = None,
     **hints: object,
 ) -> Explanation:
@@ -86,13 +92,19 @@ def explain(
         layout: For A, then B: "r" is row-major and "c" column-major. "rc" is a linear layer.
         batch: The matrices in each operand.
         sparse: B is one packed 2:4 weight, whatever the layout and the batch say of it.
+        out_dtype: The result's type, as `matmul` takes it.
+        reads_c: The call has a `c` that is laid out as the result is, and a `beta` other than 0.
+        bias: The call has a bias.
+        activation: As `matmul` takes it.
+        constant: The operand that the call marks constant. `linear`'s weight is "b".
         device: "h100", "h200", "a100" or "rtx4090", which need no GPU; "cpu"; "cuda", "cuda:N" or
             a `torch.device`. By default the current GPU, or else the one that `TILEWRIGHT_PROFILE`
             describes, or else the CPU.
         **hints: As `hints` takes them.
     """
     fields = _native.explain(
-        m, n, k, dtype, layout=layout, batch=batch, sparse=sparse, device=device,
+        m, n, k, dtype, layout=layout, batch=batch, sparse=sparse, out_dtype=out_dtype,
+        reads_c=reads_c, bias=bias, activation=activation, constant=constant, device=device,
         scope=scope.get(), hints=hints,
     )  # fmt: skip
     fields["candidates"] = [Candidate(**each) for each in fields["candidates"]]

@@ -1,6 +1,6 @@
 """2:4 sparsity: prune a weight, pack it once, and then give it to `linear`."""
 
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from . import _native
 from ._frameworks import detached, is_cupy_array, is_tensor
@@ -80,6 +80,11 @@ def speedup(
     *,
     layout: str = "rc",
     batch: int = 1,
+    out_dtype: object = None,
+    reads_c: bool = False,
+    bias: bool = False,
+    activation: str | None = None,
+    constant: Literal["a", "b"] | None = None,
     device: object = None,
     **hints: object,
 ) -> float:
@@ -88,7 +93,8 @@ def speedup(
     Above 1, packing pays. Nothing is run. The arguments are those of `explain`.
     """
     return _native.speedup(
-        m, n, k, dtype, layout=layout, batch=batch, sparse=True, device=device,
+        m, n, k, dtype, layout=layout, batch=batch, sparse=True, out_dtype=out_dtype,
+        reads_c=reads_c, bias=bias, activation=activation, constant=constant, device=device,
         scope=scope.get(), hints=hints,
     )  # fmt: skip
 

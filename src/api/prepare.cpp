@@ -51,9 +51,16 @@ std::uint64_t hash_of(const Problem& p) {
     ((hash = (hash + static_cast<std::uint64_t>(fields)) * 0x9E3779B97F4A7C15), ...);
     return hash;
   };
-  return mixed(p.m, p.n, p.k, p.batch, p.a.dtype, p.out_dtype, p.accumulate, p.tf32, p.a.major,
-               p.b.major, p.is_packed(), p.batch_invariant, p.a.is_shared, p.b.is_shared,
-               p.d_runs_along_m);
+  // Each round of mixing waits for the last, so the flags share one.
+  const auto bits = [](auto... flags) {
+    std::uint64_t word = 0;
+    ((word = (word << 1) | static_cast<std::uint64_t>(flags)), ...);
+    return word;
+  };
+  return mixed(p.m, p.n, p.k, p.batch, p.a.dtype, p.out_dtype, p.accumulate, p.a.major, p.b.major,
+               bits(p.tf32, p.is_packed(), p.batch_invariant, p.a.is_shared, p.b.is_shared,
+                    p.a.is_constant, p.b.is_constant, p.d_runs_along_m, p.reads_c,
+                    p.has_smooth_activation, p.has_aligned_output));
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "runtime/device.hpp"
 #include "select/catalog.hpp"
 #include "select/model.hpp"
+#include "select/pins.hpp"
 #include "select/profile_file.hpp"
 #include "select/query.hpp"
 
@@ -43,7 +44,7 @@ std::vector<Winner> distinct(std::span<const Fastest> pins) {
   std::vector<Winner> winners;
   std::vector<Problem> seen;
   for (const auto& [query, kernel] : pins) {
-    const Problem problem = product_of(query).problem;
+    const Problem problem = pin_key(product_of(query).problem);
     if (std::ranges::count(seen, problem) != 0) continue;
     seen.push_back(problem);
     winners.push_back({query, kernel});
@@ -63,7 +64,7 @@ bool is_profile_of(const GpuProperties& gpu, std::string_view text) {
 /// choice. Returns the lines of those that prevailed.
 std::vector<std::string> reconcile(std::vector<Addition>& kept, std::vector<Winner>& winners) {
   const auto are_rivals = [](const Addition& old, const Winner& winner) {
-    return old.problem == product_of(winner.query).problem;
+    return old.problem && pin_key(*old.problem) == pin_key(product_of(winner.query).problem);
   };
   std::vector<std::string> overruling;
   for (const Addition& old : kept) {

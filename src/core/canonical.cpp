@@ -43,23 +43,33 @@ void fold_batch_into_rows(Product& product) {
 /// The limit of a tensor map.
 constexpr std::int64_t max_vector_stride_bytes = std::int64_t{1} << 40;
 
-/// For an input seen as `length` x `k`.
-Major major_of(const Operand& input, std::int64_t length, std::int64_t k) {
+/// Whether each row is contiguous, apart from the others, and starts on a multiple of 16 bytes.
+bool has_aligned_rows(const Operand& matrix, std::int64_t rows, std::int64_t cols) {
   const auto is_aligned = [&](std::int64_t stride) {
-    const std::int64_t bytes = stride * size_of(input.dtype);
+    const std::int64_t bytes = stride * size_of(matrix.dtype);
     return bytes >= 0 && bytes % 16 == 0 && bytes < max_vector_stride_bytes;
   };
-  if (reinterpret_cast<std::uintptr_t>(input.data) % 16 != 0 || !is_aligned(input.batch_stride)) {
-    return Major::none;
-  }
-  const auto has_lines = [&](std::int64_t count, std::int64_t pitch, std::int64_t width,
-                             std::int64_t step) {
-    return (width == 1 || step == 1) && (count == 1 || (pitch >= width && is_aligned(pitch)));
+  return reinterpret_cast<std::uintptr_t>(matrix.data) % 16 == 0 &&
+         is_aligned(matrix.batch_stride) && (cols == 1 || matrix.col_stride == 1) &&
+         (rows == 1 || (matrix.row_stride >= cols && is_aligned(matrix.row_stride)));
+}
+
+/// For an input seen as `length` x `k`.
+Major major_of(const Operand& input, std::int64_t length, std::int64_t k) {
+  if (has_aligned_rows(input, length, k)) return Major::k;
+  return has_aligned_rows(input.transposed(), k, length) ? Major::mn : Major::none;
+}
+
+bool has_aligned_output(const Problem& problem, const Operands& operands) {
+  const bool along_m = problem.d_runs_along_m;
+  const std::int64_t lines = along_m ? problem.n : problem.m;
+  const std::int64_t width = along_m ? problem.m : problem.n;
+  const auto is_aligned = [&](const Operand& matrix) {
+    return matrix.dtype == problem.out_dtype &&
+           has_aligned_rows(along_m ? matrix.transposed() : matrix, lines, width);
   };
-  const bool along_k = has_lines(length, input.row_stride, k, input.col_stride);
-  const bool along_mn = has_lines(k, input.col_stride, length, input.row_stride);
-  if (along_k) return Major::k;
-  return along_mn ? Major::mn : Major::none;
+  return width * size_of(problem.out_dtype) % 16 == 0 && is_aligned(operands.d) &&
+         (!problem.reads_c || is_aligned(operands.terms[Term::c]));
 }
 
 }  // namespace
@@ -92,6 +102,12 @@ Product canonicalise(const Call& call) {
   if (options.beta == 0) operands.terms[Term::c] = {};
   if (problem.is_empty()) return product;
 
+  problem.a.is_constant = call.a.is_constant;
+  problem.b.is_constant = call.b.is_constant;
+  problem.reads_c = options.beta != 0 && call.terms[Term::c].has_value();
+  problem.has_smooth_activation =
+      options.activation != Activation::none && options.activation != Activation::relu;
+
   fold_batch_into_rows(product);
   if (!problem.is_packed()) {
     if (problem.batch > 1) {  // It may share A instead.
@@ -103,6 +119,7 @@ Product canonicalise(const Call& call) {
   }
 
   problem.d_runs_along_m = operands.d.row_stride == 1 && problem.n > 1;
+  problem.has_aligned_output = has_aligned_output(problem, operands);
   problem.a.is_shared = problem.batch > 1 && operands.a.batch_stride == 0;
   problem.b.is_shared = problem.batch > 1 && operands.b.batch_stride == 0;
   if (problem.k > 0) {

@@ -46,6 +46,7 @@ struct Descriptor {
   const Format* format = dense_format;
   Major major = Major::none;  ///< A packed weight is K-major, and its strides mean nothing.
   bool is_shared = false;     ///< There are several products, and all read the same matrix.
+  bool is_constant = false;   ///< It may be read before the previous kernel has ended.
 
   [[nodiscard]] constexpr bool is_packed() const { return format->is_packed(); }
   [[nodiscard]] constexpr double bits() const { return format->bits(dtype); }

@@ -26,6 +26,11 @@ struct Problem {
   bool tf32 = false;  ///< The inputs are f32, and may be rounded to tf32.
   bool batch_invariant = false;
   bool d_runs_along_m = false;
+  bool reads_c = false;
+  bool has_smooth_activation = false;  ///< GELU or SiLU, which cost far more than ReLU.
+  /// D is made of whole, aligned 16-byte vectors along its unit stride. So is C, if it is read: it
+  /// has D's type, and broadcasts only over the batch. A lone line has a stride of 0 in both.
+  bool has_aligned_output = false;
 
   [[nodiscard]] constexpr bool is_empty() const { return batch == 0 || m == 0 || n == 0; }
 

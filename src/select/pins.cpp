@@ -16,8 +16,10 @@ void sort_pins(std::vector<Pin>& pins) { std::ranges::stable_sort(pins, {}, size
 
 const Config* pinned_config(const Problem& problem, const Profile& profile, int max_cluster) {
   for (const Pin& pin : std::ranges::equal_range(profile.pins, sizes_of({problem}), {}, sizes_of)) {
-    if (pin.problem == problem && !refusal(*pin.config, problem, profile, max_cluster))
+    if (pin_key(pin.problem) == pin_key(problem) &&
+        !refusal(*pin.config, problem, profile, max_cluster)) {
       return pin.config;
+    }
   }
   return nullptr;
 }

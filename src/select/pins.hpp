@@ -7,6 +7,14 @@
 
 namespace tilewright {
 
+/// What a pin knows of a problem. It holds whatever the epilogue, D's alignment and the constant
+/// hint are.
+[[nodiscard]] constexpr Problem pin_key(Problem problem) {
+  problem.reads_c = problem.has_smooth_activation = problem.has_aligned_output = false;
+  problem.a.is_constant = problem.b.is_constant = false;
+  return problem;
+}
+
 /// Into the order that a profile keeps them in. Of two pins for one problem, the first stays first.
 void sort_pins(std::vector<Pin>& pins);
 

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstdint>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -18,7 +19,10 @@ namespace tilewright {
 namespace {
 
 constexpr std::string_view signature = "tilewright_profile";
-constexpr int version = 1;
+constexpr int version = 2;
+
+/// Later versions only append features, so an older neuron's missing weights are zero.
+constexpr std::size_t features_in_version(int number) { return number == 1 ? 24 : feature_count; }
 
 constexpr std::string_view constants_heading = "# The cost model's constants.";
 constexpr std::string_view correction_heading = "# A learned correction: gain, bias and weights.";
@@ -48,10 +52,10 @@ void for_each_flag(auto& query, auto visit) {
 constexpr std::size_t max_neurons = 64;
 constexpr float max_weight = 1000;
 
-void for_each_number(auto& neuron, auto visit) {
+void for_each_number(auto& neuron, std::size_t features, auto visit) {
   visit(neuron.gain);
   visit(neuron.bias);
-  for (auto& weight : neuron.weights) visit(weight);
+  for (auto& weight : std::span(neuron.weights).first(features)) visit(weight);
 }
 
 /// The fewest digits that read back as the same value, in any locale.
@@ -64,6 +68,8 @@ std::string spell_product(const Query& query) {
   std::string text =
       concat(query.m, "x", query.n, "x", query.k, " ", name_of(query.dtype), " ", query.layout);
   if (query.batch != 1) text += concat(" batch=", query.batch);
+  if (query.out_dtype && query.out_dtype != default_output_of(query.dtype))
+    text += concat(" out_dtype=", name_of(*query.out_dtype));
   if (query.hints.accumulate != f32)
     text += concat(" accumulate=", name_of(query.hints.accumulate));
   for_each_flag(query, [&](std::string_view word, bool is_set) {
@@ -89,7 +95,7 @@ std::string spell_constants(Constants& constants) {
     if (!correction.empty()) text += concat("\n", correction_heading, "\n");
     for (const Neuron& neuron : correction) {
       text += concat("neuron ", design_names[design]);
-      for_each_number(neuron, [&](float number) {
+      for_each_number(neuron, feature_count, [&](float number) {
         text += concat(" ", std::round(std::clamp(number, -max_weight, max_weight) * 1e4) / 1e4);
       });
       text += "\n";
@@ -180,11 +186,14 @@ void parse_option(std::string_view word, Query& query) {
   const std::string_view name = take_until(value, "=");
   if (name == "batch") {
     query.batch = parse_size(name, value);
+  } else if (name == "out_dtype") {
+    query.out_dtype = parse_dtype(value);
   } else if (name == "accumulate") {
     query.hints.accumulate = parse_dtype(value);
   } else {
-    reject("unknown option ", in_quotes(word),
-           " of a pin: use batch=N, accumulate=f16, sparse, tf32 or batch_invariant");
+    reject(
+        "unknown option ", in_quotes(word),
+        " of a pin: use batch=N, out_dtype=TYPE, accumulate=f16, sparse, tf32 or batch_invariant");
   }
 }
 
@@ -269,12 +278,13 @@ class Reader {
     std::string kernel;
   };
 
-  static void read_version(std::string_view text) {
+  void read_version(std::string_view text) {
     const int found = parse_number("the version", text, 1, INT32_MAX);
     if (found > version) {
       reject("it has version ", found, ", and this library reads up to version ", version,
              ": update Tilewright, or run tilewright tune again");
     }
+    features_ = features_in_version(found);
   }
 
   void read_name(std::string_view text) {
@@ -311,11 +321,11 @@ class Reader {
     if (found == design_names.end()) reject("unknown kernel design ", in_quotes(design));
     Correction& correction = constants_.corrections.at(found - design_names.begin());
     if (correction.size() == max_neurons) reject(design, " has over ", max_neurons, " neurons");
-    for_each_number(correction.emplace_back(), [&](float& number) {
-      if (text.empty()) reject("a neuron has ", feature_count + 2, " numbers, and this has fewer");
+    for_each_number(correction.emplace_back(), features_, [&](float& number) {
+      if (text.empty()) reject("a neuron has ", features_ + 2, " numbers, and this has fewer");
       number = parse_number("a neuron's weight", take_word(text), -max_weight, max_weight);
     });
-    if (!text.empty()) reject("a neuron has ", feature_count + 2, " numbers, and this has more");
+    if (!text.empty()) reject("a neuron has ", features_ + 2, " numbers, and this has more");
   }
 
   /// Returns what no other pin may repeat.
@@ -334,6 +344,7 @@ class Reader {
     for_each_property(gpu_, require);
   }
 
+  std::size_t features_ = feature_count;  ///< Of a neuron, in this file's version.
   GpuProperties gpu_;
   Constants constants_{};
   std::vector<Constants::Named> named_ = constants_.named();

@@ -26,12 +26,21 @@ Product product_of(const Query& query, bool shares_b) {
   if (layout.size() != 2 || layout.find_first_not_of("rc") != std::string_view::npos) {
     reject("unknown layout \"", layout, "\": use rc, rr, cc or cr");
   }
-  const Options options{.hints = query.hints};
-  const Matrix a = dense_view(query, query.dtype, layout[0], query.m, query.k);
+  Matrix a = dense_view(query, query.dtype, layout[0], query.m, query.k);
   Matrix b = dense_view(query, query.dtype, layout[1], query.k, query.n);
   if (shares_b) b = b.batched(1, 0);
-  const Matrix d = dense_view(query, default_output_of(query.dtype), 'r', query.m, query.n);
-  const sparse::Weight weight{.dtype = query.dtype, .rows = query.n, .cols = query.k};
+  sparse::Weight weight{.dtype = query.dtype, .rows = query.n, .cols = query.k};
+  a.is_constant = query.a_is_constant;
+  b.is_constant = weight.is_constant = query.b_is_constant;
+
+  const DType out_dtype = query.out_dtype.value_or(default_output_of(query.dtype));
+  const Matrix d = dense_view(query, out_dtype, 'r', query.m, query.n);
+  Options options{.activation = query.activation, .hints = query.hints};
+  if (query.reads_c) {
+    options.beta = 1;
+    options.c = d;
+  }
+  if (query.bias) options.bias = vector_of(nullptr, out_dtype, query.n);
   const Call call =
       query.sparse ? Call(a, sparse::packed_weight(weight), d, options) : Call(a, b, d, options);
   validate_shapes(call);

@@ -24,8 +24,13 @@ namespace tilewright {
 
 /// The problem that the configuration's family sees.
 [[nodiscard]] constexpr Problem repacked(const Config& config, Problem problem) {
-  if (!reaches(config.a_reach, problem.a.major)) problem.a.major = Major::k;
-  if (!reaches(config.b_reach, problem.b.major)) problem.b.major = Major::k;
+  const auto repack = [](Reach reach, Descriptor& input) {
+    if (reaches(reach, input.major)) return;
+    input.major = Major::k;
+    input.is_constant = false;  // The kernel just before writes the copy.
+  };
+  repack(config.a_reach, problem.a);
+  repack(config.b_reach, problem.b);
   return problem;
 }
 

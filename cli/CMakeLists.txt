@@ -16,6 +16,7 @@ set(measuring
   bench/embedding/measure.cpp
   bench/embedding/operands.cpp
   bench/embedding/workload.cpp
+  bench/gemm/everyday.cpp
   bench/gemm/measure.cpp
   bench/gemm/operands.cpp
   bench/gemm/packing.cpp

@@ -154,7 +154,9 @@ void print_text(const Product& product, const Explanation& explanation,
 int run_explain(const Arguments& arguments) {
   const Product product =
       parse_shape(arguments.shapes.front(), overridden({}, arguments.overrides));
-  const Query query = product.query(arguments.device);
+  Query query = product.query(arguments.device);
+  query.a_is_constant = arguments.constant == "a";
+  query.b_is_constant = arguments.constant == "b";
   const Explanation explanation = explain(query);
   const std::optional<Verdict> verdict = verdict_on(query);
   if (arguments.json) {

@@ -40,7 +40,8 @@ Modes:
 Examples:
   tilewright bench 1x4096x4096 64x4096x4096 --dtype bf16
   tilewright bench 16x28672x4096 --sparse --bias --activation relu
-  tilewright bench --suite decode
+  tilewright bench 2048x4096x4096 --dtype bf16 --beta 1
+  tilewright bench --suite everyday --seed 3 --no-search
   tilewright bench --shapes model.csv --all --no-peers --json)";
 
 constexpr const char* tune_help =
@@ -57,6 +58,8 @@ std::string refuse_empty(const std::string& value) {
 void add_product_options(CLI::App& command, Overrides& overrides) {
   command.add_option("--dtype", overrides.dtype,
                      "f16 (default), bf16, f32, or e4m3 (fp8), which gives a bf16 D");
+  command.add_option("--out-dtype", overrides.out_dtype,
+                     "D's type: that of the inputs (default) or f32; for e4m3, f16 too");
   command.add_option("--layout", overrides.layout,
                      "For A, then B: r is row-major, c column-major (default rc, a linear layer)");
   command
@@ -70,6 +73,10 @@ void add_product_options(CLI::App& command, Overrides& overrides) {
                    "Make a row's bits independent of M");
   command.add_flag("--sparse", overrides.sparse,
                    "B is a packed 2:4 weight of N rows and K columns (no --batch)");
+  command.add_option("--beta", overrides.beta, "Add this multiple of D's old values, in place")
+      ->type_name("FLOAT");
+  command.add_flag("--bias", overrides.bias, "Add a value to each column of D");
+  command.add_option("--activation", overrides.activation, "relu, gelu, gelu_tanh or silu");
 }
 
 CLI::App* add_tune(CLI::App& app, Arguments& arguments) {
@@ -119,12 +126,15 @@ int run(int argc, char** argv) {
   bench->add_option("shape", arguments.shapes,
                     "MxNxK (default: the suite headline, or sparse or pack with that flag)");
   bench->add_option("--shapes", arguments.shape_file,
-                    "A CSV file with columns m, n, k, and optionally dtype, layout and batch");
-  bench->add_option("--suite", arguments.suite, "One of " + suite_names());
+                    "A CSV file with columns m, n, k, and optionally dtype, out_dtype, layout, "
+                    "batch, tf32, beta, bias and activation");
+  CLI::Option* suite = bench->add_option("--suite", arguments.suite, "One of " + suite_names());
+  bench->add_option("--group", arguments.group, "Run only this group of the suite")->needs(suite);
+  bench
+      ->add_option("--seed", arguments.seed,
+                   "Draw other products for everyday, selector or verdict (tune uses seed 1)")
+      ->needs(suite);
   add_product_options(*bench, arguments.overrides);
-  bench->add_flag("--bias", arguments.overrides.bias, "Add a value to each column of D");
-  bench->add_option("--activation", arguments.overrides.activation,
-                    "relu, gelu, gelu_tanh or silu");
   bench->add_option(
       "--mode", arguments.mode,
       "chained, apart or plain (default: the first two if M or N is at most 64, else plain)");
@@ -135,9 +145,11 @@ int run(int argc, char** argv) {
                    "Force this kernel, one of those that explain lists")
       ->excludes(all);
   bench->add_flag("--best", arguments.best,
-                  "Time the choice beside the fastest candidates, and not the baselines");
+                  "Time the choice beside the fastest candidates and cuBLAS's usual call");
   bench->add_flag("--no-peers", arguments.no_peers,
                   "Skip the baselines: cuBLAS, cuBLASLt and cuSPARSELt");
+  bench->add_flag("--no-search", arguments.no_search,
+                  "Skip the search of cuBLASLt's algorithms, but time cuBLAS's usual call");
   bench->add_flag("--no-cusparselt", arguments.no_cusparselt,
                   "Skip cuSPARSELt, whose search is slow");
   bench->add_flag("--pack", arguments.pack,
@@ -146,6 +158,8 @@ int run(int argc, char** argv) {
   CLI::App* explain = app.add_subcommand("explain", "Say which kernel a product gets, and why");
   explain->add_option("shape", arguments.shapes, "MxNxK")->required()->expected(1);
   add_product_options(*explain, arguments.overrides);
+  explain->add_option("--constant", arguments.constant, "The operand that is marked constant")
+      ->check(CLI::IsMember({"a", "b"}));
   explain->add_option("--device", arguments.device,
                       "h100, h200, a100, rtx4090 or cpu, which need no GPU; cuda or cuda:N "
                       "(default: this machine)");

@@ -20,9 +20,7 @@ namespace tilewright::cli {
 namespace {
 
 Mode parse_mode(const std::string& name) {
-  for (const ModeInfo& each : all_modes) {
-    if (each.name == name) return each.mode;
-  }
+  if (const std::optional<Mode> mode = mode_named(name)) return *mode;
   refuse("unknown mode '{}': use chained, apart or plain", name);
 }
 
@@ -54,7 +52,10 @@ std::vector<Job> jobs_for(const Arguments& arguments, const Suite& suite) {
 }
 
 Suite suite_for(const Arguments& arguments) {
-  if (!arguments.suite.empty()) return find_suite(arguments.suite);
+  if (!arguments.suite.empty()) {
+    const Suite suite = find_suite(arguments.suite, arguments.seed);
+    return arguments.group.empty() ? suite : only_group(suite, arguments.group);
+  }
   if (!arguments.shapes.empty() || !arguments.shape_file.empty()) return {};
   if (arguments.pack) return find_suite("pack");
   return find_suite(arguments.overrides.sparse ? "sparse" : "headline");
@@ -97,25 +98,30 @@ std::vector<Result> run_jobs(const auto& jobs, Report report, const auto& measur
   return results;
 }
 
+// Notes their versions in the report.
+Baselines load_baselines(const Arguments& arguments, bool with_cusparselt, Report& report) {
+  Baselines baselines{.searches = !arguments.no_search};
+  if (arguments.no_peers || !report.gpu) return baselines;
+  baselines.cublas = load_cublas(report.device());
+  if (with_cusparselt && !arguments.no_cusparselt) baselines.cusparselt = load_cusparselt();
+  if (baselines.cublas) report.cublas_version = baselines.cublas->version();
+  if (baselines.cusparselt) report.cusparselt_version = baselines.cusparselt->version();
+  return baselines;
+}
+
 // Each of these gives whether all our kernels were right.
 
 bool bench_products(const std::vector<Job>& jobs, const Arguments& arguments, bool with_baselines,
                     Report report) {
-  const Device device = report.device();
-  Baselines baselines;
-  if (with_baselines && device != host) {
-    baselines.cublas = load_cublas(device);
-    const auto is_sparse = [](const Job& job) { return job.product.sparse; };
-    if (!arguments.no_cusparselt && std::ranges::any_of(jobs, is_sparse)) {
-      baselines.cusparselt = load_cusparselt();
-    }
-  }
-  if (baselines.cublas) report.cublas_version = baselines.cublas->version();
-  if (baselines.cusparselt) report.cusparselt_version = baselines.cusparselt->version();
-  require_runnable(products_of(jobs), device);
+  const std::vector<Product> products = products_of(jobs);
+  const bool any_is_sparse = std::ranges::any_of(products, &Product::sparse);
+  const Baselines baselines =
+      with_baselines ? load_baselines(arguments, any_is_sparse, report) : Baselines{};
+  require_runnable(products, report.device());
+  const Buffer pool = pool_for(products, report.device());
 
   const auto measure = [&](const Job& job, std::vector<GemmResult>& results, Progress& progress) {
-    Allocator memory(device);
+    Allocator memory(pool);
     const Operands operands(job.product, memory);
     for (GemmResult& result : measure_gemm(operands, job.modes, arguments, baselines, progress)) {
       results.emplace_back(std::move(result)).group = job.group;
@@ -124,15 +130,17 @@ bool bench_products(const std::vector<Job>& jobs, const Arguments& arguments, bo
   return std::ranges::all_of(run_jobs<GemmResult>(jobs, report, measure), &GemmResult::right);
 }
 
-bool bench_choices(const std::vector<Job>& jobs, const Arguments& arguments, const Report& report) {
+bool bench_choices(const std::vector<Job>& jobs, const Arguments& arguments, Report report) {
   if (arguments.all || !arguments.kernel.empty()) {
     refuse("this run finds the best candidates by itself: drop --all and --kernel");
   }
+  const Baselines baselines = load_baselines(arguments, /*with_cusparselt=*/false, report);
   require_runnable(products_of(jobs), report.device());
   const Autotuner tuner(report.device());
   const auto measure = [&](const Job& job, std::vector<GemmResult>& results, const Progress&) {
     for (const Mode mode : job.modes) {
-      results.emplace_back(tuner.find_best(job.product, mode)).group = job.group;
+      results.emplace_back(tuner.find_best(job.product, mode, baselines.cublas.get())).group =
+          job.group;
     }
   };
   return std::ranges::all_of(run_jobs<GemmResult>(jobs, report, measure), &GemmResult::right);
@@ -202,7 +210,7 @@ int run_bench(const Arguments& arguments) {
   }
   std::vector<Job> jobs = jobs_for(arguments, suite);
 
-  const Report report{.suite = std::string(suite.name), .json = arguments.json};
+  const Report report{.suite = std::string(suite.name), .seed = suite.seed, .json = arguments.json};
   if (!report.gpu) {
     note("no GPU was found; running the CPU back end");
     for (Job& job : jobs) job.modes = {Mode::plain};  // The others are ways to launch kernels.
@@ -215,8 +223,7 @@ int run_bench(const Arguments& arguments) {
   } else if (arguments.best || suite.kind == Kind::best) {
     right = bench_choices(jobs, arguments, report);
   } else {
-    const bool with_baselines = suite.kind != Kind::without_baselines && !arguments.no_peers;
-    right = bench_products(jobs, arguments, with_baselines, report);
+    right = bench_products(jobs, arguments, suite.kind != Kind::without_baselines, report);
   }
   return right ? EXIT_SUCCESS : EXIT_FAILURE;
 }

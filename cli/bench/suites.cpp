@@ -1,10 +1,12 @@
 #include "bench/suites.hpp"
 
+#include <algorithm>
 #include <cstdint>
 #include <initializer_list>
 #include <set>
 #include <utility>
 
+#include "bench/gemm/everyday.hpp"
 #include "bench/gemm/seeded.hpp"
 #include "build_info.hpp"
 #include "common/csv.hpp"
@@ -31,7 +33,7 @@ std::vector<Product> layers(std::initializer_list<std::int64_t> token_counts) {
   return products;
 }
 
-std::vector<Product> large() {
+std::vector<Product> cubes() {
   std::vector<Product> products;
   for (const std::int64_t side : {4096, 8192}) {
     for (const DType dtype : {f16, bf16}) {
@@ -41,6 +43,15 @@ std::vector<Product> large() {
     }
   }
   return products;
+}
+
+// A long prompt through the down projections of large models, and the input gradients of a small
+// model's layers for a whole training batch.
+std::vector<Product> oblong() {
+  return {{5000, 7168, 16384, bf16},       {5000, 7168, 18432, bf16},
+          {5000, 3584, 18944, bf16},       {5000, 8192, 28672, bf16},
+          {40000, 1024, 1024, bf16, "rr"}, {40000, 2816, 1024, bf16, "rr"},
+          {40000, 4096, 1024, bf16, "rr"}};
 }
 
 std::vector<Product> unaligned() {
@@ -79,35 +90,73 @@ std::vector<Job> jobs_of(const std::vector<Product>& products, const std::vector
   return jobs;
 }
 
-std::vector<Job> sparse_jobs() {
+std::vector<Job> joined(std::initializer_list<std::vector<Job>> parts) {
   std::vector<Job> jobs;
-  const auto add = [&](std::string_view group, const std::vector<Product>& products) {
-    for (const Job& job : jobs_of(products, {Mode::chained}, {.sparse = true}, group))
-      jobs.push_back(job);
-  };
-  add("layers", layers({16}));
-  add("large", {{4096, 4096, 4096}, {8192, 8192, 8192}, {3072, 3072, 10240}});
-  add("small", {{512, 512, 1024}});
+  for (const std::vector<Job>& part : parts) jobs.insert(jobs.end(), part.begin(), part.end());
   return jobs;
+}
+
+std::vector<Job> large_jobs() {
+  return joined({jobs_of(cubes(), {Mode::plain}, {}, "square"),
+                 jobs_of(oblong(), {Mode::plain}, {}, "oblong")});
+}
+
+std::vector<Job> sparse_jobs() {
+  const auto group = [](std::string_view name, const std::vector<Product>& products) {
+    return jobs_of(products, {Mode::chained}, {.sparse = true}, name);
+  };
+  return joined({group("layers", layers({16})),
+                 group("large", {{4096, 4096, 4096}, {8192, 8192, 8192}, {3072, 3072, 10240}}),
+                 group("small", {{512, 512, 1024}})});
+}
+
+// Kind by kind, which is how people read them.
+std::vector<Job> everyday_jobs(std::uint32_t seed, std::size_t rounds) {
+  const std::vector<EverydayProduct> drawn = seeded_everyday(seed, rounds);
+  const std::size_t kinds = drawn.size() / rounds;
+  std::vector<Job> jobs;
+  jobs.reserve(drawn.size());
+  for (std::size_t i = 0; i < drawn.size(); ++i) {
+    const auto& [kind, product] = drawn[(i % rounds * kinds) + (i / rounds)];
+    jobs.push_back({product, {Mode::plain}, kind});
+  }
+  return jobs;
+}
+
+Suite everyday_suite(std::uint32_t seed) {
+  return {"everyday", everyday_jobs(seed, 14), Suite::Kind::products, seed};
+}
+
+Suite verdict_suite(std::uint32_t seed) {
+  return {"verdict", jobs_of(seeded_sparse(seed, 100), {Mode::plain}),
+          Suite::Kind::without_baselines, seed};
+}
+
+Suite selector_suite(std::uint32_t seed) {
+  return {
+      "selector",
+      joined({jobs_of(seeded_mix(seed, 200), {Mode::plain}, {}, "mixed"), everyday_jobs(seed, 6)}),
+      Suite::Kind::best, seed};
 }
 
 }  // namespace
 
-std::vector<Suite> all_suites() {
+std::vector<Suite> all_suites(std::optional<std::uint32_t> seed) {
   using enum Mode;
   using Kind = Suite::Kind;
   return {
       {"headline", jobs_of({{2752, 16, 4096, f16}}, {chained, apart})},
-      {"decode", jobs_of(layers({1, 16, 64}), {chained})},
-      {"middle", jobs_of(layers({128, 512, 2048}), {plain})},
-      {"large", jobs_of(large(), {plain})},
+      everyday_suite(seed.value_or(7)),
+      {"decode", jobs_of(layers({1, 4, 16, 24, 64, 100}), {chained})},
+      {"middle", jobs_of(layers({128, 160, 200, 320, 512, 700, 1500, 2048}), {plain})},
+      {"large", large_jobs()},
       {"unaligned", jobs_of(unaligned(), {plain})},
       {"types", jobs_of(types(), {plain})},
       {"batched", jobs_of(batched(), {plain})},
       {"invariant", jobs_of(layers({1, 32, 256, 2048}), {chained}, {.batch_invariant = true})},
       {"sparse", sparse_jobs()},
-      {"verdict", jobs_of(seeded_sparse(24, 100), {plain}), Kind::without_baselines},
-      {"selector", jobs_of(seeded_mix(5, 200), {plain}), Kind::best},
+      verdict_suite(seed.value_or(24)),
+      selector_suite(seed.value_or(5)),
       {"pack", jobs_of(weights(), {}), Kind::packing},
       {"embedding", {}, Kind::embeddings},
       {"decision", {}, Kind::decisions},
@@ -115,11 +164,26 @@ std::vector<Suite> all_suites() {
   };
 }
 
-Suite find_suite(std::string_view name) {
-  for (const Suite& suite : all_suites()) {
-    if (suite.name == name) return suite;
+Suite find_suite(std::string_view name, std::optional<std::uint32_t> seed) {
+  for (const Suite& suite : all_suites(seed)) {
+    if (suite.name != name) continue;
+    if (seed && !suite.seed) refuse("the {} suite is not random, so it takes no --seed", name);
+    return suite;
   }
   refuse("unknown suite '{}': use one of {}", name, suite_names());
+}
+
+Suite only_group(Suite suite, std::string_view group) {
+  std::vector<std::string_view> groups;
+  for (const Job& job : suite.jobs) {
+    if (!job.group.empty() && std::ranges::count(groups, job.group) == 0)
+      groups.push_back(job.group);
+  }
+  if (groups.empty()) refuse("the {} suite has no groups", suite.name);
+  std::erase_if(suite.jobs, [&](const Job& job) { return job.group != group; });
+  if (suite.jobs.empty())
+    refuse("unknown group '{}': use one of {}", group, fmt::join(groups, ", "));
+  return suite;
 }
 
 std::string suite_names() {

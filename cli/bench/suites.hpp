@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,12 +34,17 @@ struct Suite {
   std::string_view name{};
   std::vector<Job> jobs{};
   Kind kind = Kind::products;
+  std::optional<std::uint32_t> seed{};  ///< If its products are random.
 };
 
-[[nodiscard]] std::vector<Suite> all_suites();
+/// `seed` replaces each random suite's own.
+[[nodiscard]] std::vector<Suite> all_suites(std::optional<std::uint32_t> seed = {});
 
-/// Throws a UsageError if there is no such suite.
-[[nodiscard]] Suite find_suite(std::string_view name);
+/// Throws a UsageError if there is no such suite, or it cannot take the seed.
+[[nodiscard]] Suite find_suite(std::string_view name, std::optional<std::uint32_t> seed = {});
+
+/// Throws a UsageError if the suite has no such group.
+[[nodiscard]] Suite only_group(Suite suite, std::string_view group);
 
 /// Times the selector on new and repeated problems, on the H100's profile, and prints the result.
 void bench_decisions(bool json);

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -17,9 +19,11 @@ struct UsageError : std::runtime_error {
 /// false changes nothing.
 struct Overrides {
   std::string dtype{};
+  std::string out_dtype{};
   std::string layout{};
   std::string batch{};
   std::string accumulate{};
+  std::string beta{};
   std::string activation{};
   bool tf32 = false;
   bool batch_invariant = false;
@@ -32,9 +36,12 @@ struct Arguments {
   std::vector<std::string> shapes;
   std::string shape_file;
   std::string suite;
+  std::string group;
+  std::optional<std::uint32_t> seed;
   Overrides overrides;
   std::string mode;
   std::string kernel;
+  std::string constant;
   std::string device;
   std::string output = "tilewright.profile";
   std::string keep;
@@ -44,6 +51,7 @@ struct Arguments {
   bool best = false;
   bool pack = false;
   bool no_peers = false;
+  bool no_search = false;
   bool no_cusparselt = false;
   bool check_only = false;
   bool json = false;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <span>
 #include <system_error>
 #include <utility>
@@ -45,6 +46,23 @@ DType parse_dtype(std::string_view name) {
   refuse("unknown type {}: use f16, bf16, f32 or e4m3", shown(name));
 }
 
+float parse_beta(std::string_view text) {
+  float beta = 0;
+  const char* const end = std::to_address(text.end());
+  const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, beta);
+  if (stop != end || error != std::errc{} || !std::isfinite(beta)) {
+    refuse("beta is {}, which is not a finite number", shown(text));
+  }
+  return beta;
+}
+
+bool parse_flag(const CsvRow& row, const std::string& column) {
+  const std::string cell = lowercase(row.text(column));
+  if (cell == "1" || cell == "true" || cell == "yes") return true;
+  if (cell.empty() || cell == "0" || cell == "false" || cell == "no") return false;
+  refuse("{} is {}: use 1, true or yes, or 0, false or no", column, shown(row.text(column)));
+}
+
 Activation parse_activation(std::string_view name) {
   const auto* const found = std::ranges::find(activation_names, lowercase(name));
   if (found == activation_names.end()) {
@@ -74,8 +92,14 @@ Product with_sizes(Product product, std::string_view m, std::string_view n, std:
 
 Product parse_row(const CsvRow& row, const Product& defaults) {
   try {
-    const Overrides cells{
-        .dtype = row.text("dtype"), .layout = row.text("layout"), .batch = row.integer("batch")};
+    const Overrides cells{.dtype = row.text("dtype"),
+                          .out_dtype = row.text("out_dtype"),
+                          .layout = row.text("layout"),
+                          .batch = row.integer("batch"),
+                          .beta = row.text("beta"),
+                          .activation = row.text("activation"),
+                          .tf32 = parse_flag(row, "tf32"),
+                          .bias = parse_flag(row, "bias")};
     return with_sizes(overridden(defaults, cells), row.integer("M"), row.integer("N"),
                       row.integer("K"));
   } catch (const UsageError& error) {
@@ -100,7 +124,7 @@ double Product::flops() const {
 double Product::bytes() const {
   const std::int64_t dense_inputs = sparse ? m * k : inputs();
   return static_cast<double>((dense_inputs * size_of(dtype)) +
-                             (outputs() * size_of(output_dtype()))) +
+                             ((reads_c() ? 2 : 1) * outputs() * size_of(output_dtype()))) +
          static_cast<double>(packed_bytes());
 }
 
@@ -110,10 +134,14 @@ std::string Product::shape() const {
 
 std::string Product::format() const {
   std::string text = fmt::format("{} {}", name_of(dtype), layout);
+  if (output_dtype() != default_output_of(dtype)) {
+    text += fmt::format(" out={}", name_of(output_dtype()));
+  }
   if (hints.accumulate != f32) text += fmt::format(" acc={}", name_of(hints.accumulate));
   if (permits_tf32()) text += " tf32";
   if (hints.batch_invariant) text += " invariant";
   if (sparse) text += " 2:4";
+  if (reads_c()) text += fmt::format(" beta={}", beta);
   if (bias) text += " bias";
   if (activation != Activation::none) text += fmt::format(" {}", activation_name(activation));
   return text;
@@ -130,11 +158,16 @@ Query Product::query(std::string_view device) const {
           .batch = batch,
           .hints = hints,
           .device = device,
-          .sparse = sparse};
+          .sparse = sparse,
+          .out_dtype = out_dtype,
+          .reads_c = reads_c(),
+          .bias = bias,
+          .activation = activation};
 }
 
 Product overridden(Product product, const Overrides& overrides) {
   if (!overrides.dtype.empty()) product.dtype = parse_dtype(overrides.dtype);
+  if (!overrides.out_dtype.empty()) product.out_dtype = parse_dtype(overrides.out_dtype);
   if (!overrides.layout.empty()) product.layout = lowercase(overrides.layout);
   if (product.layout.size() != 2 || product.layout.find_first_not_of("rc") != std::string::npos) {
     refuse("unknown layout {}: use rc, rr, cr or cc", shown(overrides.layout));
@@ -144,6 +177,7 @@ Product overridden(Product product, const Overrides& overrides) {
   product.hints.tf32 |= overrides.tf32;
   product.hints.batch_invariant |= overrides.batch_invariant;
   product.sparse |= overrides.sparse;
+  if (!overrides.beta.empty()) product.beta = parse_beta(overrides.beta);
   product.bias |= overrides.bias;
   if (!overrides.activation.empty()) product.activation = parse_activation(overrides.activation);
   if (product.sparse && product.batch != 1) {
@@ -174,8 +208,18 @@ Product parse_label(std::string_view text) {
   overrides.dtype = words[1];
   overrides.layout = words[2];
   for (const std::string& word : std::span(words).subspan(3)) {
-    if (word.starts_with("acc=") && word != "acc=") {
-      overrides.accumulate = word.substr(word.find('=') + 1);
+    const std::string value = word.substr(word.find('=') + 1);
+    const auto sets = [&](std::string_view key) { return word.starts_with(key) && !value.empty(); };
+    if (sets("acc=")) {
+      overrides.accumulate = value;
+    } else if (sets("out=")) {
+      overrides.out_dtype = value;
+    } else if (sets("beta=")) {
+      overrides.beta = value;
+    } else if (word == "bias") {
+      overrides.bias = true;
+    } else if (std::ranges::count(activation_names, word) > 0) {
+      overrides.activation = word;
     } else if (word == "tf32") {
       overrides.tf32 = true;
     } else if (word == "invariant") {
@@ -183,7 +227,9 @@ Product parse_label(std::string_view text) {
     } else if (word == "2:4") {
       overrides.sparse = true;
     } else {
-      refuse("'{:.40}' is not acc=f16, tf32, invariant or 2:4", word);
+      refuse(
+          "'{:.40}' is not acc=f16, tf32, invariant, 2:4, out=TYPE, beta=X, bias or an activation",
+          word);
     }
   }
   return parse_shape(words[0], overridden({}, overrides));
@@ -192,8 +238,9 @@ Product parse_label(std::string_view text) {
 std::vector<Product> read_shape_file(const std::string& path, const Product& defaults) {
   try {
     std::vector<Product> products;
-    for (const CsvRow& row : read_csv(read_text(path, "a list of shapes"), {"m", "n", "k"},
-                                      {"dtype", "layout", "batch"})) {
+    for (const CsvRow& row : read_csv(
+             read_text(path, "a list of shapes"), {"m", "n", "k"},
+             {"dtype", "out_dtype", "layout", "batch", "tf32", "beta", "bias", "activation"})) {
       products.push_back(parse_row(row, defaults));
     }
     if (products.empty()) refuse("no shapes follow the header");

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,10 +26,16 @@ struct Product {
   bool sparse = false;  ///< B is a 2:4 weight. The layout says how it lies before it is packed.
   bool bias = false;
   Activation activation = Activation::none;
+  std::optional<DType> out_dtype{};
+  float beta = 0;  ///< Unless it is 0, C is D: the product is added in place.
 
-  [[nodiscard]] DType output_dtype() const { return default_output_of(dtype); }
+  [[nodiscard]] DType output_dtype() const { return out_dtype.value_or(default_output_of(dtype)); }
+  [[nodiscard]] bool reads_c() const { return beta != 0; }
   [[nodiscard]] bool permits_tf32() const { return hints.tf32 && dtype == f32; }
-  [[nodiscard]] bool has_epilogue() const { return bias || activation != Activation::none; }
+  [[nodiscard]] bool has_bias_or_activation() const {
+    return bias || activation != Activation::none;
+  }
+  [[nodiscard]] bool a_is_larger() const { return m > n; }
 
   /// The elements of the whole batch's A and B, and of its D.
   [[nodiscard]] std::int64_t inputs() const { return batch * (m + n) * k; }
@@ -37,7 +44,7 @@ struct Product {
   [[nodiscard]] std::size_t packed_bytes() const;  ///< Of B; 0 unless it is sparse.
 
   [[nodiscard]] double flops() const;        ///< Counting a sparse weight's zeros.
-  [[nodiscard]] double bytes() const;        ///< Of A, B as it is read, and D.
+  [[nodiscard]] double bytes() const;        ///< Of A, B as it is read, C and D.
   [[nodiscard]] std::string shape() const;   ///< "16x2752x4096", or "8 of 64x64x64"
   [[nodiscard]] std::string format() const;  ///< "f16 rc", "f32 rc tf32" or "f16 rc 2:4 bias"
   [[nodiscard]] std::string label() const;   ///< The shape, then the format.
@@ -55,7 +62,7 @@ struct Product {
 /// `defaults` with the sizes in "MxNxK".
 [[nodiscard]] Product parse_shape(std::string_view text, const Product& defaults);
 
-/// The product with this `label`, which names no epilogue.
+/// The product with this `label`.
 [[nodiscard]] Product parse_label(std::string_view text);
 
 /// The products in a CSV file. `defaults` gives whatever a line leaves out.

@@ -6,13 +6,14 @@
 #include <cstddef>
 #include <memory>
 
+#include "bench/gemm/operands.hpp"
 #include "common/text.hpp"
 
 namespace tilewright::cli {
 namespace {
 
 constexpr std::string_view signature = "tilewright_measurements";
-constexpr std::string_view format_version = "1";
+constexpr int format_version = 2;
 
 // In the order of the enumeration.
 constexpr std::array<std::string_view, 3> role_names{"fitted", "held_out", "pinned"};
@@ -20,14 +21,16 @@ constexpr std::array<std::string_view, 3> role_names{"fitted", "held_out", "pinn
 constexpr double least_us = 1e-2;
 constexpr double greatest_us = 1e9;
 
-void check_signature(const std::vector<std::string>& words) {
+// Gives the version.
+int parse_signature(const std::vector<std::string>& words) {
   if (words.size() != 2 || words[0] != signature) {
     refuse("measurements start with '{} {}'", signature, format_version);
   }
-  if (words[1] != format_version) {
-    refuse("the file has version {:.40}, and this program reads version {}", words[1],
-           format_version);
+  for (int version = 1; version <= format_version; ++version) {
+    if (words[1] == std::to_string(version)) return version;
   }
+  refuse("the file has version {:.40}, and this program reads up to version {}", words[1],
+         format_version);
 }
 
 KernelTime parse_timing(std::string_view word) {
@@ -46,13 +49,27 @@ KernelTime parse_timing(std::string_view word) {
   return timing;
 }
 
+// A product's label, and then its mode.
+Measurement parse_conditions(Role role, std::string_view text, int version) {
+  if (version == 1) {  // It has no modes. Most products of few tokens were chained.
+    const Product product = parse_label(text);
+    return {role, product, product.m <= 64 ? Mode::chained : Mode::plain, {}};
+  }
+  const std::string words = trimmed(text);
+  const std::size_t last = words.find_last_of(" \t") + 1;
+  const std::optional<Mode> mode = mode_named(words.substr(last));
+  if (!mode)
+    refuse("expected chained, apart or plain before '|', not {}", shown(words.substr(last)));
+  return {role, parse_label(words.substr(0, last)), *mode, {}};
+}
+
 // From all that follows the role.
-Measurement parse_measurement(Role role, std::string_view text) {
+Measurement parse_measurement(Role role, std::string_view text, int version) {
   const std::vector<std::string> halves = split(text, '|');
   if (halves.size() != 2 || trimmed(halves[1]).empty()) {
     refuse("expected a product, then '|', then KERNEL=MICROSECONDS for each kernel");
   }
-  Measurement measurement{role, parse_label(halves[0]), {}};
+  Measurement measurement = parse_conditions(role, halves[0], version);
   require_support(measurement.product, "cpu");
   for (const std::string& word : words_of(halves[1])) {
     const KernelTime timing = parse_timing(word);
@@ -74,7 +91,7 @@ class Reader {
   }
 
   [[nodiscard]] Measurements finish() const {
-    if (!has_begun_) check_signature({});
+    if (version_ == 0) parse_signature({});
     if (!has_ended_) refuse("the file stops here without 'end', so it was cut short");
     return measurements_;
   }
@@ -83,13 +100,12 @@ class Reader {
   void take(const std::vector<std::string>& words, std::string_view line) {
     const auto* const role = std::ranges::find(role_names, words.front());
     if (has_ended_) refuse("'{:.40}' comes after 'end'", words.front());
-    if (!has_begun_) {
-      check_signature(words);
-      has_begun_ = true;
+    if (version_ == 0) {
+      version_ = parse_signature(words);
     } else if (role != role_names.end()) {
       line.remove_prefix(line.find(*role) + role->size());
       measurements_.products.push_back(
-          parse_measurement(static_cast<Role>(role - role_names.begin()), line));
+          parse_measurement(static_cast<Role>(role - role_names.begin()), line, version_));
     } else if (words == std::vector<std::string>{"end"}) {
       if (measurements_.products.empty()) refuse("no product comes before 'end'");
       has_ended_ = true;
@@ -101,7 +117,7 @@ class Reader {
   }
 
   Measurements measurements_;
-  bool has_begun_ = false;
+  int version_ = 0;  ///< Until the first line is read.
   bool has_ended_ = false;
 };
 
@@ -110,7 +126,7 @@ class Reader {
 std::vector<Measured> Measurements::with_role(Role role) const {
   std::vector<Measured> found;
   for (const Measurement& each : products) {
-    if (each.role == role) found.push_back({each.product.query(), each.timings});
+    if (each.role == role) found.push_back({query_in(each.mode, each.product), each.timings});
   }
   return found;
 }
@@ -118,8 +134,9 @@ std::vector<Measured> Measurements::with_role(Role role) const {
 std::string spell_measurements(const Measurements& measurements) {
   std::string text =
       fmt::format("{} {}\n\n{}\n\n", signature, format_version, trimmed(measurements.gpu));
-  for (const auto& [role, product, timings] : measurements.products) {
-    text += fmt::format("{} {} |", role_names.at(static_cast<std::size_t>(role)), product.label());
+  for (const auto& [role, product, mode, timings] : measurements.products) {
+    text += fmt::format("{} {} {} |", role_names.at(static_cast<std::size_t>(role)),
+                        product.label(), info(mode).name);
     for (const auto& [kernel, us] : timings) text += fmt::format(" {}={:.2f}", kernel, us);
     text += '\n';
   }

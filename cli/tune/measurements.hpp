@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "bench/timing/harness.hpp"
 #include "common/product.hpp"
 #include "tune/fit.hpp"
 
@@ -17,6 +18,7 @@ enum class Role : std::uint8_t { fitted, held_out, pinned };
 struct Measurement {
   Role role;
   Product product;
+  Mode mode;
   std::vector<KernelTime> timings;
 };
 

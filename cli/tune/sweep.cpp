@@ -2,21 +2,21 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
+#include <initializer_list>
 #include <map>
 #include <set>
 #include <string>
 
 #include "api/internal.hpp"
+#include "bench/gemm/everyday.hpp"
 #include "bench/gemm/measure.hpp"
 #include "bench/suites.hpp"
 
 namespace tilewright::cli {
 namespace {
 
-constexpr std::size_t mixed_count = 700;
-constexpr std::size_t layer_count = mixed_count / 2;
-constexpr std::size_t shallow_count = mixed_count / 5;
-constexpr std::size_t narrow_count = mixed_count / 5;
+constexpr std::uint32_t sweep_seed = 1;
 constexpr double max_choice_us = 1000;
 constexpr double max_candidate_us = 2000;
 
@@ -34,6 +34,20 @@ const std::string& family_of(const Candidate& candidate) {
   return families.at(candidate.kernel);
 }
 
+// Spreads each list evenly through the whole, so that a sweep that is cut short is still fair.
+std::vector<Product> interleaved(std::initializer_list<std::vector<Product>> lists) {
+  std::multimap<double, Product> by_place;
+  for (const std::vector<Product>& list : lists) {
+    for (std::size_t i = 0; i < list.size(); ++i) {
+      by_place.emplace(static_cast<double>(i) / static_cast<double>(list.size()), list[i]);
+    }
+  }
+  std::vector<Product> products;
+  products.reserve(by_place.size());
+  for (const auto& [place, product] : by_place) products.push_back(product);
+  return products;
+}
+
 }  // namespace
 
 std::vector<Product> sweep_products() {
@@ -41,22 +55,24 @@ std::vector<Product> sweep_products() {
   for (const Suite& suite : all_suites()) {
     for (const Job& job : suite.jobs) taken.insert(job.product.shape());
   }
+  std::vector<Product> everyday;
+  for (const EverydayProduct& each : seeded_everyday(sweep_seed, 45))
+    everyday.push_back(each.product);
+
   std::vector<Product> products;
-  const auto add = [&](const Product& product) {
+  for (const Product& product :
+       interleaved({seeded_mix(sweep_seed, 540), everyday, seeded_layers(sweep_seed, 300),
+                    seeded_middle(sweep_seed, 240), seeded_shallow(sweep_seed, 120),
+                    seeded_narrow(sweep_seed, 120)})) {
     if (taken.insert(product.shape()).second) products.push_back(product);
-  };
-  // In turn, so that a sweep that is cut short is still a fair sample.
-  const std::vector<Product> mixed = seeded_mix(1, mixed_count);
-  const std::vector<Product> layered = seeded_layers(1, layer_count);
-  const std::vector<Product> shallow = seeded_shallow(1, shallow_count);
-  const std::vector<Product> few_tiles = seeded_narrow(1, narrow_count);
-  for (std::size_t i = 0; i < mixed.size(); ++i) {
-    add(mixed[i]);
-    if (i % 2 == 1) add(layered[i / 2]);
-    if (i % 5 == 0) add(shallow[i / 5]);
-    if (i % 5 == 2) add(few_tiles[i / 5]);
   }
   return products;
+}
+
+Mode sweep_mode(const Product& product, Dice& dice) {
+  // The hint matters most to few tokens, whose weight is most of the work.
+  const bool has_few_tokens = product.m <= 128 && product.batch == 1;
+  return dice.below(has_few_tokens ? 2 : 8) == 0 ? Mode::chained : Mode::plain;
 }
 
 std::vector<Candidate> sweep_candidates(const Explanation& plan, Dice& dice) {

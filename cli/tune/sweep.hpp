@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "bench/gemm/seeded.hpp"
+#include "bench/timing/harness.hpp"
 #include "common/product.hpp"
 #include "tilewright/explain.hpp"
 
@@ -11,6 +12,9 @@ namespace tilewright::cli {
 
 /// Any first part of them is a fair sample. No suite of `bench` has one of their shapes.
 [[nodiscard]] std::vector<Product> sweep_products();
+
+/// Chained or plain, so that the fit sees products with and without the constant hint.
+[[nodiscard]] Mode sweep_mode(const Product& product, Dice& dice);
 
 /// The likely winners, and for the model's blind spots, the best of each family and a few others.
 /// None if the product takes too long on this GPU.

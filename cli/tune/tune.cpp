@@ -55,19 +55,21 @@ class Survey {
     for (std::size_t i = 0; i < products.size() && Clock::now() < deadline; ++i) {
       const Product& product = products[i];
       progress.start(product.label());
-      const std::vector<Candidate> candidates = sweep_candidates(explain(product.query()), dice);
+      const Mode mode = sweep_mode(product, dice);
+      const std::vector<Candidate> candidates =
+          sweep_candidates(explain(query_in(mode, product)), dice);
       if (candidates.empty()) continue;
-      // One plan serves calls with and without a constant weight, which few tokens mostly have.
-      const Mode mode = product.m <= 64 && dice.below(3) != 0 ? Mode::chained : Mode::plain;
       add((i + 1) % held_out_period == 0 ? Role::held_out : Role::fitted,
-          {.product = product, .candidates = tuner.time_quickly(product, candidates, mode)});
+          {.product = product,
+           .mode = mode,
+           .candidates = tuner.time_quickly(product, candidates, mode)});
     }
   }
 
   void add(Role role, const GemmResult& result) {
     print_failures(result);
     right_ &= result.right();
-    Measurement measurement{role, result.product, {}};
+    Measurement measurement{role, result.product, result.mode, {}};
     for (const Timing& timing : result.candidates) {
       if (timing.us) measurement.timings.push_back({timing.name, *timing.us});
     }

@@ -1,6 +1,7 @@
 // cuBLAS as most programs call it, and each algorithm that cuBLASLt proposes.
 #include <cublasLt.h>
 #include <cublas_v2.h>
+#include <cuda_fp16.h>
 
 #include <cstdint>
 #include <limits>
@@ -13,10 +14,22 @@
 namespace tilewright::cli {
 namespace {
 
-constexpr float one_in_f32 = 1;
-constexpr std::uint16_t one_in_f16 = 0x3C00;
-constexpr float zero_beta = 0;  // Its bytes are also a zero in f16.
 constexpr int max_algorithms = 16;
+
+// Alpha or beta, in the accumulators' type.
+class Scalar {
+ public:
+  Scalar(float value, DType dtype) : f32_(value), f16_(__float2half(value)), dtype_(dtype) {}
+
+  [[nodiscard]] const void* address() const {
+    return dtype_ == f16 ? static_cast<const void*>(&f16_) : &f32_;
+  }
+
+ private:
+  float f32_;
+  __half f16_;
+  DType dtype_;
+};
 
 // The transpose of a dense matrix, as it lies in memory and is read as column-major.
 struct Stored {
@@ -39,21 +52,23 @@ struct Transposed {
   explicit Transposed(const Product& p)
       : first(p.dtype, p.layout[1], p.k, p.n),
         second(p.dtype, p.layout[0], p.m, p.k),
-        result(p.output_dtype(), 'r', p.m, p.n) {
+        result(p.output_dtype(), 'r', p.m, p.n),
+        alpha(1, p.hints.accumulate),
+        beta(p.beta, p.hints.accumulate) {
     if (p.permits_tf32()) compute = CUBLAS_COMPUTE_32F_FAST_TF32;
     if (p.hints.accumulate == f16) {
       compute = CUBLAS_COMPUTE_16F;
       scalar_type = CUDA_R_16F;
-      one = &one_in_f16;
     }
   }
 
   Stored first;
   Stored second;
   Stored result;
+  Scalar alpha;
+  Scalar beta;
   cublasComputeType_t compute = CUBLAS_COMPUTE_32F;
   cudaDataType scalar_type = CUDA_R_32F;  // Of alpha and beta.
-  const void* one = &one_in_f32;
 };
 
 std::uint32_t epilogue_of(const Product& product) {
@@ -119,11 +134,11 @@ class Cublas final : public Baseline, CublasApi {
     return fmt::format("{}.{}.{}", number / 10000, number / 100 % 100, number % 100);
   }
 
-  // cublasGemmEx lacks fp8 and epilogues, so they get cuBLASLt's first choice.
+  // cublasGemmEx lacks fp8, biases and activations, so they get cuBLASLt's first choice.
   [[nodiscard]] Call usual_call(const GemmArguments& arguments) const override {
     const Product& p = arguments.product;
     if (p.activation == Activation::gelu || p.activation == Activation::silu) return {};
-    if (p.dtype == e4m3 || p.has_epilogue()) return algorithms(arguments).front();
+    if (p.dtype == e4m3 || p.has_bias_or_activation()) return algorithms(arguments).front();
     return [this, arguments](int copy) { multiply(arguments, copy); };
   }
 
@@ -156,20 +171,20 @@ class Cublas final : public Baseline, CublasApi {
 
   void multiply(const GemmArguments& arguments, int copy) const {
     const Product& p = arguments.product;
-    const auto [first, second, result, compute, scalar_type, one] = Transposed(p);
+    const auto [first, second, result, alpha, beta, compute, scalar_type] = Transposed(p);
     const void* a = arguments.a[copy].data();
     const void* b = arguments.b[copy].data();
     if (p.batch == 1) {
       require(gemm_ex(handle_.get(), first.op, second.op, narrow(p.n), narrow(p.m), narrow(p.k),
-                      one, b, first.type, narrow(first.rows), a, second.type, narrow(second.rows),
-                      &zero_beta, arguments.d, result.type, narrow(result.rows), compute,
-                      CUBLAS_GEMM_DEFAULT));
+                      alpha.address(), b, first.type, narrow(first.rows), a, second.type,
+                      narrow(second.rows), beta.address(), arguments.d, result.type,
+                      narrow(result.rows), compute, CUBLAS_GEMM_DEFAULT));
     } else {
       require(batched_gemm_ex(handle_.get(), first.op, second.op, narrow(p.n), narrow(p.m),
-                              narrow(p.k), one, b, first.type, narrow(first.rows), first.size(), a,
-                              second.type, narrow(second.rows), second.size(), &zero_beta,
-                              arguments.d, result.type, narrow(result.rows), result.size(),
-                              narrow(p.batch), compute, CUBLAS_GEMM_DEFAULT));
+                              narrow(p.k), alpha.address(), b, first.type, narrow(first.rows),
+                              first.size(), a, second.type, narrow(second.rows), second.size(),
+                              beta.address(), arguments.d, result.type, narrow(result.rows),
+                              result.size(), narrow(p.batch), compute, CUBLAS_GEMM_DEFAULT));
     }
   }
 
@@ -196,7 +211,7 @@ class Cublas final : public Baseline, CublasApi {
       set(setter, desc, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, arguments.scale_b);
       set(setter, desc, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, arguments.scale_a);
     }
-    if (arguments.product.has_epilogue()) {
+    if (arguments.product.has_bias_or_activation()) {
       set(setter, desc, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(arguments.product));
     }
     if (arguments.bias != nullptr)
@@ -225,11 +240,12 @@ class Cublas final : public Baseline, CublasApi {
     std::vector<Call> calls;
     for (const cublasLtMatmulHeuristicResult_t& proposal : proposals) {
       if (proposal.state != CUBLAS_STATUS_SUCCESS) continue;
-      calls.emplace_back([=, this, one = t.one](int copy) {
-        require(cublasLtMatmul(lt_handle_.get(), desc.get(), one, arguments.b[copy].data(),
-                               first.get(), arguments.a[copy].data(), second.get(), &zero_beta,
-                               arguments.d, result.get(), arguments.d, result.get(), &proposal.algo,
-                               workspace_.data(), baseline_workspace_bytes, stream()));
+      calls.emplace_back([=, this](int copy) {
+        require(cublasLtMatmul(lt_handle_.get(), desc.get(), t.alpha.address(),
+                               arguments.b[copy].data(), first.get(), arguments.a[copy].data(),
+                               second.get(), t.beta.address(), arguments.d, result.get(),
+                               arguments.d, result.get(), &proposal.algo, workspace_.data(),
+                               baseline_workspace_bytes, stream()));
       });
     }
     if (!calls.empty()) return calls;

@@ -163,7 +163,7 @@ class SparsePlan {
   // On Hopper it takes no scales from memory, so it gets fp8's as its alpha.
   [[nodiscard]] cusparseStatus_t run(auto* function, int copy) const {
     const float alpha = arguments_.total_scale;
-    const float beta = 0;
+    const float beta = arguments_.product.beta;
     cudaStream_t queue = stream();
     return function(lt_.handle.get(), plan_.get(), &alpha, compressed_[copy].data(),
                     arguments_.a[copy].data(), &beta, arguments_.d, arguments_.d, workspace_.data(),

@@ -15,7 +15,7 @@ namespace {
 template <class Function>
 auto with_inputs(const OurCall& call, int copy, const Function& function) {
   const Operands& operands = call.operands;
-  const bool a_is_larger = operands.product().m > operands.product().n;
+  const bool a_is_larger = operands.product().a_is_larger();
   const auto marked = [&](const auto& input, bool is_larger) {
     return call.mode == Mode::chained && is_larger ? input.constant() : input;
   };
@@ -28,7 +28,9 @@ Options options_of(const OurCall& call) {
   const Operands& operands = call.operands;
   Hints hints = operands.product().hints;
   hints.batch_invariant = call.is_invariant;
-  return {.bias = operands.bias(),
+  return {.beta = operands.product().beta,
+          .c = operands.product().reads_c() ? std::optional(operands.d()) : std::nullopt,
+          .bias = operands.bias(),
           .scale_a = operands.scale_a(),
           .scale_b = operands.scale_b(),
           .activation = operands.product().activation,
@@ -62,18 +64,7 @@ std::vector<Benchmark> forced(OurCall call, const std::vector<Candidate>& candid
   return benchmarks;
 }
 
-// If none of them works, the first, whose failure the real timing will report.
-Benchmark best_of_cublaslt(const Operands& operands, Mode mode, const Baseline& cublas) {
-  std::vector<Benchmark> all;
-  for (Call& call : cublas.algorithms(operands.arguments())) {
-    all.push_back(operands.baseline("cuBLASLt", std::move(call), operands.dense_copies()));
-  }
-  if (all.size() == 1) return all.front();
-  const std::vector<Timing> timings = operands.harness(mode).time_in_turn(all, rough);
-  return all[std::ranges::min_element(timings, {}, &Timing::rank) - timings.begin()];
-}
-
-GemmResult time_beside_baselines(const OurCall& call, const Baseline* cublas,
+GemmResult time_beside_baselines(const OurCall& call, const Baselines& baselines,
                                  const Call& cusparselt) {
   const Operands& operands = call.operands;
   const Product& product = operands.product();
@@ -89,15 +80,19 @@ GemmResult time_beside_baselines(const OurCall& call, const Baseline* cublas,
   if (product.sparse) {
     const OurCall dense{.operands = operands, .mode = call.mode, .is_packed = false};
     add(result.dense, dense.benchmark(dense.plan()));
-    if (call.kernel.empty()) result.predicted_speedup = sparse::speedup(product.query());
+    if (call.kernel.empty()) {
+      result.predicted_speedup = sparse::speedup(query_in(call.mode, product));
+    }
   }
   if (product.hints.batch_invariant) {
     const OurCall ordinary{.operands = operands, .mode = call.mode, .is_invariant = false};
     add(result.ordinary, ordinary.benchmark(ordinary.plan()));
   }
-  if (const Call usual = cublas != nullptr ? cublas->usual_call(operands.arguments()) : Call{}) {
-    add(result.cublas, operands.baseline("cuBLAS", usual, operands.dense_copies()));
-    add(result.cublaslt, best_of_cublaslt(operands, call.mode, *cublas));
+  if (const std::optional<Benchmark> usual = usual_cublas(operands, baselines.cublas.get())) {
+    add(result.cublas, *usual);
+    if (baselines.searches) {
+      add(result.cublaslt, best_of_cublaslt(operands, call.mode, *baselines.cublas));
+    }
   }
   if (cusparselt) {
     add(result.cusparselt, operands.baseline("cuSPARSELt", cusparselt, operands.packed_copies()));
@@ -124,7 +119,24 @@ Benchmark OurCall::benchmark(const Candidate& candidate, const Buffer& workspace
           [call = *this, scratch](int copy) { multiply(call, copy, scratch); },
           is_packed ? operands.packed_copies() : operands.dense_copies(),
           operands.check(),
-          scratch};
+          scratch,
+          operands.product().reads_c()};
+}
+
+std::optional<Benchmark> usual_cublas(const Operands& operands, const Baseline* cublas) {
+  Call call = cublas != nullptr ? cublas->usual_call(operands.arguments()) : Call{};
+  if (!call) return std::nullopt;
+  return operands.baseline("cuBLAS", std::move(call), operands.dense_copies());
+}
+
+Benchmark best_of_cublaslt(const Operands& operands, Mode mode, const Baseline& cublas) {
+  std::vector<Benchmark> all;
+  for (Call& call : cublas.algorithms(operands.arguments())) {
+    all.push_back(operands.baseline("cuBLASLt", std::move(call), operands.dense_copies()));
+  }
+  if (all.size() == 1) return all.front();
+  const std::vector<Timing> timings = operands.harness(mode).time_in_turn(all, rough);
+  return all[std::ranges::min_element(timings, {}, &Timing::rank) - timings.begin()];
 }
 
 std::vector<GemmResult> measure_gemm(const Operands& operands, const std::vector<Mode>& modes,
@@ -137,7 +149,7 @@ std::vector<GemmResult> measure_gemm(const Operands& operands, const std::vector
   std::vector<GemmResult> results;
   for (const Mode mode : modes) {
     const OurCall call{operands, mode, arguments.kernel};
-    results.push_back(time_beside_baselines(call, baselines.cublas.get(), cusparselt));
+    results.push_back(time_beside_baselines(call, baselines, cusparselt));
     if (!arguments.all) continue;
     const Explanation plan = call.plan();
     results.back().candidates = operands.harness(mode).time_separately(
@@ -166,7 +178,7 @@ std::vector<Timing> Autotuner::time_quickly(const Product& product,
                                              overhead_us_);
 }
 
-GemmResult Autotuner::find_best(const Product& product, Mode mode) const {
+GemmResult Autotuner::find_best(const Product& product, Mode mode, const Baseline* cublas) const {
   constexpr double plausible_ratio = 2.5;  // Of a candidate's predicted time to the choice's.
   constexpr std::size_t retimed = 4;       // As well as the choice.
   Allocator memory(pool_);
@@ -185,8 +197,15 @@ GemmResult Autotuner::find_best(const Product& product, Mode mode) const {
     if (timing.name == plan.kernel) continue;
     fastest.push_back(*std::ranges::find(plausible, timing.name, &Candidate::kernel));
   }
-  result.candidates = harness.time_in_turn(forced(call, fastest, memory),
-                                           {.graph_us = thorough.graph_us, .replays = 7});
+  std::vector<Benchmark> finalists = forced(call, fastest, memory);
+  const std::optional<Benchmark> usual = usual_cublas(operands, cublas);
+  if (usual) finalists.push_back(*usual);
+  result.candidates =
+      harness.time_in_turn(finalists, {.graph_us = thorough.graph_us, .replays = 7});
+  if (usual) {
+    result.cublas = result.candidates.back();
+    result.candidates.pop_back();
+  }
   result.ours = result.candidates.front();
   return result;
 }

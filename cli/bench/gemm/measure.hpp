@@ -53,7 +53,17 @@ struct OurCall {
 struct Baselines {
   std::unique_ptr<Baseline> cublas{};
   std::unique_ptr<Baseline> cusparselt{};
+  bool searches = true;  ///< Among cuBLASLt's algorithms, as well as timing cuBLAS's usual call.
 };
+
+/// Nothing if there is no cuBLAS, or it has no such activation.
+[[nodiscard]] std::optional<Benchmark> usual_cublas(const Operands& operands,
+                                                    const Baseline* cublas);
+
+/// The fastest of the algorithms that it proposes. If none works, the first, whose failure the real
+/// timing will report.
+[[nodiscard]] Benchmark best_of_cublaslt(const Operands& operands, Mode mode,
+                                         const Baseline& cublas);
 
 /// One result for each mode.
 [[nodiscard]] std::vector<GemmResult> measure_gemm(const Operands& operands,
@@ -72,8 +82,10 @@ class Autotuner {
                                                  Mode mode) const;
 
   /// Gives a quick timing to every candidate that might win, and then times the fastest few again
-  /// beside the choice. Only those are the result's times: the least of many noisy ones is too low.
-  [[nodiscard]] GemmResult find_best(const Product& product, Mode mode) const;
+  /// beside the choice, and beside `cublas` if it is given. Only those are the result's times: the
+  /// least of many noisy ones is too low.
+  [[nodiscard]] GemmResult find_best(const Product& product, Mode mode,
+                                     const Baseline* cublas = nullptr) const;
 
  private:
   Buffer pool_;  ///< For one product after another, as allocating would take longer than timing.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <set>
 #include <tuple>
@@ -37,12 +38,34 @@ std::size_t input_bytes(const Product& product, std::int64_t side) {
   return bytes_of(product.batch * side * product.k, product.dtype);
 }
 
+std::size_t output_bytes(const Product& product) {
+  return bytes_of(product.outputs(), product.output_dtype());
+}
+
+// Adding the same product to D thousands of times would end in infinities, which draw less power
+// than real data. So every other copy of A is negated, and each call undoes the last.
+bool alternates(const Product& product, Device device) {
+  return product.beta > 0 && device != host;
+}
+
+// Small inputs need many copies to overflow the L2, but each is a call to capture and to replay.
+int copies_beyond_cache(const Product& product, double input_bytes) {
+  constexpr double thrice_the_cache = 150e6;
+  constexpr double max_calls = 1024;
+  const double affordable = streamed_rotation_bytes / product.bytes();
+  return static_cast<int>(
+      std::min({std::ceil(thrice_the_cache / input_bytes), affordable, max_calls}));
+}
+
 // How many copies calls rotate through, if B has this size.
-int copies_for(const Product& product, std::size_t b_bytes, Device device) {
+int copies_for(const Product& product, std::size_t b_bytes, Device device,
+               std::optional<int> given) {
   if (b_bytes == 0) return 0;
   if (device == host) return 1;
   const auto inputs = static_cast<double>(input_bytes(product, product.m) + b_bytes);
-  return copies_to_fill(rotation_bytes(product), inputs);
+  const int copies = given.value_or(std::max(copies_to_fill(rotation_bytes(product), inputs),
+                                             copies_beyond_cache(product, inputs)));
+  return alternates(product, device) ? round_up(copies, 2) : copies;
 }
 
 struct Extent {
@@ -53,22 +76,22 @@ struct Extent {
   [[nodiscard]] Replicas allocate(Allocator& memory) const { return {memory, bytes, copies}; }
 };
 
-Extent b_extent(const Product& product, Device device) {
+Extent b_extent(const Product& product, Device device, std::optional<int> copies = {}) {
   const std::size_t bytes = input_bytes(product, product.n);
-  return {bytes, copies_for(product, bytes, device)};
+  return {bytes, copies_for(product, bytes, device, copies)};
 }
 
-Extent packed_extent(const Product& product, Device device) {
-  return {product.packed_bytes(), copies_for(product, product.packed_bytes(), device)};
+Extent packed_extent(const Product& product, Device device, std::optional<int> copies = {}) {
+  return {product.packed_bytes(), copies_for(product, product.packed_bytes(), device, copies)};
 }
 
-Extent a_extent(const Product& product, Device device) {
-  return {input_bytes(product, product.m),
-          std::max(b_extent(product, device).copies, packed_extent(product, device).copies)};
+Extent a_extent(const Product& product, Device device, std::optional<int> copies = {}) {
+  return {input_bytes(product, product.m), std::max(b_extent(product, device, copies).copies,
+                                                    packed_extent(product, device, copies).copies)};
 }
 
-std::size_t output_bytes(const Product& product) {
-  return bytes_of(product.outputs(), product.output_dtype());
+std::size_t c_bytes(const Product& product) {
+  return product.reads_c() ? output_bytes(product) : 0;
 }
 
 std::size_t reference_bytes(const Product& product) {
@@ -104,7 +127,7 @@ Tolerance tolerance_for(const Product& product) {
 }  // namespace
 
 double Operands::bytes_needed(const Product& product, Device device) {
-  std::size_t bytes = output_bytes(product) + reference_bytes(product);
+  std::size_t bytes = c_bytes(product) + output_bytes(product) + reference_bytes(product);
   // The host's reference works on widened inputs.
   if (device == host) bytes += bytes_of(product.inputs(), f32);
   // cuSPARSELt keeps packed copies of its own.
@@ -113,34 +136,47 @@ double Operands::bytes_needed(const Product& product, Device device) {
          b_extent(product, device).total() + packed;
 }
 
-Operands::Operands(const Product& product, Allocator& memory)
+Operands::Operands(const Product& product, Allocator& memory, std::optional<int> copies)
     : product_(product),
       device_(memory.device()),
-      a_(a_extent(product, device_).allocate(memory)),
-      b_(b_extent(product, device_).allocate(memory)),
-      packed_(packed_extent(product, device_).allocate(memory)),
+      a_(a_extent(product, device_, copies).allocate(memory)),
+      b_(b_extent(product, device_, copies).allocate(memory)),
+      packed_(packed_extent(product, device_, copies).allocate(memory)),
       bias_(memory.take(product.bias ? bytes_of(product.n, product.output_dtype()) : 0)),
+      c_(memory.take(c_bytes(product))),
       d_(memory.take(output_bytes(product))),
       scales_(memory.take(sizeof fp8_scales)),
       expected_(memory.take(reference_bytes(product))) {
   make_inputs();
-  compute_reference(a(0), b(0).transposed(), total_scale(), bias().value_or(Vector{}),
-                    product.activation, expected_.as<Expected>());
+  const std::int64_t c_size = product.reads_c() ? product.outputs() : 0;
+  compute_reference(a(a_.count() - 1), b(0).transposed(),
+                    {.scale = total_scale(),
+                     .beta = product.beta,
+                     .c = vector_of(c_.data(), product.output_dtype(), c_size),
+                     .bias = bias().value_or(Vector{}),
+                     .activation = product.activation},
+                    expected_.as<Expected>());
   synchronize(device_);  // From here on the inputs are constant.
 }
 
 void Operands::make_inputs() const {
   const Product& p = product_;
-  fill_normal(device_, a_[0].data(), p.dtype, p.batch * p.m * p.k, 1);
+  const int period = alternates(p, device_) ? 2 : 1;
+  for (int copy = 0; copy < period; ++copy) {
+    fill_normal(device_, a_[copy].data(), p.dtype, p.batch * p.m * p.k, 1, copy == 0 ? 1 : -1);
+  }
   fill_normal(device_, b_[0].data(), p.dtype, p.batch * p.n * p.k, 2);
   if (p.bias) fill_normal(device_, bias_.data(), p.output_dtype(), p.n, 3);
+  if (p.reads_c()) fill_normal(device_, c_.data(), p.output_dtype(), p.outputs(), 4);
   scales_.write(fp8_scales.data());
   if (p.sparse) {
     const Matrix weight = b(0).transposed();
     sparse::prune(weight, weight, stream_of(device_));
     std::ignore = sparse::pack(weight, packed_[0], stream_of(device_));
   }
-  for (const Replicas* input : {&a_, &b_, &packed_}) input->copy_first();
+  a_.copy_first(period);
+  b_.copy_first();
+  packed_.copy_first();
 }
 
 Matrix Operands::a(int copy) const {
@@ -177,7 +213,7 @@ std::optional<Vector> Operands::bias() const {
 }
 
 Check Operands::check() const {
-  return output_check("D", d(), d_, expected_, tolerance_for(product_));
+  return output_check("D", d(), d_, expected_, tolerance_for(product_), c_);
 }
 
 GemmArguments Operands::arguments() const {
@@ -197,8 +233,29 @@ Benchmark Operands::baseline(std::string name, Call call, int copies) const {
   Tolerance tolerance = tolerance_for(product_);
   tolerance.of_magnitude += 2 * unit_roundoff(product_.output_dtype());
   if (product_.activation == Activation::gelu_tanh) tolerance.of_magnitude += 0x1p-11;
-  return {
-      {std::move(name)}, std::move(call), copies, output_check("D", d(), d_, expected_, tolerance)};
+  return {{std::move(name)},
+          std::move(call),
+          copies,
+          output_check("D", d(), d_, expected_, tolerance, c_),
+          {},
+          product_.reads_c()};
+}
+
+Query query_in(Mode mode, const Product& product) {
+  Query query = product.query();
+  (product.a_is_larger() ? query.a_is_constant : query.b_is_constant) = mode == Mode::chained;
+  return query;
+}
+
+Buffer pool_for(const std::vector<Product>& products, Device device) {
+  constexpr double padding_bytes = 64e6;  // Each part starts on a page.
+  double bytes = 0;
+  for (const Product& product : products) {
+    bytes = std::max(bytes, Operands::bytes_needed(product, device) + padding_bytes);
+  }
+  const bool is_worthwhile =
+      device != host && 2 * bytes <= static_cast<double>(free_memory(device));
+  return {device, is_worthwhile ? static_cast<std::size_t>(bytes) : 0};
 }
 
 void require_memory(const std::vector<Product>& products, Device device,
@@ -216,6 +273,9 @@ void require_runnable(const std::vector<Product>& products, Device device) {
   require_memory(products, device, Operands::bytes_needed);
   std::set<std::string> seen;
   for (const Product& product : products) {
+    if (std::abs(product.beta) > 1) {
+      refuse("{}: beta must be from -1 to 1, or repeated calls would overflow D", product.label());
+    }
     if (seen.insert(product.label()).second) require_support(product);
   }
 }

@@ -18,7 +18,8 @@ class Operands {
   /// The memory that the constructor will take.
   [[nodiscard]] static double bytes_needed(const Product& product, Device device);
 
-  Operands(const Product& product, Allocator& memory);
+  /// Products that run in turn share one rotation, and are told its number of `copies`.
+  Operands(const Product& product, Allocator& memory, std::optional<int> copies = {});
 
   [[nodiscard]] const Product& product() const { return product_; }
   [[nodiscard]] Device device() const { return device_; }
@@ -62,10 +63,18 @@ class Operands {
   Replicas b_;
   Replicas packed_;
   Buffer bias_;
+  Buffer c_;  ///< What D holds before a checked call.
   Buffer d_;
   Buffer scales_;
   Buffer expected_;
 };
+
+/// The product as its calls in this mode describe it. It refers to `product`.
+[[nodiscard]] Query query_in(Mode mode, const Product& product);
+
+/// Memory for the `Operands` of one product after another, as allocating takes longer than timing.
+/// It is empty if they would not leave room for much else.
+[[nodiscard]] Buffer pool_for(const std::vector<Product>& products, Device device);
 
 // A product that cannot run must not end a long run half-way. These throw a UsageError instead.
 

@@ -147,15 +147,16 @@ void reference_on_host(const Matrix& x, const Matrix& y, double scale, Expected*
 }
 
 struct ExactEpilogue {
-  Vector bias;
-  Activation activation;
+  ReferenceTerms terms;
   Expected* expected;
   std::int64_t count;
 
   [[nodiscard]] constexpr std::int64_t size() const { return count; }
 
   __host__ __device__ void operator()(std::int64_t index) const {
+    const auto& [scale, beta, c, bias, activation] = terms;
     Expected sum = expected[index];
+    if (c.size > 0) sum.add(load_element(c.data, c.dtype, index), beta);
     if (bias.size > 0) sum.add(load_element(bias.data, bias.dtype, index % bias.size), 1);
     constexpr double steepest_slope = 1.13;  // GELU's.
     const bool is_curved = activation != Activation::none && activation != Activation::relu;
@@ -163,6 +164,7 @@ struct ExactEpilogue {
   }
 
   [[nodiscard]] __host__ __device__ double activated(double x) const {
+    const Activation activation = terms.activation;
     if (activation == Activation::none) return x;
     if (activation == Activation::relu) return fmax(x, 0.0);
     if (activation == Activation::silu) return x / (1 + exp(-x));
@@ -173,17 +175,17 @@ struct ExactEpilogue {
 
 }  // namespace
 
-void compute_reference(const Matrix& x, const Matrix& y, double scale, const Vector& bias,
-                       Activation activation, Expected* expected) {
+void compute_reference(const Matrix& x, const Matrix& y, const ReferenceTerms& terms,
+                       Expected* expected) {
   if (x.device == host) {
-    reference_on_host(x, y, scale, expected);
+    reference_on_host(x, y, terms.scale, expected);
   } else {
     const unsigned grid = grid_for(x.batch * tiles_of(x) * tiles_of(y));
-    reference_kernel<<<grid, threads, 0, stream()>>>(x, y, scale, expected);
+    reference_kernel<<<grid, threads, 0, stream()>>>(x, y, terms.scale, expected);
     check(cudaGetLastError());
   }
-  if (bias.size == 0 && activation == Activation::none) return;
-  run_loop(x.device, ExactEpilogue{bias, activation, expected, x.batch * x.rows * y.rows});
+  if (terms.c.size == 0 && terms.bias.size == 0 && terms.activation == Activation::none) return;
+  run_loop(x.device, ExactEpilogue{terms, expected, x.batch * x.rows * y.rows});
 }
 
 }  // namespace tilewright::cli

@@ -53,7 +53,23 @@ Product draw_product(Dice& dice) {
   return product;
 }
 
+// Gives it a weight, and sometimes a residual.
+Product as_layer(Product product, Dice& dice) {
+  do {
+    for (std::int64_t* side : {&product.n, &product.k}) {
+      *side = dice.log_uniform(512, 32768, dice.one_of(std::array{128, 256, 512}));
+    }
+  } while (!is_affordable(product));
+  if (dice.below(5) == 0) product.beta = 1;
+  return product;
+}
+
 }  // namespace
+
+bool is_affordable(const Product& product) {
+  return product.flops() <= 2 * max_flops(product) && product.inputs() <= max_inputs &&
+         product.outputs() <= max_outputs;
+}
 
 std::vector<Product> seeded_sparse(std::uint32_t seed, std::size_t count) {
   Dice dice(seed);
@@ -77,13 +93,21 @@ std::vector<Product> seeded_layers(std::uint32_t seed, std::size_t count) {
   for (Product& product : products) {
     product = {.m = dice.below(2) == 0 ? dice.log_uniform(1, 64) : dice.log_uniform(64, 4096, 64),
                .dtype = bf16,
+               .layout = dice.below(6) == 0 ? "rr" : "rc",
                .sparse = dice.below(4) == 0};
-    do {
-      for (std::int64_t* side : {&product.n, &product.k}) {
-        *side = dice.log_uniform(512, 32768, dice.one_of(std::array{128, 256, 512}));
-      }
-    } while (product.flops() > 2 * max_flops(product) || product.inputs() > max_inputs ||
-             product.outputs() > max_outputs);
+    product = as_layer(product, dice);
+  }
+  return products;
+}
+
+std::vector<Product> seeded_middle(std::uint32_t seed, std::size_t count) {
+  Dice dice(seed);
+  std::vector<Product> products(count);
+  for (Product& product : products) {
+    product = {.m = dice.log_uniform(129, 1500),
+               .dtype = bf16,
+               .layout = dice.below(4) == 0 ? "rr" : "rc"};
+    product = as_layer(product, dice);
   }
   return products;
 }

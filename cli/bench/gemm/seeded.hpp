@@ -29,6 +29,9 @@ class Dice {
   std::mt19937 engine_;
 };
 
+/// Whether it fits the memory of a run, and takes an H100 about a millisecond at most.
+[[nodiscard]] bool is_affordable(const Product& product);
+
 /// Products with a 2:4 weight, some of which gain from it and some not.
 [[nodiscard]] std::vector<Product> seeded_sparse(std::uint32_t seed, std::size_t count);
 
@@ -37,6 +40,9 @@ class Dice {
 
 /// Such layers as models have: large weights in round sizes, with a few tokens or with many.
 [[nodiscard]] std::vector<Product> seeded_layers(std::uint32_t seed, std::size_t count);
+
+/// The same layers with 129 to 1,500 tokens, as continuous batching has.
+[[nodiscard]] std::vector<Product> seeded_middle(std::uint32_t seed, std::size_t count);
 
 /// Products with a short K, dense and 2:4, whose time goes to launching and to writing D.
 [[nodiscard]] std::vector<Product> seeded_shallow(std::uint32_t seed, std::size_t count);

@@ -58,29 +58,40 @@ constexpr std::array scores{
     Score{"share_of_best", "of the best candidate", &Figures::of_best, percent},
 };
 
+// A ratio below this is a loss that a program would notice.
+constexpr double cliff = 0.9;
+
 struct Summary {
-  std::string group;
+  std::string group;  ///< Empty for all the results.
   Mode mode;
   Score score;
   std::vector<double> figures{};
   double worst = std::numeric_limits<double>::infinity();
   std::string worst_label{};
+
+  [[nodiscard]] double share_under_cliff() const {
+    const auto count = std::ranges::count_if(figures, [](double each) { return each < cliff; });
+    return static_cast<double>(count) / static_cast<double>(figures.size());
+  }
 };
 
-// One for each group, mode and score that has any figures.
+// One for each mode and score that has any figures: in each group, and then in all the results.
 std::vector<Summary> summarize(const Report& report, const GemmResults& results) {
   std::vector<Summary> summaries;
-  for (const GemmResult& result : results) {
-    if (std::ranges::count(summaries, result.group, &Summary::group) > 0) continue;
+  const auto add_group = [&](const std::string& group) {
+    if (std::ranges::count(summaries, group, &Summary::group) > 0) return;
     for (const ModeInfo& each : all_modes) {
-      for (const Score& score : scores) summaries.push_back({result.group, each.mode, score});
+      for (const Score& score : scores) summaries.push_back({group, each.mode, score});
     }
-  }
+  };
+  for (const GemmResult& result : results) add_group(result.group);
+  add_group("");
   for (const GemmResult& result : results) {
     const Figures figures(report, result);
     for (Summary& summary : summaries) {
       const Figure figure = figures.*summary.score.figure;
-      if (!figure || result.group != summary.group || result.mode != summary.mode) continue;
+      const bool is_in_group = summary.group.empty() || summary.group == result.group;
+      if (!figure || !is_in_group || result.mode != summary.mode) continue;
       summary.figures.push_back(*figure);
       if (*figure >= summary.worst) continue;
       summary.worst = *figure;
@@ -149,12 +160,14 @@ Json json_of(const Report& report, const GemmResult& result) {
                {"n", product.n},
                {"k", product.k},
                {"dtype", name_of(product.dtype)},
+               {"out_dtype", name_of(product.output_dtype())},
                {"layout", product.layout},
                {"batch", product.batch},
                {"accumulate", name_of(product.hints.accumulate)},
                {"tf32", product.permits_tf32()},
                {"batch_invariant", product.hints.batch_invariant},
                {"sparse", product.sparse},
+               {"beta", product.beta},
                {"bias", product.bias},
                {"activation", activation_name(product.activation)},
                {"group", text_or_null(result.group)},
@@ -187,6 +200,7 @@ Json json_of(const Report& report, const GemmResults& results) {
   Json list = Json::array();
   for (const GemmResult& result : results) list.push_back(json_of(report, result));
   Json json = envelope(report, list);
+  json["seed"] = or_null(report.seed);
   json["summary"] = Json::object();
   json["groups"] = Json::object();
   for (const Summary& each : summarize(report, results)) {
@@ -195,7 +209,8 @@ Json json_of(const Report& report, const GemmResults& results) {
         {"shapes", each.figures.size()},
         {"geomean", geometric_mean(each.figures)},
         {"worst", each.worst},
-        {"worst_shape", each.worst_label}};
+        {"worst_shape", each.worst_label},
+        {"share_under_0_90", each.share_under_cliff()}};
   }
   json["median_prediction_error"] = or_null(median_prediction_error(results));
   json["verdict"] = json_of(judge_verdicts(results));
@@ -255,6 +270,9 @@ void print_summary(const Report& report, const GemmResults& results) {
     if (several(each)) {
       fmt::print(" (geometric mean of {}); worst {} at {}", each.figures.size(),
                  each.score.text(each.worst), each.worst_label);
+      if (each.score.text == times && each.worst < cliff) {
+        fmt::print("; {} are under {}", percent(each.share_under_cliff()), times(cliff));
+      }
     }
     fmt::print("\n");
   }

@@ -1,6 +1,7 @@
 // Results as tables or JSON on standard output, and failures on standard error.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -19,6 +20,7 @@ struct Report {
   std::optional<std::string> cublas_version{};
   std::optional<std::string> cusparselt_version{};
   std::string suite{};
+  std::optional<std::uint32_t> seed{};
   bool json = false;
   bool complete = false;
 

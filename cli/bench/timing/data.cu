@@ -20,11 +20,12 @@ struct NormalFill {
   DType dtype;
   std::int64_t count;
   std::uint64_t seed;
+  float scale;
 
   [[nodiscard]] constexpr std::int64_t size() const { return count; }
 
   __host__ __device__ void operator()(std::int64_t i) const {
-    const float value = normal(seed, i);
+    const float value = scale * normal(seed, i);
     if (dtype == f16) {
       static_cast<__half*>(data)[i] = value;
     } else if (dtype == bf16) {
@@ -64,8 +65,9 @@ __global__ void spacer_kernel() { atomicAdd(&spacer_launches, 1U); }
 
 }  // namespace
 
-void fill_normal(Device device, void* data, DType dtype, std::int64_t size, std::uint64_t seed) {
-  run_loop(device, NormalFill{data, dtype, size, seed});
+void fill_normal(Device device, void* data, DType dtype, std::int64_t size, std::uint64_t seed,
+                 float scale) {
+  run_loop(device, NormalFill{data, dtype, size, seed, scale});
 }
 
 Mismatches compare(const Matrix& result, const Expected* expected, const Tolerance& tolerance) {

@@ -71,8 +71,9 @@ struct Mismatches {
   unsigned long long first = ~0ULL;  // NOLINT(google-runtime-int)
 };
 
-/// Standard normal values, which depend on the seed and the index alone.
-void fill_normal(Device device, void* data, DType dtype, std::int64_t size, std::uint64_t seed);
+/// Standard normal values, which depend on the seed and the index alone, times `scale`.
+void fill_normal(Device device, void* data, DType dtype, std::int64_t size, std::uint64_t seed,
+                 float scale = 1);
 
 /// Compares every element of a dense row-major matrix, after all earlier work.
 [[nodiscard]] Mismatches compare(const Matrix& result, const Expected* expected,

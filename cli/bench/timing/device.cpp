@@ -96,6 +96,10 @@ void Buffer::fill(std::uint8_t byte) const {
   }
 }
 
+void Buffer::copy_from(const Buffer& source) const {
+  copy_bytes(device_, data(), source.data(), size_, cudaMemcpyDeviceToDevice);
+}
+
 void Buffer::write(const void* source) const {
   copy_bytes(device_, data(), source, size_, cudaMemcpyHostToDevice);
   synchronize(device_);
@@ -124,10 +128,11 @@ Replicas::Replicas(Device device, std::size_t bytes, int count) {
   *this = {memory, bytes, count};
 }
 
-void Replicas::copy_first() const {
-  for (int copy = 1; copy < count_; ++copy) {
-    copy_bytes(buffer_.device(), (*this)[copy].data(), buffer_.data(), bytes_,
-               cudaMemcpyDeviceToDevice);
+void Replicas::copy_first(int period) const {
+  const std::size_t total = buffer_.span().size();
+  for (std::size_t done = stride_ * static_cast<std::size_t>(period); done < total; done *= 2) {
+    const std::size_t bytes = std::min(done, total - done);
+    buffer_.part(done, bytes).copy_from(buffer_.part(0, bytes));
   }
 }
 

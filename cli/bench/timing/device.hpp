@@ -52,6 +52,9 @@ class Buffer {
   /// Sets every bit, which makes a NaN of every floating-point type.
   void fill_with_nan() const { fill(0xFF); }
 
+  /// From a buffer of the same size and device, after all earlier work.
+  void copy_from(const Buffer& source) const;
+
   /// Fills the buffer from the host.
   void write(const void* source) const;
 
@@ -97,8 +100,8 @@ class Replicas {
     return buffer_.part(static_cast<std::size_t>(copy) * stride_, bytes_);
   }
 
-  /// Makes every copy like the first, after all earlier work.
-  void copy_first() const;
+  /// Repeats the first `period` copies through the rest, after all earlier work.
+  void copy_first(int period = 1) const;
 
   /// The first copy, on the host.
   [[nodiscard]] std::vector<std::byte> read_first() const {

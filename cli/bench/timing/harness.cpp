@@ -130,7 +130,7 @@ void check_lone_call(const Benchmark& benchmark, Mode mode) {
 Graph checked_graph(const Benchmark& benchmark, Mode mode, Effort effort) {
   check_lone_call(benchmark, mode);
   Graph graph = graph_lasting(effort.graph_us, call_in(mode, benchmark), benchmark.copies);
-  if (effort.checks_graph) benchmark.check([&] { graph.replay(); });
+  if (effort.checks_graph && !benchmark.is_in_place) benchmark.check([&] { graph.replay(); });
   return graph;
 }
 
@@ -175,9 +175,13 @@ std::vector<Timing> fastest_first(std::vector<Timing> timings) {
 }
 
 Check output_check(std::string_view name, const Matrix& output, const Buffer& memory,
-                   const Buffer& expected, const Tolerance& tolerance) {
+                   const Buffer& expected, const Tolerance& tolerance, const Buffer& initial) {
   return [=](const std::function<void()>& work) {
-    memory.fill_with_nan();
+    if (initial.span().empty()) {
+      memory.fill_with_nan();
+    } else {
+      memory.copy_from(initial);
+    }
     work();
     const Mismatches wrong = compare(output, expected.as<Expected>(), tolerance);
     if (wrong.count == 0) return;

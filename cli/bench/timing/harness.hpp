@@ -37,6 +37,13 @@ inline constexpr std::array<ModeInfo, 3> all_modes{{
   return all_modes.at(static_cast<std::size_t>(mode));
 }
 
+[[nodiscard]] constexpr std::optional<Mode> mode_named(std::string_view name) {
+  for (const ModeInfo& each : all_modes) {
+    if (each.name == name) return each.mode;
+  }
+  return std::nullopt;
+}
+
 /// What is timed: one of our kernels, or a baseline. Only a product's kernel has a prediction.
 struct Implementation {
   std::string name{};
@@ -63,16 +70,19 @@ using Call = std::function<void(int copy)>;
 /// Runs some work that ends with a call on the last copy. Throws unless its result is right.
 using Check = std::function<void(const std::function<void()>& work)>;
 
-/// Fills `memory` with NaN before the work, and then compares every element with `expected`.
-/// `output` is its dense row-major view, which messages call `name`.
+/// Fills `memory` with `initial`, or else with NaN, before the work, and then compares every
+/// element with `expected`. `output` is its dense row-major view, which messages call `name`.
 [[nodiscard]] Check output_check(std::string_view name, const Matrix& output, const Buffer& memory,
-                                 const Buffer& expected, const Tolerance& tolerance);
+                                 const Buffer& expected, const Tolerance& tolerance,
+                                 const Buffer& initial = {});
 
 struct Benchmark : Implementation {
   Call call;
   int copies;  ///< Of the inputs, for the calls to rotate through.
   Check check;
   Buffer workspace{};  ///< Spoilt before a check: another kernel's partial sums must not help.
+  bool is_in_place =
+      false;  ///< A call reads the last one's result, so only a lone call is checked.
 };
 
 struct Effort {

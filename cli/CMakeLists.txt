@@ -17,6 +17,7 @@ set(measuring
   bench/embedding/operands.cpp
   bench/embedding/workload.cpp
   bench/gemm/everyday.cpp
+  bench/gemm/layer.cpp
   bench/gemm/measure.cpp
   bench/gemm/operands.cpp
   bench/gemm/packing.cpp
@@ -34,6 +35,7 @@ set(reporting  # These use JSON.
   bench/decision.cpp
   bench/report/embedding.cpp
   bench/report/gemm.cpp
+  bench/report/layer.cpp
   bench/report/report.cpp
   common/output.cpp
   explain.cpp

@@ -159,6 +159,16 @@ bool bench_packing(std::vector<Job> jobs, const Arguments& arguments, const Repo
   return true;  // A wrong result throws.
 }
 
+bool bench_layers(const Arguments& arguments, Report report) {
+  if (!report.gpu) note("the layers are made much narrower");
+  const Baselines baselines = load_baselines(arguments, /*with_cusparselt=*/false, report);
+  const auto measure = [&](const Layer& layer, std::vector<LayerResult>& results, const Progress&) {
+    results.push_back(measure_layer(layer, report.device(), baselines));
+  };
+  return std::ranges::all_of(run_jobs<LayerResult>(model_layers(report.device()), report, measure),
+                             &LayerResult::right);
+}
+
 bool bench_embeddings(const Arguments& arguments, const Report& report) {
   if (!report.gpu) note("the tables and batches are made much smaller");
   const std::vector<Workload> workloads = embedding_workloads(report.device());
@@ -208,6 +218,10 @@ int run_bench(const Arguments& arguments) {
     refuse_other_arguments(suite, arguments, "--all, --kernel and --json",
                            {arguments.all, !arguments.kernel.empty(), arguments.json});
   }
+  if (suite.kind == Kind::layers) {
+    refuse_other_arguments(suite, arguments, "--no-peers, --no-search and --json",
+                           {arguments.no_peers, arguments.no_search, arguments.json});
+  }
   std::vector<Job> jobs = jobs_for(arguments, suite);
 
   const Report report{.suite = std::string(suite.name), .seed = suite.seed, .json = arguments.json};
@@ -218,6 +232,8 @@ int run_bench(const Arguments& arguments) {
   bool right = false;
   if (suite.kind == Kind::embeddings) {
     right = bench_embeddings(arguments, report);
+  } else if (suite.kind == Kind::layers) {
+    right = bench_layers(arguments, report);
   } else if (arguments.pack || suite.kind == Kind::packing) {
     right = bench_packing(jobs, arguments, report);
   } else if (arguments.best || suite.kind == Kind::best) {

@@ -26,6 +26,7 @@ struct Suite {
     without_baselines,
     best,     ///< As `--best` does.
     packing,  ///< As `--pack` does.
+    layers,
     embeddings,
     decisions,
     python_calls,

@@ -130,13 +130,19 @@ std::optional<Benchmark> usual_cublas(const Operands& operands, const Baseline* 
 }
 
 Benchmark best_of_cublaslt(const Operands& operands, Mode mode, const Baseline& cublas) {
+  // Capturing a small product's whole rotation for every algorithm would take most of a run.
+  const int searched_copies = std::min(operands.dense_copies(), 64);
   std::vector<Benchmark> all;
   for (Call& call : cublas.algorithms(operands.arguments())) {
-    all.push_back(operands.baseline("cuBLASLt", std::move(call), operands.dense_copies()));
+    all.push_back(operands.baseline("cuBLASLt", std::move(call), searched_copies));
   }
-  if (all.size() == 1) return all.front();
-  const std::vector<Timing> timings = operands.harness(mode).time_in_turn(all, rough);
-  return all[std::ranges::min_element(timings, {}, &Timing::rank) - timings.begin()];
+  Benchmark best = all.front();
+  if (all.size() > 1) {
+    const std::vector<Timing> timings = operands.harness(mode).time_in_turn(all, rough);
+    best = all[std::ranges::min_element(timings, {}, &Timing::rank) - timings.begin()];
+  }
+  best.copies = operands.dense_copies();
+  return best;
 }
 
 std::vector<GemmResult> measure_gemm(const Operands& operands, const std::vector<Mode>& modes,

@@ -165,6 +165,12 @@ Query Product::query(std::string_view device) const {
           .activation = activation};
 }
 
+Query query_in(Mode mode, const Product& product) {
+  Query query = product.query();
+  (product.a_is_larger() ? query.a_is_constant : query.b_is_constant) = mode == Mode::chained;
+  return query;
+}
+
 Product overridden(Product product, const Overrides& overrides) {
   if (!overrides.dtype.empty()) product.dtype = parse_dtype(overrides.dtype);
   if (!overrides.out_dtype.empty()) product.out_dtype = parse_dtype(overrides.out_dtype);

@@ -10,6 +10,7 @@
 
 #include "api/internal.hpp"
 #include "common/commands.hpp"
+#include "common/mode.hpp"
 #include "tilewright/explain.hpp"
 
 namespace tilewright::cli {
@@ -52,6 +53,9 @@ struct Product {
   /// It refers to this product and to `device`.
   [[nodiscard]] Query query(std::string_view device = {}) const;
 };
+
+/// The product as its calls in this mode describe it. It refers to `product`.
+[[nodiscard]] Query query_in(Mode mode, const Product& product);
 
 [[nodiscard]] std::string_view activation_name(Activation activation);
 

@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <memory>
 
-#include "bench/gemm/operands.hpp"
 #include "common/text.hpp"
 
 namespace tilewright::cli {

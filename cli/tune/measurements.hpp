@@ -6,7 +6,6 @@
 #include <string_view>
 #include <vector>
 
-#include "bench/timing/harness.hpp"
 #include "common/product.hpp"
 #include "tune/fit.hpp"
 

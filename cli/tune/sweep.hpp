@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "bench/gemm/seeded.hpp"
-#include "bench/timing/harness.hpp"
 #include "common/product.hpp"
 #include "tilewright/explain.hpp"
 

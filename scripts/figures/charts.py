@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 
 from .runs import Results
-from .tables import OVERVIEW, percent, score, times
+from .tables import KINDS, OVERVIEW, percent, score, times
 
 SIDE = 400
 LEFT, TOP = 60, 20
@@ -12,6 +12,7 @@ DECADES = 3
 BLUE, ORANGE = "#1f6fb4", "#d9730d"
 COLOURS = {False: BLUE, True: ORANGE}
 BAR_PITCH, LONGEST_BAR, LETTER_WIDTH = 24, 320, 7
+STRIP_PITCH, STRIP_WIDTH = 28, 520
 
 
 def picture(width: int, height: int, parts: Iterable[str]) -> str:
@@ -94,6 +95,46 @@ def overview(results: Results) -> str:
     return bars(means, times)
 
 
+def everyday(results: Results) -> str:
+    """A strip for each kind, with a point for each product's speed over cuBLAS's."""
+    report = results["everyday"]
+    products = [each for each in report["results"] if each["vs_cublas"] is not None]
+    # The axis is logarithmic, in half octaves, and reaches a little past 1 at least.
+    steps = [2 * math.log2(each["vs_cublas"]) for each in products]
+    low, high = math.floor(min([-1, *steps])), math.ceil(max([1, *steps]))
+    left, top = LETTER_WIDTH * max(map(len, KINDS.values())) + 10, TOP + 28
+    right, bottom = left + STRIP_WIDTH, top + STRIP_PITCH * len(KINDS)
+
+    def x_at(speed: float) -> float:
+        return round(left + STRIP_WIDTH * (2 * math.log2(speed) - low) / (high - low), 1)
+
+    parts = [text(right + 40, top - 6, "mean")]
+    for step in range(low, high + 1):
+        speed, colour = 2 ** (step / 2), "#555" if step == 0 else "#ddd"
+        parts.append(f'<path d="M{x_at(speed)} {top}V{bottom}" stroke="{colour}"/>')
+        parts.append(text(x_at(speed), bottom + 16, f"{speed:.2g}x"))
+    parts.append(text(x_at(1), top - 6, "cuBLAS"))
+
+    for row, (kind, words) in enumerate(KINDS.items()):
+        y = top + STRIP_PITCH * (row + 0.5)
+        mean = score(report, "plain", "vs_cublas", kind).get("geomean")
+        parts += [text(left - 8, y + 4, words, at="end"), text(right + 40, y + 4, times(mean))]
+        speeds = sorted(each["vs_cublas"] for each in products if each["group"] == kind)
+        parts += [
+            # Neighbours are staggered, so that none hides another.
+            f'<circle cx="{x_at(speed)}" cy="{y + 5 * (place % 3 - 1)}" r="3"'
+            f' fill="{ORANGE if speed < 1 else BLUE}" opacity="0.7"/>'
+            for place, speed in enumerate(speeds)
+        ]
+    if summary := score(report, "plain", "vs_cublas"):
+        title = (
+            f"{times(summary['geomean'])} cuBLAS over {summary['shapes']} products;"
+            f" the worst is {times(summary['worst'])}, at {summary['worst_shape']}"
+        )
+        parts.append(text(10, TOP, title, 'font-weight="bold"', at="start"))
+    return picture(right + 70, bottom + 26, parts)
+
+
 def ladder(results: Results, dtype: str) -> str:
     rungs = results[f"ladder_{dtype}"]["results"]
     return bars({rung["label"]: rung["share_of_cublas"] for rung in rungs}, percent)
@@ -101,6 +142,7 @@ def ladder(results: Results, dtype: str) -> str:
 
 CHARTS: dict[str, Callable[[Results], str]] = {
     "overview": overview,
+    "everyday": everyday,
     "predictions": predictions,
     "ladder_f32": lambda results: ladder(results, "f32"),
     "ladder_f16": lambda results: ladder(results, "f16"),

@@ -11,8 +11,18 @@ ROOT = Path(__file__).parents[2]
 PROGRAM = os.environ.get("TILEWRIGHT_CLI") or str(ROOT / "dist/bin/tilewright")
 
 _SUITES = (
-    *("headline", "decode", "middle", "large", "unaligned", "types", "batched", "invariant"),
-    *("sparse", "pack", "selector", "verdict", "decision", "embedding", "host"),
+    *("headline", "everyday", "decode", "layer", "middle", "large", "unaligned", "types"),
+    *(
+        "batched",
+        "invariant",
+        "sparse",
+        "pack",
+        "selector",
+        "verdict",
+        "decision",
+        "embedding",
+        "host",
+    ),
 )
 _ARGUMENTS = {name: f"bench --suite {name}" for name in _SUITES} | {
     "decode_rr": "bench --suite decode --layout rr",

@@ -1,5 +1,6 @@
 """Results as Markdown. A cell is empty if its figure was not measured, as for want of a peer."""
 
+import statistics
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -8,13 +9,31 @@ from .runs import Results
 
 # The README's work: its words, run, mode and group.
 OVERVIEW = (
-    ("Layers of language models, 1 to 64 tokens, chained", "decode", "chained", None),
+    ("Everyday products of twelve kinds", "everyday", "plain", None),
+    ("Layers of language models, 1 to 100 tokens, chained", "decode", "chained", None),
     ("The same layers, 128 to 2,048 tokens", "middle", "plain", None),
     ("The same layers, batch-invariant, 1 to 2,048 tokens, chained", "invariant", "chained", None),
     ("The same layers with 2:4 weights, 16 tokens, chained", "sparse", "chained", "layers"),
-    ("4096^3 and 8192^3, in four layouts", "large", "plain", None),
+    ("4096^3 and 8192^3, in four layouts", "large", "plain", "square"),
+    ("Large oblong products, 5,000 and 40,000 tokens", "large", "plain", "oblong"),
     ("Odd sizes, such as 4095^3", "unaligned", "plain", None),
 )
+
+# The groups of the everyday suite.
+KINDS = {
+    "weight_gradient": "Weight gradient",
+    "input_gradient": "Input gradient",
+    "lora": "LoRA",
+    "residual": "Residual",
+    "f32_output": "f32 output",
+    "bias_gelu": "Bias and GELU",
+    "attention": "Attention batches",
+    "tiny": "Batches of tiny matrices",
+    "skinny_f32": "Skinny f32",
+    "f32": "f32",
+    "tf32": "tf32",
+    "small_f16": "Small f16",
+}
 
 
 def _cell(spelling: str, value: float | None) -> str:
@@ -91,19 +110,63 @@ def headline(results: Results) -> str:
     return table("Mode | Time | Of bandwidth | Against cuBLAS | Against cuBLASLt's best", rows)
 
 
-def suites(results: Results, mode: str, **words_by_run: str) -> str:
-    def row(run: str) -> list[str]:
-        default, best = (score(results[run], mode, key) for key in ("vs_cublas", "vs_cublaslt"))
-        shape = default.get("worst_shape", "").split(" ")[0]
-        return [words_by_run[run], *mean_and_worst(default), shape, times(best.get("geomean"))]
+def suites(results: Results, mode: str, parts: Iterable[tuple[str, str, str | None]]) -> str:
+    """A row for each part: its words, run and group."""
+
+    def row(words: str, run: str, group: str | None) -> list[str]:
+        default, best = (score(results[run], mode, k, group) for k in ("vs_cublas", "vs_cublaslt"))
+        shape = default.get("worst_shape", "")
+        return [words, *mean_and_worst(default), shape, times(best.get("geomean"))]
 
     heading = "Work | Against cuBLAS | Worst | At | Against cuBLASLt's best"
-    return table(heading, map(row, words_by_run))
+    return table(heading, (row(*part) for part in parts))
+
+
+def everyday_summary(results: Results) -> str:
+    report = results["everyday"]
+    summary = score(report, "plain", "vs_cublas")
+    if not summary:
+        return "cuBLAS was not measured."
+    mean, worst = mean_and_worst(summary)
+    return (
+        f"On an {report['device']}, these {summary['shapes']} products average **{mean}** cuBLAS."
+        f" The worst is {worst}, at\n`{summary['worst_shape']}`,"
+        f" and {percent(summary['share_under_0_90'])} are under 0.90x."
+    )
+
+
+def layer(results: Results) -> str:
+    rows = (
+        [
+            each["model"],
+            str(each["m"]),
+            tenths(each["time_us"]),
+            percent(each["share_of_limit"]),
+            times(each["vs_cublas"]),
+            times(each["vs_cublaslt"]),
+        ]
+        for each in results["layer"]["results"]
+    )
+    heading = "Layer of | Tokens | us | Of bandwidth | Against cuBLAS | Against cuBLASLt's best"
+    return table(heading, rows)
+
+
+def by_tokens(results: Results, run: str) -> str:
+    ratios: dict[int, list[float]] = {}
+    for each in results[run]["results"]:
+        if each["vs_cublas"] is not None:
+            ratios.setdefault(each["m"], []).append(each["vs_cublas"])
+    tokens = sorted(ratios)
+    rows = (
+        [words, *(times(summarise(ratios[m])) for m in tokens)]
+        for words, summarise in (("Against cuBLAS", statistics.geometric_mean), ("Worst", min))
+    )
+    return table(" | ".join(["Tokens", *map(whole, tokens)]), rows)
 
 
 def decode_layers(results: Results) -> str:
     layers: dict[tuple[int, int], list[str]] = {}
-    products = results["decode"]["results"]
+    products = [each for each in results["decode"]["results"] if each["m"] in (1, 16, 64)]
     for each in sorted(products, key=lambda each: (each["n"] * each["k"], each["m"])):
         cells = layers.setdefault((each["n"], each["k"]), [])
         cells += [tenths(each["time_us"]), times(each["vs_cublas"])]
@@ -266,22 +329,39 @@ def printed(results: Results, run: str) -> str:
 
 TABLES: dict[str, Callable[[Results], str]] = {
     **{each.__name__: each for each in (hardware, overview, headline, decode_layers, invariant)},
-    **{each.__name__: each for each in (sparse, packing, selection, host, ladder)},
+    **{
+        each.__name__: each
+        for each in (sparse, packing, selection, host, ladder, layer, everyday_summary)
+    },
     **{each.__name__: each for each in (lookups, ragged_lookups, other_lookups, updates)},
     "embedding_card": embedding_card,
     **{run: partial(products, run=run) for run in ("unaligned", "types", "batched", "epilogues")},
     **{run: partial(printed, run=run) for run in ("llama", "embedding_training")},
     "counters": lambda results: results.text("counters"),
+    **{f"{run}_tokens": partial(by_tokens, run=run) for run in ("decode", "middle")},
+    "everyday": partial(
+        suites,
+        mode="plain",
+        parts=[
+            *((words, "everyday", kind) for kind, words in KINDS.items()),
+            ("All", "everyday", None),
+        ],
+    ),
     "decode": partial(
         suites,
         mode="chained",
-        decode="Weights along K, as in `nn.Linear`",
-        decode_rr="The other way (`--layout rr`)",
+        parts=[
+            ("Weights along K, as in `nn.Linear`", "decode", None),
+            ("The other way (`--layout rr`)", "decode_rr", None),
+        ],
     ),
     "larger": partial(
         suites,
         mode="plain",
-        middle="`middle`: the layers, with 128 to 2,048 tokens",
-        large="`large`: 4096^3 and 8192^3",
+        parts=[
+            ("`middle`: the layers, with 128 to 2,048 tokens", "middle", None),
+            ("`large`: 4096^3 and 8192^3", "large", "square"),
+            ("`large`: oblong, with 5,000 and 40,000 tokens", "large", "oblong"),
+        ],
     ),
 }

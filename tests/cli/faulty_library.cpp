@@ -39,6 +39,10 @@ Options faulty(Options options) {
   options.workspace = {};  // The faulty product may get a kernel that needs more.
   if (is_fault("skip a scale")) options.scale_b.reset();
   if (is_fault("skip the bias")) options.bias.reset();
+  if (is_fault("skip c")) {
+    options.c.reset();
+    options.beta = 0;
+  }
   if (is_fault("use silu")) options.activation = Activation::silu;
   if (is_fault("use gelu_tanh")) options.activation = Activation::gelu_tanh;
   if (is_fault("accumulate in f16")) options.hints.accumulate = f16;

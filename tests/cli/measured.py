@@ -9,6 +9,8 @@ FLAGS = {
     "tf32": "--tf32",
     "invariant": "--batch-invariant",
     "2:4": "--sparse",
+    "bias": "--bias",
+    **{name: f"--activation={name}" for name in ("relu", "gelu", "gelu_tanh", "silu")},
 }
 
 
@@ -22,10 +24,19 @@ class Choice:
     is_first: bool  # Of all the candidates, timed or not.
 
 
+def flag_for(mark: str) -> str:
+    return FLAGS.get(mark) or "--" + mark.replace("out=", "out-dtype=")
+
+
 def plan_on_h100(label: str, env: dict[str, str] | None = None) -> dict:
+    """The label may end with a mode."""
     words = label.split()
     batch, _, shape, dtype, layout, *marks = words if "of" in words else ["1", "of", *words]
-    flags = ["--batch", batch, "--dtype", dtype, "--layout", layout, *map(FLAGS.get, marks)]
+    flags = ["--batch", batch, "--dtype", dtype, "--layout", layout]
+    flags += [flag_for(mark) for mark in marks if mark not in ("plain", "chained")]
+    if "chained" in marks:
+        m, n, _ = map(int, shape.split("x"))
+        flags += ["--constant", "a" if m > n else "b"]
     return run_json("explain", shape, *flags, "--device", "h100", env=env)
 
 

@@ -53,6 +53,8 @@ def test_rates_follow_from_the_time(dtype, size, output_size, batch, layout):
         ("--dtype f32 --tf32", "9x8x4096 f32 rc tf32", "f32", True),
         ("--tf32", "9x8x4096 f16 rc", "f32", False),
         ("--sparse --accumulate f16", "9x8x4096 f16 rc acc=f16 2:4", "f16", False),
+        ("--out-dtype f32 --beta 0.5", "9x8x4096 f16 rc out=f32 beta=0.5", "f32", False),
+        ("--out-dtype f16 --beta 0", "9x8x4096 f16 rc", "f32", False),
         ("--dtype fp8", "9x8x4096 e4m3 rc", "f32", False),
         ("--dtype float8_e4m3fn", "9x8x4096 e4m3 rc", "f32", False),
     ],
@@ -72,6 +74,67 @@ def test_an_epilogue_is_checked_like_any_product(flags, activation):
     line = ["33x17x1", "33x17x650", "--bias", "--activation", activation, *flags.split()]
     for result in run_json("bench", *line)["results"]:
         assert (result["bias"], result["activation"], result["error"]) == (True, activation, None)
+
+
+@pytest.mark.parametrize("beta", [1, -0.5])
+@pytest.mark.parametrize("flags", ["--batch 2", "--dtype fp8 --sparse --bias --activation silu"])
+def test_c_is_checked_and_its_bytes_count(flags, beta):
+    def measured(*more):
+        line = ["33x17x64", "--out-dtype", "f32", *flags.split(), *more]
+        (result,) = run_json("bench", *line)["results"]
+        return result, result["gb_per_s"] * result["time_us"] * 1e3
+
+    (result, bytes_with_c), (_, bytes_without) = measured("--beta", beta), measured()
+    assert (result["beta"], result["out_dtype"], result["error"]) == (beta, "f32", None)
+    assert bytes_with_c - bytes_without == pytest.approx(result["batch"] * 33 * 17 * 4)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("8x8x8 --beta 1.5", "beta must be from -1 to 1"),
+        ("8x8x8 --beta nan", "beta is 'nan', which is not a finite number"),
+        ("8x8x8 --beta 1,5", "beta is '1,5'"),
+        ("8x8x8 --out-dtype bf16", "8x8x8 f16 rc out=bf16: "),
+        ("8x8x8 --seed 2", "requires --suite"),
+        ("--suite everyday --seed -1", "--seed"),
+        ("--suite large --seed 2", "the large suite is not random"),
+        ("--suite large --group round", "unknown group 'round': use one of square, oblong"),
+        ("--suite types --group f32", "the types suite has no groups"),
+        ("--suite layer --dtype f16", "the layer suite takes no shapes, and no flag but"),
+    ],
+)
+def test_a_bad_epilogue_seed_or_group_is_refused(line, cause):
+    assert cause in refusal("bench", *line.split())
+
+
+def test_a_seed_fixes_a_kinds_products_and_the_summary_covers_its_group():
+    line = ["bench", "--suite", "everyday", "--group", "small_f16", "--best"]
+    usual = run_json(*line)
+    again, other = (run_json(*line, "--seed", seed) for seed in (usual["seed"], 2))
+    assert products(usual) == products(again) != products(other)
+    assert len(usual["results"]) == 14
+    assert all(16 <= size <= 1024 for product in products(usual) for size in product[:3])
+    assert usual["groups"] == {"small_f16": usual["summary"]}
+    assert usual["summary"]["plain"]["share_of_best"]["share_under_0_90"] == 0
+
+
+@pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=needs_gpu)])
+def test_the_layer_suite_runs_each_models_four_products(gpu):
+    report = run_json("bench", "--suite", "layer", "--no-search", gpu=gpu)
+    layers = {(result["model"], result["m"]): result for result in report["results"]}
+    narrowing = 1 if gpu else 32
+    weights = layers["Llama-3.1-8B", 16]["products"]
+    assert [(each["n"] * narrowing, each["k"] * narrowing) for each in weights] == [
+        (6144, 4096),
+        (4096, 4096),
+        (28672, 4096),
+        (4096, 14336),
+    ]
+    for result in layers.values():
+        assert result["time_us"] > 0
+        assert (result["vs_cublas"] is None) == (report["cublas_version"] is None)
+        assert result["cublaslt"] is None
 
 
 def test_shapes_and_names_as_people_type_them():
@@ -155,6 +218,10 @@ def test_every_layout_and_type_is_right_for_us_and_for_the_peers(tmp_path):
         "--dtype f32 --tf32",
         "--dtype fp8",
         "--bias --activation relu",
+        "--beta 1",
+        "--beta -0.5 --batch 3 --accumulate f16",
+        "--dtype bf16 --out-dtype f32",
+        "--out-dtype f32 --beta 1 --bias",
         "--dtype bf16 --bias --activation gelu_tanh",
     ],
 )

@@ -64,6 +64,7 @@ def test_a_pin_is_chosen_and_reported(tmp_path):
         assert found["kernel"] == found["candidates"][0]["kernel"] == slowest
         assert (found["pinned"], found["profile"]) == (True, str(path))
     assert "pinned" in explain(path).stdout.replace(str(path), "")
+    assert plan(path, "--beta", 1, "--bias", "--activation", "silu", "--constant", "b")["pinned"]
     assert not plan(path, "--dtype", "bf16")["pinned"]
     assert plan(path, "--device", "h200")["profile"] is None
     assert plan(path, "--device", "cpu")["kernel"] == "cpu"
@@ -85,6 +86,13 @@ def test_a_profile_of_version_1_still_loads():
     # This file must never change. A constant that the model drops must still be read.
     found = plan(VERSION_1)
     assert (found["device"], found["fitted"]) == ("NVIDIA H100 80GB HBM3", True)
+
+
+def test_a_profile_of_version_2_still_loads():
+    # This file must never change.
+    path = VERSION_1.with_name("profile_v2.txt")
+    assert (plan(path)["fitted"], plan(path)["pinned"]) == (True, False)
+    assert plan(path, "--out-dtype", "f32")["pinned"]
 
 
 def test_a_neuron_of_version_1_keeps_its_meaning(tmp_path):

@@ -69,6 +69,16 @@ def test_a_line_may_have_its_own_batch(save):
     assert [result["batch"] for result in report["results"]] == [1024, 5, 1]
 
 
+def test_a_line_may_have_its_own_epilogue(save):
+    path = save("m,n,k,out_dtype,beta,bias,activation\n1,2,3,f32,0.5,TRUE,silu\n4,5,6,,,0,\n")
+    keys = "out_dtype", "beta", "bias", "activation"
+    results = run_json("bench", "--shapes", path)["results"]
+    assert [[result[key] for key in keys] for result in results] == [
+        ["f32", 0.5, True, "silu"],
+        ["f16", 0, False, "none"],
+    ]
+
+
 def test_sizes_in_scientific_notation(save):
     (result,) = run_json("bench", "--shapes", save("m,n,k,batch\n1.6E+01,1e2,3,1.2e1\n"))["results"]
     assert [result[key] for key in ("m", "n", "k", "batch")] == [16, 100, 3, 12]
@@ -111,6 +121,8 @@ def test_a_refused_line_stops_the_run_before_it_starts(save):
         ("m,n,k,batch\n1,2,3,0\n", "line 2: the batch is 0"),
         ("batch,m,n,k,batch\n1,2,3,4,5\n", "line 1: two columns are named batch"),
         ("m,n,k,dtype\n1,2,3,int8\n", "line 2: unknown type 'int8'"),
+        ("m,n,k,tf32\n1,2,3,maybe\n", "line 2: tf32 is 'maybe': use 1, true or yes"),
+        ("m,n,k,beta\n1,2,3,one\n", "line 2: beta is 'one'"),
         ("m,n,k,layout\n1,2,3,tn\n", "line 2: unknown layout 'tn'"),
     ],
 )

@@ -15,9 +15,9 @@ from cli_driver import PROGRAM, needs_gpu, refusal, run, run_json
 from measured import choice_in, plan_on_h100
 
 HEAD = """\
-tilewright_measurements 1
+tilewright_measurements 2
 # Made up.
-tilewright_profile 1
+tilewright_profile 2
 gpu NVIDIA H100 80GB HBM3
 architecture 90
 sm_count 132
@@ -30,14 +30,15 @@ memory_gb_per_s 3352
 FIRST = HEAD.count("\n") + 1  # The line of the first product.
 OLD = "an old profile\n"
 
+PINNED = "16x4096x4096 f16 rc"  # The first product, as a pin has it.
 PRODUCTS = [
-    "16x4096x4096 f16 rc",
-    "700x3072x1024 bf16 rr",
-    "40x8192x2048 e4m3 rc 2:4",
-    "2000x2048x2048 bf16 rc 2:4",
-    "8 of 512x512x256 f16 rc acc=f16",
-    "900x1024x1024 f32 rc tf32",
-    "32x2048x2048 f16 rc invariant",
+    f"{PINNED} plain",
+    "700x3072x1024 bf16 rr beta=1 plain",
+    "40x8192x2048 e4m3 rc 2:4 chained",
+    "2000x2048x2048 bf16 rc out=f32 2:4 bias gelu plain",
+    "8 of 512x512x256 f16 rc acc=f16 plain",
+    "900x1024x1024 f32 rc tf32 plain",
+    "32x2048x2048 f16 rc invariant chained",
 ]
 
 
@@ -105,9 +106,10 @@ def test_the_text_shows_the_accuracy_on_what_was_held_out(sound: str) -> None:
     assert "a fit to under 200 products may choose worse" in done.stderr
 
 
-def test_measurements_of_version_1_still_load() -> None:
-    # This file must never change.
-    report = refit((Path(__file__).parents[1] / "data/measurements_v1.txt").read_text())
+@pytest.mark.parametrize("version", [1, 2])
+def test_measurements_of_every_version_still_load(version: int) -> None:
+    # These files must never change.
+    report = refit((Path(__file__).parents[1] / f"data/measurements_v{version}.txt").read_text())
     assert (report["fitted"]["products"], report["held_out"]["products"]) == (7, 1)
     assert (report["pins"], report["skipped_times"]) == (1, 0)
 
@@ -148,7 +150,7 @@ def pinned_kernel() -> str:
 
 def test_a_new_fit_keeps_the_users_pins_and_comments(sound: str, plans: dict[str, dict]) -> None:
     mine = plans[PRODUCTS[0]]["candidates"][-1]["kernel"]
-    lines = f"# Mine.\npin  {PRODUCTS[0]} -> {mine} # Why.\npin 8x8x8 f16 rc -> of_another_build\n"
+    lines = f"# Mine.\npin  {PINNED} -> {mine} # Why.\npin 8x8x8 f16 rc -> of_another_build\n"
     refit(sound)
     add_to_profile(lines)
     profile = Path("tilewright.profile")
@@ -175,7 +177,7 @@ def test_a_measurement_replaces_an_earlier_one_but_not_the_users_choice(
 
     profile = Path("tilewright.profile")
     profile.write_text(profile.read_text().replace(f"-> {second}", f"-> {mine}"))
-    assert f"kept 'pin {PRODUCTS[0]} -> {mine}" in run("tune", "--from", "kept.txt").stderr
+    assert f"kept 'pin {PINNED} -> {mine}" in run("tune", "--from", "kept.txt").stderr
     assert pinned_kernel() == mine
 
 
@@ -184,7 +186,7 @@ def test_a_measurement_replaces_an_earlier_one_but_not_the_users_choice(
     [
         lambda text: text.replace(b"sm_count 132", b"sm_count 114"),
         lambda text: text.replace(b"\nend", b"\npin 8x8 f16 rc -> typo\nend"),
-        lambda text: text.replace(b"tilewright_profile 1", b"tilewright_profile 2"),
+        lambda text: text.replace(b"tilewright_profile 2", b"tilewright_profile 3"),
         lambda text: b"\0\1 no profile at all",
     ],
     ids=["another GPU", "damaged", "newer", "binary"],
@@ -216,17 +218,19 @@ def test_a_file_may_have_been_through_an_editor(sound: str) -> None:
 @pytest.mark.parametrize(
     ("old", "new", "line", "cause"),
     [
-        ("tilewright_measurements 1\n", "", 2, "start with 'tilewright_measurements 1'"),
-        ("measurements 1", "measurements 2", 1, "has version 2"),
+        ("tilewright_measurements 2\n", "", 2, "start with 'tilewright_measurements 2'"),
+        ("measurements 2", "measurements 3", 1, "has version 3"),
         ("sm_count 132", "sm_count many", 6, "sm_count must be a whole number"),
         ("fitted 16", "fited 16", FIRST, "fited"),
         ("fitted 700", "fited 700", FIRST + 1, "'fited' is not fitted, held_out, pinned"),
         ("16x4096x4096", "16x4096", FIRST, "three sizes"),
         ("16x4096x4096", "0x4096x4096", FIRST, "M is 0"),
-        ("f16 rc |", "f16 |", FIRST, "expected a product"),
-        ("f16 rc |", "f64 rc |", FIRST, "unknown type 'f64'"),
-        ("f16 rc |", "f16 rc relu |", FIRST, "'relu' is not"),
-        ("f16 rc |", "f32 rc 2:4 |", FIRST, "must be f16, bf16 or e4m3"),
+        ("f16 rc plain", "f16 plain", FIRST, "expected a product"),
+        ("f16 rc plain", "f64 rc plain", FIRST, "unknown type 'f64'"),
+        ("f16 rc plain", "f16 rc tanh plain", FIRST, "'tanh' is not"),
+        ("f16 rc plain", "f16 rc beta=x plain", FIRST, "beta is 'x'"),
+        ("f16 rc plain", "f32 rc 2:4 plain", FIRST, "must be f16, bf16 or e4m3"),
+        ("f16 rc plain", "f16 rc", FIRST, "expected chained, apart or plain before '|', not 'rc'"),
         (" | ", " ", FIRST, "then '|'"),
         (" | ", " |\nfitted 8x8x8 f16 rc | ", FIRST, "then '|'"),
         (" | ", " | fast ", FIRST, "'fast' is not KERNEL=MICROSECONDS"),
@@ -258,7 +262,7 @@ def test_a_damaged_file_names_the_line_and_leaves_the_old_profile(
     [
         ("", "line 1: measurements start with"),
         ("\0\1", "not UTF-8 text"),
-        (HEAD + "fitted 8x8x8 f16 rc | retired=1\nend\n", "nothing to fit"),
+        (HEAD + "fitted 8x8x8 f16 rc plain | retired=1\nend\n", "nothing to fit"),
     ],
 )
 def test_a_file_with_nothing_to_fit_is_refused(text: str, cause: str) -> None:

@@ -25,7 +25,7 @@ def test_version():
         ("explain", "shape"),
         ("explain 8x8x8 9x9x9", "shape"),
         ("explain 8x8x8 --device h1000", "h1000"),
-        ("bench --suite prefill", "unknown suite 'prefill': use one of headline, decode, middle"),
+        ("bench --suite prefill", "unknown suite 'prefill': use one of headline, everyday, decode"),
         ("bench --suite types --dtype bf16", "4096x4096x4096 bf16 rc acc=f16: "),
         ("bench --suite large --batch 99999999999", "A is 99999999999 of 4096 by 4096, which"),
         ("bench --suite host 8x8x8", "takes no shapes"),

@@ -36,6 +36,7 @@ def faulty_library(tmp_path_factory):
         ("80x24x4096 --dtype fp8", "skip a tile", "wrong result in"),
         ("80x24x4096 --dtype fp8", "skip a scale", "wrong result in"),
         ("80x24x4096 --bias", "skip the bias", "wrong result in"),
+        ("80x24x4096 --dtype bf16 --beta 1", "skip c", "wrong result in"),
         ("80x24x64 --activation gelu", "use silu", "wrong result in"),
         ("80x24x4 --dtype f32 --activation gelu", "use gelu_tanh", "wrong result in"),
         ("80x24x4096 --sparse", "skip a row", "24 of 1920 elements; D[79,0] is"),
@@ -61,6 +62,14 @@ def test_a_wrong_dense_kernel_fails_a_sparse_run_and_gives_no_verdict(faulty_lib
     assert result["time_us"] > 0
     assert "wrong result in" in result["dense"]["error"]
     assert result["vs_dense"] is report["verdict"] is None
+
+
+def test_a_layer_with_a_wrong_product_has_no_time(faulty_library):
+    env = {"LD_PRELOAD": faulty_library, "FAULT": "skip a term"}
+    done = run("bench", "--suite", "layer", "--json", env=env)
+    assert done.returncode == 1
+    assert "Tilewright on Llama-3.1-8B at M = 16: wrong result in" in done.stderr
+    assert {result["time_us"] for result in json.loads(done.stdout)["results"]} == {None}
 
 
 def test_a_weight_that_does_not_come_back_from_packing_has_no_time(faulty_library):

@@ -53,6 +53,7 @@ def test_every_figure_reads_what_the_program_writes(root):
     reports |= {f"ladder_{t}": run_json("ladder", "8x8x8", "--dtype", t) for t in ("f32", "f16")}
     reports |= {name: run_json("bench", "--suite", name) for name in ("decision", "embedding")}
     reports["host"] = run_json("bench", "--suite", "host")
+    reports["layer"] = run_json("bench", "--suite", "layer")
     reports["pack"] = run_json("bench", "1x16x64", "--pack")
 
     before = tables_in(pages_in(root))
@@ -76,6 +77,24 @@ def test_one_run_changes_its_own_table_alone(root):
     assert [path.name for path, now in contents(root).items() if now != before[path]] == [
         "performance.md"
     ]
+
+
+def test_the_everyday_chart_has_a_point_for_each_product_on_its_side_of_cublas(root):
+    speeds = [0.2, 0.9, 1.1, 5]
+    summary = {"shapes": 4, "geomean": 1.0, "worst": 0.2, "worst_shape": "8x8x8 f16 rc"}
+    report = {
+        "device": "H100",
+        "results": [{"group": "lora", "vs_cublas": speed} for speed in speeds],
+        "summary": {"plain": {"vs_cublas": summary | {"share_under_0_90": 0.25}}},
+    }
+    redraw(root, keep(root, everyday=report))
+
+    chart = ElementTree.parse(root / "docs/everyday.svg").getroot()
+    (parity,) = (float(each.get("x")) for each in chart if each.text == "cuBLAS")
+    points = [float(each.get("cx")) for each in chart if each.tag.endswith("circle")]
+    assert [x > parity for x in points] == [False, False, True, True]
+    assert 0 < min(points) < max(points) < float(chart.get("width"))
+    assert any("the worst is 0.20x, at 8x8x8 f16 rc" in (each.text or "") for each in chart)
 
 
 def test_a_damaged_result_changes_nothing(root):

@@ -21,9 +21,10 @@ namespace {
 
 using cli::UsageError;
 
-const std::vector<std::string> product_words{"f16",  "FP16",      "bfloat16", "f32",     "fp8",
-                                             "rc",   "CR",        "cc",       "x",       "×",
-                                             "tf32", "invariant", "2:4",      "acc=f16", "of"};
+const std::vector<std::string> product_words{
+    "f16", "FP16",    "bfloat16", "f32",  "fp8",       "rc",     "CR",
+    "cc",  "x",       "×",        "tf32", "invariant", "2:4",    "acc=f16",
+    "of",  "out=f32", "beta=0.5", "bias", "gelu",      "chained"};
 
 /// A file in memory, for a parser that takes a path.
 class MemoryFile {
@@ -79,7 +80,8 @@ std::string short_measurements() {
 Subject fuzz_shapes() {
   const Corpus shapes{{"16x4096x4096", "1X1X1", "64×1536×14688"}, product_words};
   const Corpus labels{{"2752x16x4096 bf16 rc", "8 of 64x64x64 f32 cr tf32 invariant",
-                       "16x512x4096 f16 rr acc=f16 2:4", "3 of 129x255x1 e4m3 cc"},
+                       "16x512x4096 f16 rr acc=f16 2:4", "3 of 129x255x1 e4m3 cc",
+                       "9x8x7 bf16 rc out=f32 beta=-0.5 bias silu"},
                       product_words};
   return {[=](Case& call) {
     const bool is_label = call.dice.percent(70);

@@ -231,3 +231,29 @@ def test_batch_invariance_keeps_the_tensor_cores(m, family, sparse):
     plan = tw.explain(m, 4096, 4096, "bf16", sparse=sparse, device="h100", batch_invariant=True)
     assert any(candidate.kernel.startswith(family) for candidate in plan.candidates)
     assert all(c.kernel.startswith(("skinny_tma", "wgmma")) for c in plan.candidates)
+
+
+def test_explain_counts_the_bytes_of_a_wider_result():
+    def predicted_us(**epilogue):
+        return tw.explain(8192, 8192, 64, "bf16", device="h100", **epilogue).predicted_us
+
+    terms = {"reads_c": True, "bias": True, "activation": "gelu", "constant": "b"}
+    assert predicted_us(out_dtype="bf16") == predicted_us()
+    assert predicted_us(out_dtype="f32", **terms) > 1.5 * predicted_us()
+
+
+@pytest.mark.parametrize("ask", [tw.explain, tw.sparse.speedup])
+@pytest.mark.parametrize(
+    ("epilogue", "cause"),
+    [
+        ({"out_dtype": "int8"}, "out_dtype must be"),
+        ({"out_dtype": "bf16"}, "bf16"),
+        ({"reads_c": 1}, "reads_c must be True or False"),
+        ({"bias": None}, "bias must be True or False"),
+        ({"activation": "tanh"}, "activation must be"),
+        ({"constant": "weight"}, "constant must be 'a', 'b' or None"),
+    ],
+)
+def test_a_question_about_an_impossible_epilogue_is_refused(ask, epilogue, cause):
+    with pytest.raises(tw.Error, match=cause):
+        ask(16, 64, 64, "f16", device="h100", **epilogue)

@@ -12,6 +12,8 @@
 #include <vector>
 
 #include "formats/sparse/stored.hpp"
+#include "select/query.hpp"
+#include "select/repacking.hpp"
 #include "select/sides.hpp"
 #include "views.hpp"
 
@@ -202,6 +204,81 @@ TEST(Canonical, NoInputIsGivenTheWrongMajor) {
     EXPECT_EQ(problem.a.major, major) << describe(input);
     EXPECT_EQ(problem.b.major, major) << describe(input);
   }
+}
+
+TEST(Canonical, NoOutputThatVectorsCannotCoverPassesForAligned) {
+  const auto view = [](std::int64_t rows, std::int64_t cols, std::int64_t row_stride,
+                       std::int64_t col_stride, int offset_bytes = 0, DType dtype = f16) {
+    return strided(at(2 * apart + offset_bytes), dtype, rows, cols, row_stride, col_stride);
+  };
+  const Matrix whole = view(16, 32, 32, 1);
+  struct Case {
+    Matrix d;
+    std::optional<Matrix> c;
+    bool is_aligned;
+  };
+  for (const auto& [d, c, is_aligned] :
+       std::vector<Case>{{whole, {}, true},
+                         {view(16, 31, 1, 16), {}, true},
+                         {view(13, 4, 4, 1, 0, f32), {}, true},
+                         {view(16, 31, 32, 1), {}, false},
+                         {view(16, 32, 36, 1), {}, false},
+                         {view(16, 32, 64, 2), {}, false},
+                         {view(16, 32, 32, 1, 8), {}, false},
+                         {whole.batched(2, 516), {}, false},
+                         {whole, whole, true},
+                         {view(1, 32, 32, 1), view(1, 32, 32, 1), true},
+                         {whole.batched(2, 512), whole, true},
+                         {whole, view(1, 32, 32, 1), false},
+                         {whole, view(16, 32, 1, 16), false},
+                         {whole, view(16, 32, 32, 1, 8), false},
+                         {whole, view(16, 32, 32, 1, 0, f32), false}}) {
+    const Problem problem = canonical(dense(0, d.rows, 8, d.batch), dense(1, 8, d.cols, d.batch), d,
+                                      {.beta = 1, .c = c})
+                                .problem;
+    EXPECT_EQ(problem.has_aligned_output, is_aligned)
+        << describe(d) << ", " << describe(c.value_or(d));
+    EXPECT_EQ(problem.reads_c, c.has_value());
+  }
+}
+
+TEST(Canonical, AnEpilogueThatCostsNothingIsNotSeen) {
+  const auto problem_with = [](const Options& options) {
+    return canonical(dense(0, 16, 8), dense(1, 8, 32), dense(2, 16, 32), options).problem;
+  };
+  EXPECT_EQ(problem_with({.c = dense(3, 1, 32), .activation = Activation::relu}), problem_with({}));
+  for (const Activation each : {Activation::gelu, Activation::gelu_tanh, Activation::silu}) {
+    EXPECT_TRUE(problem_with({.activation = each}).has_smooth_activation);
+  }
+}
+
+TEST(Canonical, TheConstantHintFollowsItsOperandButNotACopyOfIt) {
+  const Matrix by_columns = dense(2, 32, 16).transposed();
+  const Problem problem =
+      canonical(dense(0, 16, 7), dense(1, 7, 32).constant(), by_columns).problem;
+  EXPECT_TRUE(problem.a.is_constant);
+  EXPECT_FALSE(problem.b.is_constant);
+
+  Config config{};
+  config.a_reach = Reach::aligned;
+  EXPECT_TRUE(repacked(config, problem).a.is_constant);
+  config.a_reach = Reach::along_k;
+  EXPECT_FALSE(repacked(config, problem).a.is_constant);
+}
+
+TEST(Canonical, AQueryIsTheCallThatItDescribes) {
+  const Matrix d = row_major(at(2 * apart), f32, 16, 32);
+  const Product call = canonical(dense(0, 16, 8), dense(1, 32, 8).transposed().constant(), d,
+                                 {.beta = 2, .c = d, .activation = Activation::silu});
+  const Query query{.m = 16,
+                    .n = 32,
+                    .k = 8,
+                    .out_dtype = f32,
+                    .reads_c = true,
+                    .bias = true,
+                    .activation = Activation::silu,
+                    .b_is_constant = true};
+  EXPECT_EQ(product_of(query).problem, call.problem);
 }
 
 }  // namespace

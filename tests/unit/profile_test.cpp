@@ -118,13 +118,13 @@ TEST(ProfileText, NoBadNeuronIsReportedWithoutItsLineAndCause) {
   };
   const std::string weights = repeated(" 0.5", feature_count);
   const std::string good = "neuron wgmma 0.1 -1" + weights;
+  const std::string count = concat("a neuron has ", feature_count + 2, " numbers");
   EXPECT_EQ(error_of([&] { parsed(with(repeated(good + "\n", 64))); }), "");
   std::vector<std::pair<std::string, std::string>> cases{
       {"neuron", "line 9: unknown kernel design \"\""},
       {"neuron wgmma_fp8 0.1 -1" + weights, "line 9: unknown kernel design \"wgmma_fp8\""},
-      {good + "\nneuron wgmma 0.1" + weights,
-       "line 10: a neuron has 26 numbers, and this has fewer"},
-      {good + " 1", "line 9: a neuron has 26 numbers, and this has more"},
+      {good + "\nneuron wgmma 0.1" + weights, "line 10: " + count + ", and this has fewer"},
+      {good + " 1", "line 9: " + count + ", and this has more"},
       {repeated(good + "\n", 65), "line 73: wgmma has over 64 neurons"}};
   for (const char* value : {"nan", "-inf", "1001", "0,5", "1x"}) {
     cases.emplace_back(replaced(good, "0.1", value),
@@ -133,6 +133,21 @@ TEST(ProfileText, NoBadNeuronIsReportedWithoutItsLineAndCause) {
   for (const auto& each : cases) {
     EXPECT_MENTIONS(error_of([&] { parsed(with(each.first)); }), "profile p.txt, " + each.second);
   }
+}
+
+TEST(ProfileText, ANeuronOfVersion1HasItsWeightsAndNoOthers) {
+  std::string neuron = "neuron wgmma 0.1 -1";
+  Neuron expected;
+  for (int i = 0; i < 24; ++i) {
+    neuron += concat(" ", i + 1);
+    expected.weights.at(i) = static_cast<float>(i + 1);
+  }
+  const auto read = [](const std::string& line) {
+    return parsed(replaced(with(line), "profile 2", "profile 1")).profile.constants;
+  };
+  EXPECT_EQ(read(neuron).corrections.at(static_cast<int>(Design::wgmma)).at(0).weights,
+            expected.weights);
+  EXPECT_MENTIONS(error_of([&] { read(neuron + " 1"); }), "has 26 numbers, and this has more");
 }
 
 TEST(ProfileText, AMissingConstantKeepsItsDefault) {
@@ -182,8 +197,8 @@ TEST(ProfileText, NoDamageIsReportedWithoutItsLineAndCause) {
   const std::string name = first_constant();
   const std::string good = with("");
   std::vector<std::pair<std::string, std::string>> cases{
-      {replaced(good, "profile 1", "profile 2\nnew_name 1"), "line 1: it has version 2"},
-      {replaced(good, "profile 1", "profile 0"), "line 1: the version must be"},
+      {replaced(good, "profile 2", "profile 3\nnew_name 1"), "line 1: it has version 3"},
+      {replaced(good, "profile 2", "profile 0"), "line 1: the version must be"},
       {"m,n,k\n", "line 1: a profile is UTF-8 text"},
       {replaced(good, " NVIDIA H100 80GB HBM3", ""), "line 2: gpu must be"},
       {replaced(good, "132", "0"), "line 4: sm_count must be a whole number from 1"},
@@ -334,15 +349,16 @@ TEST(ProfileStore, AFileDoesNotOverruleWhatAGpuSaysOfItself) {
 }
 
 TEST(Pins, NoneAppliesToAnotherProductThanItsOwn) {
-  const std::array<Query, 9> queries{{layer,
-                                      {.m = 8, .n = 4096, .k = 4096},
-                                      {.m = 16, .n = 4096, .k = 4096, .dtype = bf16},
-                                      {.m = 16, .n = 4096, .k = 4096, .layout = "rr"},
-                                      {.m = 16, .n = 4096, .k = 4096, .batch = 3},
-                                      {.m = 16, .n = 4096, .k = 4096, .sparse = true},
-                                      {16, 4096, 4096, f16, "rc", 1, {.accumulate = f16}},
-                                      {16, 4096, 4096, f16, "rc", 1, {.batch_invariant = true}},
-                                      {16, 4096, 4096, f32, "rc", 1, {.tf32 = true}}}};
+  const std::array<Query, 10> queries{{layer,
+                                       {.m = 16, .n = 4096, .k = 4096, .out_dtype = f32},
+                                       {.m = 8, .n = 4096, .k = 4096},
+                                       {.m = 16, .n = 4096, .k = 4096, .dtype = bf16},
+                                       {.m = 16, .n = 4096, .k = 4096, .layout = "rr"},
+                                       {.m = 16, .n = 4096, .k = 4096, .batch = 3},
+                                       {.m = 16, .n = 4096, .k = 4096, .sparse = true},
+                                       {16, 4096, 4096, f16, "rc", 1, {.accumulate = f16}},
+                                       {16, 4096, 4096, f16, "rc", 1, {.batch_invariant = true}},
+                                       {16, 4096, 4096, f32, "rc", 1, {.tf32 = true}}}};
   const Profile plain = parsed(with("")).profile;
   std::vector<Winner> winners;
   winners.reserve(queries.size());
@@ -357,6 +373,19 @@ TEST(Pins, NoneAppliesToAnotherProductThanItsOwn) {
       EXPECT_EQ(pinned_config(product_of(other.query).problem, one) != nullptr, &other == &winner);
     }
   }
+}
+
+TEST(Pins, NoEpilogueOrConstantHintLosesOne) {
+  const std::string kernel =
+      rank(product_of(layer).problem, profile_named("h100")).back().config->name();
+  const Profile profile =
+      parsed(spell_profile(card(), {}, std::array{Winner{layer, kernel}})).profile;
+  Query dressed = layer;
+  dressed.reads_c = dressed.bias = dressed.a_is_constant = dressed.b_is_constant = true;
+  dressed.activation = Activation::gelu;
+  Problem problem = product_of(dressed).problem;
+  problem.has_aligned_output = false;
+  EXPECT_EQ(pinned_or_selected(problem, profile).config->name(), kernel);
 }
 
 TEST(Pins, AKernelThatIsGoneOrRefusedIsPassedOver) {

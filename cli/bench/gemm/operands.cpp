@@ -241,12 +241,6 @@ Benchmark Operands::baseline(std::string name, Call call, int copies) const {
           product_.reads_c()};
 }
 
-Query query_in(Mode mode, const Product& product) {
-  Query query = product.query();
-  (product.a_is_larger() ? query.a_is_constant : query.b_is_constant) = mode == Mode::chained;
-  return query;
-}
-
 Buffer pool_for(const std::vector<Product>& products, Device device) {
   constexpr double padding_bytes = 64e6;  // Each part starts on a page.
   double bytes = 0;

@@ -69,9 +69,6 @@ class Operands {
   Buffer expected_;
 };
 
-/// The product as its calls in this mode describe it. It refers to `product`.
-[[nodiscard]] Query query_in(Mode mode, const Product& product);
-
 /// Memory for the `Operands` of one product after another, as allocating takes longer than timing.
 /// It is empty if they would not leave room for much else.
 [[nodiscard]] Buffer pool_for(const std::vector<Product>& products, Device device);

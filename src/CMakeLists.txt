@@ -10,7 +10,7 @@ add_library(tilewright_objects OBJECT)
 # The slowest sources come first, so that no core waits for them at the end.
 if(90 IN_LIST machine_code)
   tilewright_add_kernels(tilewright_objects hopper
-    gemm/sm90_tiled/kernel.cu gemm/sm90_skinny/kernel.cu)
+    gemm/sm90_tiled/share_0.cu gemm/sm90_tiled/share_1.cu gemm/sm90_skinny/kernel.cu)
 elseif(NOT TILEWRIGHT_HIP)
   target_sources(tilewright_objects PRIVATE gemm/sm90_absent.cpp)
 endif()
@@ -68,19 +68,21 @@ else()
   target_sources(tilewright_objects PRIVATE
     api/capture.cpp
     gemm/scheduler/tiled_family.cpp
+    gemm/simt_sliced/family.cpp
     gemm/sm80_skinny/family.cpp
     gemm/sm80_tiled/family.cpp
     gemm/sm90_skinny/family.cpp
     gemm/sm90_skinny/pacing.cpp
     gemm/sm90_tiled/family.cpp
+    gemm/tiny/family.cpp
     runtime/context.cpp
     runtime/launch.cpp
     runtime/tensor_map.cpp)
   tilewright_add_kernels(tilewright_objects portable
     embedding/backward.cu formats/sparse/kernel.cu gemm/repack/kernel.cu)
   tilewright_add_kernels(tilewright_objects ampere
-    gemm/scheduler/partials.cu gemm/simt/kernel.cu gemm/sm80_skinny/kernel.cu
-    gemm/sm80_tiled/kernel.cu)
+    gemm/scheduler/partials.cu gemm/simt/kernel.cu gemm/simt_sliced/kernel.cu
+    gemm/sm80_skinny/kernel.cu gemm/sm80_tiled/kernel.cu gemm/tiny/kernel.cu)
   # By default ptxas moves loads from shared memory down to their uses, which costs this kernel 7%.
   set_property(SOURCE gemm/simt/kernel.cu APPEND PROPERTY COMPILE_OPTIONS
     -Xptxas=--register-usage-level=2)
@@ -122,7 +124,7 @@ foreach(card h100 h200)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS select/profiles/${card}.txt)
 endforeach()
 set_source_files_properties(select/profile_store.cpp PROPERTIES
-  INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+  INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR} COMPILE_OPTIONS -Wno-overlength-strings)
 
 if(TILEWRIGHT_BUILD_TESTS AND NOT TILEWRIGHT_HIP)
   tilewright_add_sanitized(tilewright_objects)

@@ -180,7 +180,7 @@ Suite only_group(Suite suite, std::string_view group) {
     if (!job.group.empty() && std::ranges::count(groups, job.group) == 0)
       groups.push_back(job.group);
   }
-  if (groups.empty()) refuse("the {} suite has no groups", suite.name);
+  if (groups.empty()) refuse("the {} suite takes no --group", suite.name);
   std::erase_if(suite.jobs, [&](const Job& job) { return job.group != group; });
   if (suite.jobs.empty())
     refuse("unknown group '{}': use one of {}", group, fmt::join(groups, ", "));

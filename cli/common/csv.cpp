@@ -76,13 +76,15 @@ Header take_header(Lines& lines, const Fields& required) {
   refuse("no line names the columns {}", fmt::join(required, ", "));
 }
 
-// An invisible character in its name must not hide a column.
+// Neither an invisible character nor another way to join words must hide a column.
 void require_unambiguous(const Header& header, const std::string& column) {
   if (std::ranges::count(header.names, column) > 1) {
     refuse("line {}: two columns are named {}", header.line, column);
   }
   if (std::ranges::count(header.names, column) == 1) return;
-  const auto near = std::ranges::find(header.names, column, ascii_part);
+  const auto near = std::ranges::find(header.names, column, [](const std::string& name) {
+    return replaced(replaced(ascii_part(name), " ", "_"), "-", "_");
+  });
   if (near == header.names.end()) return;
   refuse("line {}: a column is named {}: retype it as {}", header.line, shown(*near), column);
 }

@@ -51,13 +51,13 @@ float parse_beta(std::string_view text) {
   const char* const end = std::to_address(text.end());
   const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, beta);
   if (stop != end || error != std::errc{} || !std::isfinite(beta)) {
-    refuse("beta is {}, which is not a finite number", shown(text));
+    refuse("beta is {}, which is not a finite float, such as 0.5 or -1", shown(text));
   }
   return beta;
 }
 
 bool parse_flag(const CsvRow& row, const std::string& column) {
-  const std::string cell = lowercase(row.text(column));
+  const std::string cell = lowercase(row.integer(column));  // pandas may write 1.0.
   if (cell == "1" || cell == "true" || cell == "yes") return true;
   if (cell.empty() || cell == "0" || cell == "false" || cell == "no") return false;
   refuse("{} is {}: use 1, true or yes, or 0, false or no", column, shown(row.text(column)));

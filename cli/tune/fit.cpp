@@ -4,9 +4,11 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
+#include <map>
 #include <numeric>
 #include <optional>
 #include <random>
+#include <string>
 #include <utility>
 
 namespace tilewright::cli {
@@ -65,11 +67,14 @@ struct Loss {
     for (const double error : errors) pulls.push_back(std::tanh((error - forgiven) / noise));
     const double common_pull = forgiveness * dot(closeness, pulls);
     const double regret = dot(chances, regrets);
+    // A sweep has time for few long products, yet programs lose the most on them.
+    const double weight = std::clamp(std::sqrt(best_us / 40), 1.0, 4.0);
     for (std::size_t i = 0; i < predicted.size(); ++i) {
       // The choice's own error counts too, or it would be the candidate that is most underrated.
-      gradient.push_back(error_weight * closeness[i] * (pulls[i] - common_pull) +
-                         chances[i] * std::tanh(errors[i] / noise) / 4 +
-                         (counts_regret ? chances[i] * (regret - regrets[i]) / softness : 0));
+      gradient.push_back(weight *
+                         (error_weight * closeness[i] * (pulls[i] - common_pull) +
+                          chances[i] * std::tanh(errors[i] / noise) / 4 +
+                          (counts_regret ? chances[i] * (regret - regrets[i]) / softness : 0)));
     }
   }
 };
@@ -111,9 +116,9 @@ std::vector<Values> jacobian_at(Parameters trial, const Values& predicted, const
   return jacobian;
 }
 
-constexpr int neurons = 16;
-constexpr std::size_t least_timings = 2000;  // Several for each weight.
-constexpr double weight_decay = 0.02;
+constexpr int neurons = 32;
+constexpr std::size_t least_timings = 400;  // With the weights' decay, these are enough.
+constexpr double weight_decay = 0.05;
 constexpr float gain_scale = 0.1F;  // Of a gain's steps, against a weight's.
 constexpr float typical_feature = 0.5F;
 
@@ -123,51 +128,50 @@ struct Example {
   std::array<float, feature_count> features;  ///< Less the typical one, which speeds the descent.
 };
 
-float input_of(const Neuron& neuron, const Example& example) {
-  return std::transform_reduce(neuron.weights.begin(), neuron.weights.end(),
-                               example.features.begin(), neuron.bias);
-}
+/// A number for each neuron. Loops over these vectorise, which sums over features would not.
+using Row = std::array<float, neurons>;
 
 class Network {
  public:
-  void start(std::mt19937& engine) {
-    correction_.resize(neurons);
-    for (Neuron& neuron : correction_) {
-      for (float& weight : neuron.weights) weight = static_cast<float>(engine()) * 0x1p-32F - 0.5F;
+  explicit Network(std::mt19937& engine) {
+    for (Row& row : numbers_.weights) {
+      for (float& weight : row) weight = static_cast<float>(engine()) * 0x1p-32F - 0.5F;
     }
   }
 
-  [[nodiscard]] float factor_for(const Example& example) const {
-    float factor = 1;
-    for (const Neuron& neuron : correction_) {
-      factor += neuron.gain * std::max(input_of(neuron, example), 0.0F);
-    }
-    return factor;
+  [[nodiscard]] Row outputs_for(const Example& example) const {
+    Row outputs = numbers_.biases;
+    for (int j = 0; j < feature_count; ++j) add(outputs, example.features[j], numbers_.weights[j]);
+    for (float& output : outputs) output = std::max(output, 0.0F);
+    return outputs;
+  }
+
+  [[nodiscard]] float factor_of(const Row& outputs) const {
+    return std::transform_reduce(outputs.begin(), outputs.end(), numbers_.gains.begin(), 1.0F);
   }
 
   /// `gradient` is the loss's, against the example's factor.
-  void backpropagate(const Example& example, float gradient) {
-    for (std::size_t i = 0; i < correction_.size(); ++i) {
-      const float input = input_of(correction_[i], example);
-      if (input <= 0) continue;
-      const float input_gradient = gradient * correction_[i].gain;
-      gradients_[i].gain += gradient * input;
-      gradients_[i].bias += input_gradient;
-      for (int j = 0; j < feature_count; ++j)
-        gradients_[i].weights[j] += input_gradient * example.features[j];
-    }
+  void backpropagate(const Example& example, const Row& outputs, float gradient) {
+    Row of_inputs{};
+    add(of_inputs, gradient, numbers_.gains);
+    for (int i = 0; i < neurons; ++i) of_inputs[i] = outputs[i] > 0 ? of_inputs[i] : 0;
+    add(gradients_.gains, gradient, outputs);
+    add(gradients_.biases, 1, of_inputs);
+    for (int j = 0; j < feature_count; ++j)
+      add(gradients_.weights[j], example.features[j], of_inputs);
   }
 
   void step(double progress) {
     Adam* adam = adams_.data();
-    for (std::size_t i = 0; i < correction_.size(); ++i) {
-      auto& [gain, bias, weights] = correction_[i];
-      gain += gain_scale *
-              adam++->step(gain_scale * gradients_[i].gain + weight_decay * gain / gain_scale,
-                           progress);
-      bias += adam++->step(gradients_[i].bias, progress);
+    auto& [gains, biases, weights] = numbers_;
+    for (int i = 0; i < neurons; ++i) {
+      gains[i] += gain_scale * adam++->step(gain_scale * gradients_.gains[i] +
+                                                weight_decay * gains[i] / gain_scale,
+                                            progress);
+      biases[i] += adam++->step(gradients_.biases[i], progress);
       for (int j = 0; j < feature_count; ++j) {
-        weights[j] += adam++->step(gradients_[i].weights[j] + weight_decay * weights[j], progress);
+        weights[j][i] +=
+            adam++->step(gradients_.weights[j][i] + weight_decay * weights[j][i], progress);
       }
     }
     gradients_ = {};
@@ -176,17 +180,28 @@ class Network {
   /// For the features as the model has them. Neurons that have died are left out.
   [[nodiscard]] Correction finish() const {
     Correction alive;
-    for (Neuron neuron : correction_) {
-      neuron.bias -=
-          typical_feature * std::accumulate(neuron.weights.begin(), neuron.weights.end(), 0.0F);
+    for (int i = 0; i < neurons; ++i) {
+      Neuron neuron{numbers_.gains[i], numbers_.biases[i]};
+      for (int j = 0; j < feature_count; ++j) {
+        neuron.weights[j] = numbers_.weights[j][i];
+        neuron.bias -= typical_feature * neuron.weights[j];
+      }
       if (std::abs(neuron.gain) > 1e-3F) alive.push_back(neuron);
     }
     return alive;
   }
 
  private:
-  Correction correction_;
-  std::array<Neuron, neurons> gradients_{};
+  struct Numbers {
+    Row gains{}, biases{};
+    std::array<Row, feature_count> weights{};
+  };
+
+  static void add(Row& to, float factor, const Row& row) {
+    for (int i = 0; i < neurons; ++i) to[i] += factor * row[i];
+  }
+
+  Numbers numbers_, gradients_;
   std::array<Adam, std::size_t{neurons} * (feature_count + 2)> adams_{};
 };
 
@@ -213,7 +228,13 @@ Parameters best_parameters(const Dataset& seen, const Dataset& unseen) {
 }  // namespace
 
 Dataset::Dataset(std::string_view gpu, std::span<const Measured> all) : model(gpu) {
-  for (const auto& [query, timings] : all) {
+  std::map<std::string, std::size_t> places;
+  for (const inspect::Kernel& kernel : inspect::kernels())
+    places.emplace(kernel.name, places.size());
+  for (auto [query, timings] : all) {
+    // The catalog's order breaks ties between predictions, as in the selector.
+    std::ranges::stable_sort(timings, {},
+                             [&](const KernelTime& each) { return places[each.kernel]; });
     Values times;
     const KernelTime* best = nullptr;
     for (const KernelTime& each : timings) {
@@ -281,36 +302,45 @@ Parameters fit_constants(const Dataset& data) {
 }
 
 Parameters learn_corrections(Parameters plain, const Dataset& data) {
-  constexpr int rounds = 400;
+  constexpr int rounds = 800;
   const std::vector<Example> examples = examples_of(plain, data);
 
-  std::vector<Network> networks(plain.corrections.size());
+  std::map<std::size_t, Network> networks;  // By design.
   std::mt19937 engine(1);
-  for (std::size_t design = 0; design < networks.size(); ++design) {
+  for (std::size_t design = 0; design < plain.corrections.size(); ++design) {
     const auto timings = std::ranges::count(examples, design, &Example::design);
-    if (std::cmp_greater_equal(timings, least_timings)) networks[design].start(engine);
+    if (std::cmp_greater_equal(timings, least_timings)) networks.emplace(design, engine);
   }
+  const auto for_each_example = [&](auto visit) {
+    for (std::size_t i = 0; i < examples.size(); ++i) {
+      if (const auto found = networks.find(examples[i].design); found != networks.end())
+        visit(i, found->second);
+    }
+  };
 
-  std::vector<float> factors(examples.size());
+  std::vector<Row> outputs(examples.size());
+  std::vector<float> factors(examples.size(), 1);
   Values predicted(examples.size());
   for (int round = 0; round < rounds; ++round) {
+    for_each_example([&](std::size_t i, const Network& network) {
+      outputs[i] = network.outputs_for(examples[i]);
+      factors[i] = std::clamp(network.factor_of(outputs[i]), least_correction, most_correction);
+    });
     for (std::size_t i = 0; i < examples.size(); ++i) {
-      factors[i] = std::clamp(networks[examples[i].design].factor_for(examples[i]),
-                              least_correction, most_correction);
       predicted[i] = std::log(examples[i].formula_us * factors[i] + examples[i].repacking_us);
     }
     const Loss loss{.error_weight = 3, .forgiveness = 0.7, .counts_regret = round >= rounds / 4};
     const Values gradient = loss.gradient_at(predicted, data);
-    for (std::size_t i = 0; i < examples.size(); ++i) {
+    for_each_example([&](std::size_t i, Network& network) {
       const bool is_clamped = factors[i] == (gradient[i] > 0 ? least_correction : most_correction);
-      if (is_clamped) continue;
+      if (is_clamped) return;
       const double of_factor = gradient[i] * examples[i].formula_us / std::exp(predicted[i]);
-      networks[examples[i].design].backpropagate(examples[i], static_cast<float>(of_factor));
-    }
-    for (Network& network : networks) network.step(1.0 * round / rounds);
+      network.backpropagate(examples[i], outputs[i], static_cast<float>(of_factor));
+    });
+    for (auto& [design, network] : networks) network.step(1.0 * round / rounds);
   }
 
-  std::ranges::transform(networks, plain.corrections.begin(), &Network::finish);
+  for (const auto& [design, network] : networks) plain.corrections[design] = network.finish();
   return plain;
 }
 

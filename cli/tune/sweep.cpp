@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -17,9 +18,10 @@ namespace tilewright::cli {
 namespace {
 
 constexpr std::uint32_t sweep_seed = 1;
-constexpr double max_choice_us = 1000;
-constexpr double max_candidate_us = 2000;
+constexpr double max_choice_us = 3000;
+constexpr double max_candidate_us = 4000;
 
+constexpr std::size_t min_favourites = 12;
 constexpr std::size_t max_favourites = 50;
 constexpr double favourites_us = 4000;  // A call of each: a slow product gets fewer of them.
 constexpr int leaders_of_a_family = 2;
@@ -56,14 +58,15 @@ std::vector<Product> sweep_products() {
     for (const Job& job : suite.jobs) taken.insert(job.product.shape());
   }
   std::vector<Product> everyday;
-  for (const EverydayProduct& each : seeded_everyday(sweep_seed, 45))
+  for (const EverydayProduct& each : seeded_everyday(sweep_seed, 130))
     everyday.push_back(each.product);
 
   std::vector<Product> products;
   for (const Product& product :
-       interleaved({seeded_mix(sweep_seed, 540), everyday, seeded_layers(sweep_seed, 300),
-                    seeded_middle(sweep_seed, 240), seeded_shallow(sweep_seed, 120),
-                    seeded_narrow(sweep_seed, 120)})) {
+       interleaved({seeded_mix(sweep_seed, 1080), everyday, seeded_layers(sweep_seed, 600),
+                    seeded_tokens(sweep_seed, 1200, 129, 1500),
+                    seeded_tokens(sweep_seed + 1, 400, 1, 128), seeded_large(sweep_seed, 100),
+                    seeded_shallow(sweep_seed, 240), seeded_narrow(sweep_seed, 240)})) {
     if (taken.insert(product.shape()).second) products.push_back(product);
   }
   return products;
@@ -83,7 +86,8 @@ std::vector<Candidate> sweep_candidates(const Explanation& plan, Dice& dice) {
   double total_us = 0;
   for (const Candidate& each : candidates_within(plan, max_candidate_us)) {
     total_us += each.predicted_us;
-    const bool is_favourite = timed.size() < max_favourites && total_us <= favourites_us;
+    const bool is_favourite =
+        timed.size() < (total_us <= favourites_us ? max_favourites : min_favourites);
     const bool leads_its_family = ++places[family_of(each)] <= leaders_of_a_family;
     (is_favourite || leads_its_family ? timed : rest).push_back(each);
   }
@@ -93,6 +97,21 @@ std::vector<Candidate> sweep_candidates(const Explanation& plan, Dice& dice) {
     rest.pop_back();
   }
   return timed;
+}
+
+std::vector<Timing> sweep_timings(const Autotuner& tuner, const Product& product,
+                                  const std::vector<Candidate>& candidates, Mode mode) {
+  constexpr double least_us = 5;  // A shorter time would drown in the other product's noise.
+  std::vector<Timing> timings = tuner.time_quickly(product, candidates, mode);
+  if (mode != Mode::chained || product.m > 128 || candidates.front().predicted_us < least_us) {
+    return timings;
+  }
+  const std::vector<Timing> others = tuner.time_after_another(product, candidates);
+  for (std::size_t i = 0; i < timings.size(); ++i) {
+    if (others[i].failed()) timings[i] = others[i];
+    if (std::optional<double>& us = timings[i].us) us = (*us + others[i].us.value_or(0)) / 2;
+  }
+  return timings;
 }
 
 }  // namespace tilewright::cli

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "bench/gemm/measure.hpp"
 #include "bench/gemm/seeded.hpp"
 #include "common/product.hpp"
 #include "tilewright/explain.hpp"
@@ -18,5 +19,11 @@ namespace tilewright::cli {
 /// The likely winners, and for the model's blind spots, the best of each family and a few others.
 /// None if the product takes too long on this GPU.
 [[nodiscard]] std::vector<Candidate> sweep_candidates(const Explanation& plan, Dice& dice);
+
+/// Where the constant hint lets a long skinny launch start early, how soon its blocks find their
+/// SMs depends on the kernel before it. Its time is then the mean after its like and after another.
+[[nodiscard]] std::vector<Timing> sweep_timings(const Autotuner& tuner, const Product& product,
+                                                const std::vector<Candidate>& candidates,
+                                                Mode mode);
 
 }  // namespace tilewright::cli

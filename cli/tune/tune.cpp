@@ -62,7 +62,7 @@ class Survey {
       add((i + 1) % held_out_period == 0 ? Role::held_out : Role::fitted,
           {.product = product,
            .mode = mode,
-           .candidates = tuner.time_quickly(product, candidates, mode)});
+           .candidates = sweep_timings(tuner, product, candidates, mode)});
     }
   }
 

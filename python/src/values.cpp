@@ -101,7 +101,7 @@ Activation to_activation(PyObject* value) {
 }
 
 std::string_view to_constant(PyObject* value) {
-  const std::string_view operand = to_name(value, "constant");
+  const std::string_view operand = PyUnicode_Check(value) ? to_name(value, "constant") : "";
   if (value == Py_None || operand == "a" || operand == "b") return operand;
   reject("constant must be 'a', 'b' or None, not ", repr(value));
 }

@@ -131,7 +131,7 @@ def everyday(results: Results) -> str:
             f"{times(summary['geomean'])} cuBLAS over {summary['shapes']} products;"
             f" the worst is {times(summary['worst'])}, at {summary['worst_shape']}"
         )
-        parts.append(text(10, TOP, title, 'font-weight="bold"', at="start"))
+        parts.append(text(10, TOP, title, at="start"))
     return picture(right + 70, bottom + 26, parts)
 
 

@@ -1,8 +1,9 @@
-"""Results as Markdown. A cell is empty if its figure was not measured, as for want of a peer."""
+"""Results as Markdown. What was not measured is an empty cell, and an empty column is left out."""
 
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 from .runs import Results
@@ -68,8 +69,9 @@ def mean_and_worst(summary: dict[str, Any]) -> list[str]:
 
 
 def table(heading: str, rows: Iterable[Sequence[str]]) -> str:
-    columns = heading.split(" | ")
-    lines = [f"| {' | '.join(row)} |" for row in (columns, *rows)]
+    every = zip_longest(heading.split(" | "), *rows, fillvalue="")
+    columns = [column for column in every if any(column[1:])]
+    lines = [f"| {' | '.join(row)} |" for row in zip(*columns, strict=True)] or ["|"]
     return "\n".join([lines[0], "|---" * len(columns) + "|", *lines[1:]])
 
 

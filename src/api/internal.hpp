@@ -71,6 +71,9 @@ struct Kernel {
   bool stream_k = false;
   int cluster_m = 1;
   int cluster_n = 1;
+  bool splits_in_cluster = false;
+  bool pingpong = false;
+  bool transposes = false;  ///< Its M runs over the columns of a dense product.
   bool rounds_to_tf32 = false;
   bool takes_dense = true;
   bool takes_sparse = false;

@@ -11,9 +11,9 @@ const Families& families() {
     Families built;
 #ifndef __HIP_PLATFORM_AMD__
     for_each_format([&]<class F>(F) {
-      for (const auto add :
-           {sm90_skinny::add_families, sm80_skinny::add_families, sm90_tiled::add_families,
-            sm80_tiled::add_families, simt::add_families}) {
+      for (const auto add : {sm90_skinny::add_families, sm80_skinny::add_families,
+                             sm90_tiled::add_families, sm80_tiled::add_families, simt::add_families,
+                             simt_sliced::add_families, tiny::add_families}) {
         add(built, F::format);
       }
     });

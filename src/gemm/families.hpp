@@ -43,6 +43,12 @@ void add_families(Families& all, const Format& format);
 namespace simt {
 void add_families(Families& all, const Format& format);
 }
+namespace simt_sliced {
+void add_families(Families& all, const Format& format);
+}
+namespace tiny {
+void add_families(Families& all, const Format& format);
+}
 
 // These take every format.
 

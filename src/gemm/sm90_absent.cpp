@@ -12,7 +12,14 @@ runtime::Kernel<sm90_skinny::Params<SplitScheduler>> sm90_skinny::kernel_for(con
 }
 
 template <>
-runtime::Kernel<sm90_tiled::Params<TileScheduler>> sm90_tiled::kernel_for(const Descriptor&, Tile) {
+runtime::Kernel<sm90_tiled::Params<TileScheduler>> sm90_tiled::instance_in<TileScheduler, 0>(
+    const Descriptor&, Tile) {
+  return nullptr;
+}
+
+template <>
+runtime::Kernel<sm90_tiled::Params<TileScheduler>> sm90_tiled::instance_in<TileScheduler, 1>(
+    const Descriptor&, Tile) {
   return nullptr;
 }
 

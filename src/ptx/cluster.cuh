@@ -7,6 +7,12 @@
 
 namespace tilewright::ptx {
 
+__device__ inline int rank_in_cluster() {
+  int rank = 0;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+}
+
 // The cluster's barrier, in two halves. It orders no memory, which spares a device-wide fence.
 
 __device__ inline void cluster_arrive() {

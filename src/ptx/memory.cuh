@@ -74,6 +74,14 @@ __device__ inline void store_global_if(bool condition, void* pointer, std::uint3
       : "memory");
 }
 
+__device__ inline void store_global_if(bool condition, void* pointer, float4 value) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v4.f32 [%1], {%2, %3, %4, %5}; }" ::"r"(
+          condition ? 1 : 0),
+      "l"(pointer), "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w)
+      : "memory");
+}
+
 __device__ inline void store_shared(std::uint32_t address, float4 value) {
   asm volatile("st.shared.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(address), "f"(value.x),
                "f"(value.y), "f"(value.z), "f"(value.w)
@@ -87,6 +95,13 @@ __device__ inline void store_shared(std::uint32_t address, float2 value) {
 
 __device__ inline void store_shared(std::uint32_t address, float value) {
   asm volatile("st.shared.f32 [%0], %1;" ::"r"(address), "f"(value) : "memory");
+}
+
+__device__ inline void store_shared_if(bool condition, std::uint32_t address, float value) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.shared.f32 [%1], %2; }" ::"r"(condition ? 1 : 0),
+      "r"(address), "f"(value)
+      : "memory");
 }
 
 /// The warp stores four 8x8 blocks of 16-bit values, each held as a fragment is. Lane l gives the
@@ -113,6 +128,16 @@ __device__ inline std::uint32_t load_shared_word(std::uint32_t address) {
 __device__ inline float load_shared_float(std::uint32_t address) {
   float value = 0;
   asm volatile("ld.shared.f32 %0, [%1];" : "=f"(value) : "r"(address) : "memory");
+  return value;
+}
+
+/// Zeros if the condition fails.
+__device__ inline float2 load_shared_pair_if(bool condition, std::uint32_t address) {
+  float2 value{0, 0};
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.shared.v2.f32 {%0, %1}, [%3]; }"
+               : "+f"(value.x), "+f"(value.y)
+               : "r"(condition ? 1 : 0), "r"(address)
+               : "memory");
   return value;
 }
 

@@ -31,16 +31,17 @@ __device__ inline void tma_load(const CUtensorMap& map, Coord corner, std::uint3
       : "memory");
 }
 
-/// `tma_load` to the same place, and the same barrier, in both blocks of a cluster of two.
+/// `tma_load` to the same place, and the same barrier, in each block of the cluster whose bit is
+/// set in `blocks`.
 __device__ inline void tma_load_multicast(const CUtensorMap& map, Coord corner,
                                           std::uint32_t destination, Barrier landed,
-                                          Eviction eviction) {
+                                          Eviction eviction, std::uint16_t blocks) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
       ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(
           destination),
-      "l"(&map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(landed.address()),
-      "h"(std::uint16_t{0b11}), "l"(static_cast<std::uint64_t>(eviction))
+      "l"(&map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(landed.address()), "h"(blocks),
+      "l"(static_cast<std::uint64_t>(eviction))
       : "memory");
 }
 

@@ -48,11 +48,6 @@ __device__ inline bool elect_one() {
 /// `__syncthreads` for warps that reach it in different branches.
 __device__ inline void sync_block() { asm volatile("barrier.sync 1;" ::: "memory"); }
 
-/// The same for one warpgroup, of at most 14.
-__device__ inline void sync_warpgroup(int group) {
-  asm volatile("barrier.sync %0, 128;" ::"r"(2 + group) : "memory");
-}
-
 // A whole warpgroup changes its threads' number of registers (sm_90a).
 
 template <int count>

@@ -124,7 +124,11 @@ __device__ inline void wgmma_wait() {
                               ", %" #a1 ", %" #order, "l"(a.descriptor()),                    \
                               "n"(A::is_transposed)))                                         \
   TILEWRIGHT_OVERLOAD(count, std::same_as<Fragment<Side::left>>,                              \
-    TILEWRIGHT_BY_TYPE(count, width, "", "k16", "k32",                                        \
+    if constexpr (dtype == f32) {                                                             \
+      TILEWRIGHT_ISSUE(count, width, "", "k8.f32.tf32.tf32",                                  \
+                       "{%" #a0 ", %" #a1 ", %" #a2 ", %" #a3 "}, %" #desc ", p, 1, 1",       \
+                       TILEWRIGHT_FOUR(a.r));                                                 \
+    } else TILEWRIGHT_BY_TYPE(count, width, "", "k16", "k32",                                 \
                        "{%" #a0 ", %" #a1 ", %" #a2 ", %" #a3 "}, %" #desc ", p, 1, 1",       \
                        ", %" #order, TILEWRIGHT_FOUR(a.r)))                                   \
   TILEWRIGHT_OVERLOAD(count, SparseInShared,                                                  \

@@ -8,10 +8,10 @@
 namespace tilewright::runtime {
 namespace {
 
-/// Only the tensor cores take f32 through TMA. They would truncate it, so the copy rounds it.
-CUtensorMapDataType type_for(DType dtype) {
-  if (dtype == f32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
-  return size_of(dtype) == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT8;
+CUtensorMapDataType type_for(const BoxedTensor& tensor) {
+  if (tensor.rounds_to_tf32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+  if (tensor.dtype == f32) return CU_TENSOR_MAP_DATA_TYPE_UINT32;
+  return tensor.dtype == e4m3 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
 }
 
 CUtensorMapSwizzle swizzle_for(int line_bytes) {
@@ -38,11 +38,11 @@ CUtensorMap make_tensor_map(const BoxedTensor& tensor) {
   });
 
   CUtensorMap map;
-  const CUresult result = encode(
-      &map, type_for(tensor.dtype), sizes.size(), const_cast<void*>(tensor.data), sizes.data(),
-      byte_strides.data(), box.data(), element_steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-      swizzle_for(tensor.is_swizzled ? tensor.box[0] * element_bytes : 0),
-      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult result =
+      encode(&map, type_for(tensor), sizes.size(), const_cast<void*>(tensor.data), sizes.data(),
+             byte_strides.data(), box.data(), element_steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+             swizzle_for(tensor.is_swizzled ? tensor.box[0] * element_bytes : 0),
+             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS) {
     throw Error(Error::Kind::device, concat("could not encode a tensor map: CUDA error ", result));
   }

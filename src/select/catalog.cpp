@@ -83,7 +83,7 @@ std::span<const Config> catalog() {
 }
 
 int cluster_of(const Config& config) {
-  const int sharers = config.family->traits().splits_in_cluster ? config.split : 1;
+  const int sharers = config.splits_in_cluster ? config.split : 1;
   return sharers * config.cluster_m * config.cluster_n;
 }
 
@@ -93,6 +93,8 @@ std::string Config::name() const {
   if (cluster_m * cluster_n != 1) text += concat("_c", cluster_m, "x", cluster_n);
   if (stream_k) text += "_sk";
   if (split != 1) text += concat("_k", split);
+  if (pingpong) text += "_pp";
+  if (transposes) text += "_t";
   return text;
 }
 
@@ -119,6 +121,8 @@ Refusal refusal(const Config& config, const Profile& profile) {
   if (profile.is_gpu() && config.shared_bytes > profile.max_shared_bytes_per_block()) {
     return "it needs more shared memory than this GPU has";
   }
+  // Later GPUs may be running sm_80 PTX.
+  if (cluster_of(config) > 1 && profile.architecture != 90) return "it needs Hopper's clusters";
   return {};
 }
 
@@ -132,6 +136,11 @@ Refusal family_refusal(const Config& config, const Problem& given, const Profile
     if (m < config.min_m) {
       return "the skinny side, M or a dense product's shorter N, is shorter than it is built for";
     }
+  }
+  if (config.family->traits().tiny_granule > 0 &&
+      (given.n > config.tile_n || given.k > config.tile_k ||
+       (given.m > config.tile_m && given.batch > 1))) {
+    return "N, K or a batch's M is longer than its tile";
   }
   if (const Refusal reason = device_refusal(config.family->traits(), profile)) return reason;
   return given.batch_invariant ? invariance_refusal(config, given, profile) : Refusal();

@@ -14,6 +14,10 @@ Constants::Constants()
                {1.6F, 0.05F,  0.4F, 0.96F, 0.85F, 0.9F, 160,  0.07F, 0.2F, 0.1F},    // wgmma
                {2.4F, 0.06F,  1.5F, 0.9F,  0.75F, 0.87F, 32,  0.1F,  0.25F, 0.1F},   // mma
                {3.0F, 0.06F,  1.5F, 1.0F,  1.0F, 0.85F,  20,  0.1F,  0.25F, 0.1F},   // ffma
+               {1.7F, 0.055F, 1.0F, 1.0F,  1.0F, 0.7F,   53,  0.4F,  0.02F, 0.05F},  // ffma_sliced
+               {1.6F, 0.025F, 1.5F, 1.0F,  1.0F, 0.8F,   70,  0.6F,  0.02F, 0.4F},   // skinny_ffma
+               {2.1F, 0.06F, 3e-4F, 0.15F, 1.0F, 0.6F,   16,  0.05F, 0.1F,  0.1F},   // tiny_mma
+               {1.55F, 0.18F, 7e-4F, 0.37F, 1.0F, 0.67F, 90,  0.2F,  0.1F,  0.1F},   // tiny_ffma
                {3.5F, 0.7F,   1.5F, 0.33F, 0.5F, 0.8F,   20,  0.1F,  0.25F, 0.1F}}}   // general
 {}
 // clang-format on
@@ -22,22 +26,33 @@ std::vector<Constants::Named> Constants::named() {
   std::vector<Named> all{{"fp8_share", &fp8_share},
                          {"sparse_fp8_share", &sparse_fp8_share},
                          {"tf32_share", &tf32_share},
+                         {"tall_tile_share", &tall_tile_share},
                          {"round_trip_us", &round_trip_us},
                          {"line_cost", &line_cost},
                          {"row_switch_bytes", &row_switch_bytes},
                          {"straddled_read_cost", &straddled_read_cost},
                          {"straddled_write_cost", &straddled_write_cost},
                          {"sparse_write_cost", &sparse_write_cost},
+                         {"wide_write_cost", &wide_write_cost},
+                         {"c_cost", &c_cost},
+                         {"activation_clocks", &activation_clocks},
+                         {"pingpong_write_cost", &pingpong_write_cost},
+                         {"pingpong_exposure", &pingpong_exposure},
+                         {"cached_write_cost", &cached_write_cost},
                          {"cache_bytes_a_clock", &cache_bytes},
                          {"multicast_cost", &multicast_cost},
                          {"resident_cost", &resident_cost},
                          {"shared_resident_cost", &shared_resident_cost},
                          {"stream_k_misses", &stream_k_misses},
                          {"hiding_us", &hiding_us},
+                         {"waiting_us", &waiting_us},
                          {"crowding_us", &crowding_us},
                          {"blocking_us", &blocking_us},
                          {"partner_us", &partner_us},
                          {"finishing_clocks", &finishing_clocks},
+                         {"exchange_us", &exchange_us},
+                         {"exchange_bytes_a_clock", &exchange_bytes},
+                         {"relaunch_us", &relaunch_us},
                          {"partials_us", &partials_us},
                          {"partials_bytes_a_clock", &partials_bytes},
                          {"repack_us", &repack_us},

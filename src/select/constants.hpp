@@ -20,13 +20,18 @@ enum class Design : std::uint8_t {
   wgmma,
   mma,
   ffma,
+  ffma_sliced,
+  skinny_ffma,
+  tiny_mma,
+  tiny_ffma,
   general,
 };
 
 inline constexpr int design_count = static_cast<int>(Design::general) + 1;
 
 inline constexpr std::array<std::string_view, design_count> design_names{
-    "skinny_tma", "skinny_mma", "skinny_unaligned", "wgmma", "mma", "ffma", "general"};
+    "skinny_tma",  "skinny_mma",  "skinny_unaligned", "wgmma",     "mma",    "ffma",
+    "ffma_sliced", "skinny_ffma", "tiny_mma",         "tiny_ffma", "general"};
 
 struct DesignCosts {
   float launch_us;     ///< From the previous kernel's end to this one's, with no work to do.
@@ -62,6 +67,9 @@ struct Constants {
   float sparse_fp8_share = 0.6F;
   float tf32_share = 1;
 
+  /// Of `wgmma`'s usual rate, if two warpgroups share a tile of over 128 rows.
+  float tall_tile_share = 0.9F;
+
   float round_trip_us = 0.5F;  ///< To memory and back.
   float line_cost = 0.8F;      ///< Each cache line of a stage's depth adds this much of a step.
   float row_switch_bytes = 4;  ///< Starting a run of a row costs as much as reading these.
@@ -72,6 +80,14 @@ struct Constants {
   float sparse_write_cost =
       1;  ///< Against a dense kernel's, whose accumulators lie along the rows of D.
 
+  // What the epilogue adds to the time of a large tile's fastest stores.
+  float wide_write_cost = 0.7F;      ///< For an f32 output...
+  float c_cost = 0.6F;               ///< ...and for C.
+  float activation_clocks = 0.1F;    ///< For each element, if the activation is smooth.
+  float pingpong_write_cost = 1.3F;  ///< One warpgroup stores a tile more slowly than two...
+  float pingpong_exposure = 0.1F;    ///< ...but only this much of that delays the next tile.
+  float cached_write_cost = 0.5F;    ///< Of memory's time for C and D, if they fit in L2.
+
   float cache_bytes = 30;       ///< That L2 delivers in a clock, for each SM.
   float multicast_cost = 0.6F;  ///< Of a read from L2, if a cluster shares it...
   float resident_cost = 0.6F;   ///< ...or if it is of the smaller input, which stays close by.
@@ -79,11 +95,16 @@ struct Constants {
   float stream_k_misses = 0.05F;       ///< Of stream-K's rereads, for each L2's worth of inputs.
 
   float hiding_us = 15;      ///< So much reading ahead hides half of a skinny kernel's launch.
+  float waiting_us = 0.4F;   ///< What a skinny kernel loses if its weight is not constant.
   float crowding_us = 0.4F;  ///< Blocks on one SM get in each other's way.
   float blocking_us = 0.3F;  ///< A full last wave leaves the next launch no room to start early.
   float partner_us = 0.03F;  ///< For each other block of a cluster or a split.
 
   float finishing_clocks = 8;  ///< For a warp of a skinny kernel to finish a row of its strip.
+
+  float exchange_us = 0.4F;   ///< For a cluster to trade a large tile's partial sums...
+  float exchange_bytes = 30;  ///< ...of which an SM sends so many a clock.
+  float relaunch_us = 1.5F;   ///< For the next such cluster to take its place.
 
   float partials_us = 1.6F;   ///< For the launch that adds partial sums...
   float partials_bytes = 7;   ///< ...which go out to L2 and back at so many a clock, for each SM.

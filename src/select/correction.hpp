@@ -10,7 +10,7 @@ namespace tilewright {
 
 /// `Model::features_of` lists them. Profiles store weights in that order, so another list would
 /// need another name there.
-inline constexpr int feature_count = 24;
+inline constexpr int feature_count = 41;
 
 struct Neuron {
   float gain = 0;

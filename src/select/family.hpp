@@ -38,10 +38,13 @@ struct Config {
   int tile_n = 0;
   int tile_k = 0;
   int stages = 1;
-  int split = 1;          ///< Blocks that share one tile's K.
+  int split = 1;                   ///< Blocks that share one tile's K.
+  bool splits_in_cluster = false;  ///< Otherwise their partial sums go through the workspace.
   bool stream_k = false;  ///< The tiles of a last, part-filled wave are shared among all blocks.
   int cluster_m = 1;      ///< Neighbouring tiles whose blocks share their loads.
   int cluster_n = 1;
+  bool pingpong = false;    ///< Two warpgroups take whole tiles in turn, and one stores meanwhile.
+  bool transposes = false;  ///< It is given a dense product as D^T = B^T A^T.
   int threads = 0;
   int shared_bytes = 0;
   Reach a_reach = Reach::aligned;
@@ -54,6 +57,9 @@ struct Config {
 
   /// Under stream-K, a share with fewer steps is not worth its partial sums.
   static constexpr int min_share_steps = 4;
+  /// With so many shares for each tile, all tiles get as many. Blocks then read the same K at the
+  /// same time, and no share reaches into a second tile.
+  static constexpr int min_even_split = 4;
 
   [[nodiscard]] std::string name() const;
   [[nodiscard]] constexpr bool shares_k() const { return split > 1 || stream_k; }
@@ -84,8 +90,10 @@ class Family {
     int max_architecture = 0;
     Summation summation = Summation::divided;
     Design design = Design::general;  ///< Whose fitted costs it has.
-    bool splits_in_cluster = false;   ///< Otherwise partial sums go through the workspace.
     bool rounds_to_tf32 = false;
+    /// If not 0, its tile only bounds the sizes: a block takes several whole matrices, and pads
+    /// their sides to multiples of this.
+    int tiny_granule = 0;
   };
 
   static constexpr int any_later_architecture = 9999;

@@ -36,9 +36,14 @@ float straddling_share(std::int64_t length, DType dtype) {
   return 1 - single(bytes & -bytes) / cache_line_bytes;
 }
 
+bool uses_ffma(const Family::Traits& traits, const Problem& problem) {
+  return traits.summation == Summation::scalar ||
+         (problem.dtype() == f32 && !traits.rounds_to_tf32);
+}
+
 /// The rate of the family's instruction on 16-bit types, or of f32 on the ordinary units.
 double peak_tflops(const Family::Traits& traits, const Problem& problem, const Profile& profile) {
-  if (traits.summation == Summation::scalar) return profile.f32_tflops;
+  if (uses_ffma(traits, problem)) return profile.f32_tflops;
   const double tflops =
       problem.accumulate == f16 ? profile.f16_accumulate_tflops : profile.tensor_tflops;
   if (traits.summation == Summation::wgmma) return tflops;
@@ -52,11 +57,21 @@ float type_factor(const Family::Traits& traits, const Problem& problem, const Co
                   const DesignCosts& costs) {
   const int sparsity = problem.format().sparsity;
   const float share = sparsity > 1 ? costs.sparse_share : 1;
-  if (traits.summation == Summation::scalar) return share;
+  if (uses_ffma(traits, problem)) return share;
   const float speedup = single(sparsity) * share;
   if (problem.dtype() == f32) return constants.tf32_share / 2;
   if (problem.dtype() != e4m3) return speedup;
   return 2 * speedup * (sparsity > 1 ? constants.sparse_fp8_share : constants.fp8_share);
+}
+
+/// A, B, C and D, each moved once. An output that fits in L2 need not reach memory in time.
+float memory_bytes(const Problem& problem, const Profile& profile) {
+  const float d_bytes = single(problem.batch) * single(problem.m) * single(problem.n) *
+                        single(size_of(problem.out_dtype));
+  const float cached = profile.constants.cached_write_cost;
+  const float spilled = std::min(2 * d_bytes / single(std::max(profile.cache_bytes, 1)), 1.0F);
+  return single(bytes_of(problem)) - d_bytes +
+         d_bytes * (problem.reads_c ? 2 : 1) * (cached + (1 - cached) * spilled);
 }
 
 }  // namespace
@@ -74,6 +89,8 @@ Octet::Octet(std::span<const Config> members) {
     set(tile_k, config.tile_k);
     set(stages, config.stages);
     set(split, config.split);
+    set(splits_in_cluster, config.splits_in_cluster);
+    set(pingpong, config.pingpong);
     set(stream_k, config.stream_k);
     set(cluster_m, config.cluster_m);
     set(cluster_n, config.cluster_n);
@@ -96,9 +113,8 @@ Model::Model(const Config& first, const Problem& given, const Profile& profile)
       correction_(constants_.corrections[static_cast<std::size_t>(traits_.design)]),
       is_skinny_(first.max_m.has_value()),
       is_packed_(given.is_packed()),
-      // Skinny kernels store pairs, and TMA needs rows of whole vectors.
-      stores_fast_(size_of(given.out_dtype) == 2 && given.n % (is_skinny_ ? 2 : 8) == 0 &&
-                   (is_skinny_ || !given.d_runs_along_m)),
+      stores_fast_(is_skinny_ ? size_of(given.out_dtype) == 2 && given.n % 2 == 0
+                              : given.has_aligned_output),
       k_(single(given.k)),
       batch_(single(given.batch)),
       element_bytes_(single(size_of(given.dtype()))),
@@ -107,9 +123,11 @@ Model::Model(const Config& first, const Problem& given, const Profile& profile)
       flop_us_(single(compute_us(profile.sm_count, peak_tflops(traits_, given, profile))) /
                (costs_.peak_share * type_factor(traits_, given, constants_, costs_))),
       byte_us_(single(transfer_us(1, profile.memory_gb_per_s))),
-      memory_us_(single(bytes_of(given)) * byte_us_ / costs_.memory_share),
+      memory_us_(memory_bytes(given, profile) * byte_us_ / costs_.memory_share),
       launch_us_(costs_.launch_us),
-      write_clock_us_(clock_us_) {
+      write_clock_us_(clock_us_),
+      write_clocks_(costs_.write_clocks),
+      given_(given) {
   const Problem problem = oriented(first, given);
   const auto input = [&](std::int64_t length, const Descriptor& descriptor) {
     const Major major = descriptor.major;
@@ -127,6 +145,8 @@ Model::Model(const Config& first, const Problem& given, const Profile& profile)
                  .bytes = matrices * single(length) * k_ * element_bytes_ * density,
                  .disorder = single(needed),
                  .straddling = straddling * constants_.straddled_read_cost,
+                 .is_constant = descriptor.is_constant,
+                 .is_across_k = major == Major::mn,
                  .is_in_panels =
                      major == Major::mn && traits_.design == Design::wgmma && element_bytes_ == 2};
   };
@@ -135,7 +155,10 @@ Model::Model(const Config& first, const Problem& given, const Profile& profile)
   b_is_larger_ = b_.length * b_.density >= a_.length * a_.density;
   // With PDL, a skinny kernel reads ahead while the last one ends.
   if (is_skinny_ && profile.architecture == 90) launch_us_ /= 1 + memory_us_ / constants_.hiding_us;
+  if (is_skinny_ && !problem.b.is_constant) launch_us_ += constants_.waiting_us;
   if (is_skinny_) return;
+  write_clocks_ *= (given.out_dtype == f32 ? 1 + constants_.wide_write_cost : 1) *
+                   (given.reads_c ? 1 + constants_.c_cost : 1);
   const std::int64_t d_row = given.d_runs_along_m ? given.m : given.n;
   write_clock_us_ *=
       (1 + constants_.straddled_write_cost * straddling_share(d_row, given.out_dtype)) *
@@ -148,9 +171,10 @@ struct Model::Spread {
   Lanes tiles_m, tiles_n;  ///< Of one block each.
   Lanes cluster;
   Lanes jobs, shared_tiles, shares;
-  Lanes occupancy;  ///< Blocks that fit on an SM.
-  Lanes slots;      ///< Jobs that run at once.
-  Lanes sm_jobs;    ///< On the busiest SM...
+  Lanes uneven_tiles;  ///< Those shared tiles whose shares start at different depths of K.
+  Lanes occupancy;     ///< Blocks that fit on an SM.
+  Lanes slots;         ///< Jobs that run at once.
+  Lanes sm_jobs;       ///< On the busiest SM...
   Lanes sm_steps;
   Lanes waves;  ///< ...and of those, how many must follow each other.
   Lanes serial_steps;
@@ -166,25 +190,33 @@ inline Model::Spread Model::spread_of(const Octet& q) const {
   const Lanes tiles = batch_ * ceil(s.tiles_m / q.cluster_m) * ceil(s.tiles_n / q.cluster_n);
   const Lanes steps = max(ceil(k_ / q.tile_k), 1);
 
-  Lanes sms = floor(sms_ / s.cluster);
+  // A cluster lives in one GPC, so one of over two blocks leaves about a tenth of the SMs unused.
+  // One of six, whose blocks each need a whole SM, leaves nearly a quarter.
+  const Lanes size = s.cluster * (q.splits_in_cluster > 0 ? q.split : all(1));
+  const Lanes usable = size <= 2 ? all(1) : size == 3 ? all(0.89F) : all(0.915F);
+  Lanes sms = floor(sms_ * (size == 6 ? all(0.775F) : usable) / s.cluster);
   Lanes shared_bytes = q.shared_bytes;
-  if (traits_.splits_in_cluster) {
-    // A cluster lives in one GPC, whose SMs come in pairs. Clusters of three leave 6 of an H100's
-    // SMs over, and larger ones 12. Such a kernel also takes no more stages than it has steps.
-    sms = floor(sms_ * (1 - 0.045F * min(max(q.split - 2, 0), 2)));
+  if (traits_.design == Design::skinny_tma) {  // It takes no more stages than it has steps.
     shared_bytes *= min(ceil(steps / q.split) / q.stages, 1);
   }
   sms = max(sms, 1);
   const Lanes room = single(profile_.shared_bytes_per_sm) /
                      (shared_bytes + single(Profile::reserved_shared_bytes));
   s.occupancy = max(min(floor(room), q.blocks_per_sm), 1);
-  s.slots = sms * s.occupancy;
+  s.slots = s.occupancy > 1 ? max(floor(sms_ * usable / s.cluster), 1) * s.occupancy : sms;
 
   const Lanes tail = tiles - floor(tiles / s.slots) * s.slots;
-  const Lanes tail_shares = floor(tail * steps / single(Config::min_share_steps));
-  const auto streams = q.stream_k > 0 && tail_shares > tail;
+  const Lanes worthwhile = floor(tail * steps / single(Config::min_share_steps));
+  const auto streams = q.stream_k > 0 && worthwhile > tail;
+  const Lanes tail_shares = min(worthwhile, s.slots);
+  const Lanes tail_split = floor(tail_shares / max(tail, 1));
+  const auto is_even = tail_split >= single(Config::min_even_split);
   s.shared_tiles = q.split > 1 ? tiles : streams ? tail : all(0);
-  s.shares = q.split > 1 ? tiles * q.split : streams ? min(tail_shares, s.slots) : all(0);
+  s.shares = q.split > 1 ? tiles * q.split
+             : !streams  ? all(0)
+             : is_even   ? tail_split * tail
+                         : tail_shares;
+  s.uneven_tiles = streams && !is_even ? tail : all(0);
   const Lanes whole = tiles - s.shared_tiles;
   const Lanes share_steps = ceil(steps * (s.shared_tiles / max(s.shares, 1)) * (1 - 0x1p-20F));
   s.jobs = whole + s.shares;
@@ -193,8 +225,8 @@ inline Model::Spread Model::spread_of(const Octet& q) const {
   const Lanes sm_shares = ceil(s.shares / sms);
   s.sm_jobs = sm_whole + sm_shares;
   s.sm_steps = sm_whole * steps + sm_shares * share_steps;
-  const Lanes whole_waves = ceil(sm_whole / s.occupancy);
-  const Lanes share_waves = ceil(sm_shares / s.occupancy);
+  const Lanes whole_waves = ceil(whole / s.slots);
+  const Lanes share_waves = ceil(s.shares / s.slots);
   s.waves = whole_waves + share_waves;
   s.serial_steps = whole_waves * steps + share_waves * share_steps;
   s.last_wave = min(s.jobs / s.slots - ceil(s.jobs / s.slots) + 1, 1);
@@ -213,6 +245,19 @@ struct Model::Limits {
 inline Model::Limits Model::limits_of(const Octet& q, const Spread& s) const {
   const Lanes rows = min(q.tile_m, a_.length);
   const Lanes cols = min(q.tile_n, b_.length);
+  if (traits_.tiny_granule > 0) {
+    // A job is a whole matrix. Its phases take turns at an SM's shared memory, and many overlap.
+    const float granule = single(traits_.tiny_granule);
+    const auto padded = [&](Lanes side) { return ceil(side / granule) * granule; };
+    Limits l{
+        .compute = s.sm_jobs * (2 * flop_us_) * padded(rows) * padded(cols) * padded(all(k_)),
+        .fill = s.sm_jobs * (rows + cols) * (k_ * element_bytes_ * clock_us_ / costs_.intake_bytes),
+        .latency = all(costs_.step_us * k_ / granule),
+        .writing = s.sm_jobs * rows * cols * (costs_.write_clocks * clock_us_),
+        .memory = all(memory_us_)};
+    l.sm = l.compute + l.fill + l.latency + l.writing + s.sm_jobs * costs_.wave_us;
+    return l;
+  }
   const Lanes run_bytes = q.tile_k * element_bytes_;
   const Lanes runs_a_line = cache_line_bytes / run_bytes;
 
@@ -224,6 +269,8 @@ inline Model::Limits Model::limits_of(const Octet& q, const Spread& s) const {
 
   Limits l;
   l.compute = s.sm_steps * (2 * flop_us_) * q.tile_m * q.tile_n * q.tile_k / q.share_of_peak;
+  if (traits_.design == Design::wgmma)
+    l.compute /= q.tile_m > 128 && q.pingpong == 0 ? all(constants_.tall_tile_share) : all(1);
   l.fill =
       s.sm_steps * (rows * a_read + cols * b_read) * run_bytes * (clock_us_ / costs_.intake_bytes);
   const Lanes handover_us =
@@ -233,14 +280,28 @@ inline Model::Limits Model::limits_of(const Octet& q, const Spread& s) const {
 
   // A skinny kernel's warps each finish a strip by themselves, and a split deals out its rows.
   const auto is_fast = q.stored_n * single(stores_fast_) > 0;
-  const Lanes stray_cols = is_skinny_ ? 64 / q.split : q.tile_n;
+  // The largest tiles leave few registers for their slower stores.
+  const auto is_crowded = q.tile_m * q.tile_n * (1 + q.pingpong) > 128 * 256;
+  const Lanes stray_cols = is_skinny_ ? 64 / q.split : is_crowded ? 4 * q.tile_n : q.tile_n;
   const Lanes row_clocks =
-      (is_fast ? costs_.write_clocks * q.stored_n
+      (is_fast ? write_clocks_ * q.stored_n
                : costs_.write_clocks * q.tile_n + costs_.stray_clocks * stray_cols) +
-      single(is_skinny_) * constants_.finishing_clocks / q.split;
-  l.writing = s.waves * rows * row_clocks * write_clock_us_;
-  l.sm = sqrt(square(l.compute) + square(l.fill) + square(l.latency)) + l.writing +
-         (s.waves - 1) * costs_.wave_us;
+      single(is_skinny_) * constants_.finishing_clocks / q.split +
+      single(given_.has_smooth_activation) * constants_.activation_clocks * q.tile_n;
+  Lanes tile_us = rows * row_clocks * write_clock_us_;
+  Lanes exposed = all(1);  // Of each tile's epilogue but the last.
+  const Lanes mainloops = sqrt(square(l.compute) + square(l.fill) + square(l.latency));
+  if (traits_.design == Design::wgmma) {
+    // A cluster deals out subtiles. Two warpgroups that take turns can store two tiles at once.
+    const Lanes subtiles = ceil(q.tile_n / 32);
+    tile_us *= q.splits_in_cluster > 0 ? ceil(subtiles / q.split) / subtiles : all(1);
+    tile_us *= q.pingpong > 0 ? all(constants_.pingpong_write_cost) : all(1);
+    exposed = q.pingpong > 0
+                  ? constants_.pingpong_exposure + max(1 - mainloops / (s.waves * tile_us), 0) / 2
+                  : exposed;
+  }
+  l.writing = tile_us * (1 + (s.waves - 1) * exposed);
+  l.sm = mainloops + l.writing + (s.waves - 1) * costs_.wave_us * exposed;
 
   // Each input comes from L2 once for each tile along the other.
   const float row_bytes = k_ * element_bytes_;
@@ -270,21 +331,26 @@ inline Lanes Model::overhead_us(const Octet& q, const Spread& s, const Limits& l
   const float missed = std::min(constants_.stream_k_misses * (a_.bytes + b_.bytes) /
                                     (batch_ * single(std::max(profile_.cache_bytes, 1))),
                                 1.0F);
-  us += q.stream_k * s.shared_tiles * (missed * k_ * element_bytes_ * byte_us_) *
+  us += s.uneven_tiles * (missed * k_ * element_bytes_ * byte_us_) *
         (q.tile_m * q.cluster_m * a_.density + q.tile_n * q.cluster_n * b_.density);
 
   const Lanes sharing_us = (s.sm_jobs > 1 ? all(constants_.crowding_us) : all(0)) +
                            constants_.blocking_us * square(max(2 * s.last_wave - 1, 0));
   us += s.occupancy > 1 ? sharing_us : all(0);
-  if (traits_.splits_in_cluster) return us;
+  const Lanes exchange_us =
+      s.waves * (constants_.exchange_us + single(sizeof(float)) * q.tile_m * q.tile_n *
+                                              (1 - 1 / q.split) *
+                                              (clock_us_ / constants_.exchange_bytes)) +
+      (s.waves - 1) * constants_.relaunch_us;
 
   // A share of stream-K may reach into a second tile.
-  const Lanes pieces = s.shares + q.stream_k * s.shared_tiles;
+  const Lanes pieces = s.shares + s.uneven_tiles;
   const Lanes rows = is_skinny_ ? min(q.tile_m, a_.length) : q.tile_m;
   const Lanes partial_bytes = single(sizeof(float)) * rows * q.tile_n * s.cluster * pieces;
-  return us + (s.shares > 0 ? constants_.partials_us +
-                                  partial_bytes * (clock_us_ / (constants_.partials_bytes * sms_))
-                            : all(0));
+  const Lanes partials_us =
+      constants_.partials_us + partial_bytes * (clock_us_ / (constants_.partials_bytes * sms_));
+  const Lanes in_cluster_us = traits_.design == Design::wgmma ? exchange_us : all(0);
+  return us + (q.splits_in_cluster > 0 ? in_cluster_us : s.shares > 0 ? partials_us : all(0));
 }
 
 inline Lanes Model::repacking_us(const Octet& q) const {
@@ -311,6 +377,7 @@ struct Model::Features {
 inline Model::Features Model::features_of(const Octet& q, const Spread& s, const Limits& l,
                                           Lanes us) const {
   const Lanes share = 1 / us;
+  const Input& larger = b_is_larger_ ? b_ : a_;
   return {l.compute * share,
           l.fill * share,
           l.latency * share,
@@ -334,7 +401,24 @@ inline Model::Features Model::features_of(const Octet& q, const Spread& s, const
           q.tile_n / 128,
           q.tile_k * (element_bytes_ / 256),
           all(single(is_packed_)),
-          all(1 / element_bytes_)};
+          all(1 / element_bytes_),
+          q.pingpong,
+          q.splits_in_cluster * flag(q.split > 1),
+          all(single(given_.reads_c)),
+          all(single(given_.has_smooth_activation)),
+          all(single(size_of(given_.out_dtype)) / 4),
+          all(single(larger.is_constant)),
+          all(single(larger.is_across_k)),
+          all(single((b_is_larger_ ? a_ : b_).is_across_k)),
+          all(single(b_is_larger_)),
+          a_.length * b_.length / (s.tiles_m * q.tile_m * s.tiles_n * q.tile_n),
+          (q.tile_n - 64 * floor(q.tile_n / 64)) / 64,
+          min(q.stages / 8, 2),
+          s.waves / s.serial_steps,
+          k_ / (max(ceil(k_ / q.tile_k), 1) * q.tile_k),
+          all(larger.straddling),
+          min(s.jobs * s.cluster / sms_, 2),
+          s.shared_tiles / max(s.shares, 1)};
 }
 
 inline Lanes Model::correction_of(const Features& features) const {

@@ -20,7 +20,8 @@ using Lanes = float __attribute__((vector_size(lane_count * sizeof(float)), alig
 struct Octet {
   explicit Octet(std::span<const Config> members);
 
-  Lanes tile_m{}, tile_n{}, tile_k{}, stages{}, split{}, stream_k{};
+  Lanes tile_m{}, tile_n{}, tile_k{}, stages{}, split{}, splits_in_cluster{}, stream_k{},
+      pingpong{};
   Lanes cluster_m{}, cluster_n{};
   Lanes shared_bytes{}, blocks_per_sm{}, share_of_peak{};
   Lanes panels_m{}, panels_n{};  ///< Its sides in whole panels, over the sides themselves.
@@ -67,7 +68,7 @@ class Model {
     float bytes;       ///< Over the whole batch.
     float disorder;    ///< It is repacked for a configuration whose reach is a lower number.
     float straddling;  ///< What a line more in each run adds, after allowing for how many have it.
-    bool is_in_panels;
+    bool is_constant, is_across_k, is_in_panels;
   };
   struct Spread;
   struct Limits;
@@ -101,6 +102,8 @@ class Model {
   float memory_us_;  ///< For each of A, B and D to move once.
   float launch_us_;
   float write_clock_us_;
+  float write_clocks_;  ///< For an element, by the fastest stores.
+  const Problem& given_;
 };
 
 }  // namespace tilewright

@@ -25,7 +25,8 @@ const std::vector<Shelf>& shelves() {
     for (std::span rest = catalog(); !rest.empty();) {
       const Config& first = rest.front();
       const auto end = std::ranges::find_if(rest, [&](const Config& config) {
-        return config.family != first.family || config.max_m != first.max_m;
+        return config.family != first.family || config.max_m != first.max_m ||
+               config.transposes != first.transposes;
       });
       const std::span run =
           rest.first(std::min<std::size_t>(end - rest.begin(), Model::max_octets * lane_count));

@@ -9,7 +9,7 @@ namespace tilewright {
 
 [[nodiscard]] constexpr bool exchanges_sides(const Config& config, const Problem& problem) {
   if (problem.is_packed()) return config.family->traits().weight_is_a;
-  return config.max_m && problem.n < problem.m;  // A skinny kernel's short side is M.
+  return config.max_m ? problem.n < problem.m : config.transposes;  // A skinny M is the short side.
 }
 
 [[nodiscard]] constexpr Problem oriented(const Config& config, const Problem& problem) {

@@ -160,7 +160,7 @@ TEST_P(Graphs, OperandsAllocatedInsideTheCaptureAreNotRefused) {
   const auto enqueue = [](const Trial& trial) {
     Call call = trial.arguments();
     const auto bytes_of = [](const Matrix& view) {  // Whole rows or columns, padding included.
-      return view.batch_stride * size_of(view.dtype);
+      return view.batch * view.batch_stride * size_of(view.dtype);
     };
     const auto copy = [&](const Matrix& to, const Matrix& from) {
       require(cudaMemcpyAsync(const_cast<void*>(to.data), from.data, bytes_of(from),

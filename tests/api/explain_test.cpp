@@ -293,12 +293,15 @@ TEST(Log, IsNotOnUnasked) {
   in_child_process("TILEWRIGHT_LOG", "0", [] { EXPECT_EQ(log_of(Trial({}, host)), ""); });
 }
 
-TEST(Queries, ABatchOfNarrowProductsIsNotTurnedRoundToWriteAcrossItsRows) {
+TEST(Queries, NoTiledKernelHidesThatItTransposes) {
   const Explanation plan = explain({.m = 192, .n = 128, .k = 192, .batch = 149, .device = "h100"});
-  const auto tiled = std::ranges::find_if(
-      plan.candidates, [](const Candidate& each) { return each.kernel.starts_with("wgmma"); });
-  ASSERT_NE(tiled, plan.candidates.end());
-  EXPECT_FALSE(tiled->transposed) << tiled->kernel;
+  int transposed = 0;
+  for (const Candidate& each : plan.candidates) {
+    if (!each.kernel.starts_with("wgmma")) continue;
+    EXPECT_EQ(each.transposed, each.kernel.ends_with("_t")) << each.kernel;
+    transposed += each.transposed ? 1 : 0;
+  }
+  EXPECT_GT(transposed, 0);
 }
 
 }  // namespace

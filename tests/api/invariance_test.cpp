@@ -272,6 +272,26 @@ TEST_P(Chains, NoTileOfTheMmaKernelDiffersFromAnother) {
   });
 }
 
+// The same holds for tiny matrices, and for f32 on every GPU.
+TEST_P(Chains, NoTinyKernelDiffersFromATiledOne) {
+  if (is_sparse()) GTEST_SKIP() << "tiny kernels take no packed weight";
+  for_each_precision([&](const Precision& precision) {
+    Product product = invariant(precision, {.m = 305, .n = 40, .k = 53, .out_dtype = f32});
+    product.hints.batch_invariant = false;
+    Trial whole(product, device());
+    const std::vector<std::string> tiny = candidates_that(whole, is_tiny);
+    if (tiny.empty()) return;
+    whole.force(candidates_that(whole, [](const Kernel& kernel) {
+                  return (kernel.family == "mma" || kernel.family == "ffma") && kernel.split == 1 &&
+                         !kernel.stream_k;
+                }).at(0));
+    whole.launch();
+    for (const Placement& placement : placements) {
+      ASSERT_TRUE(Excerpt(whole, 5, 19, placement).keeps_its_bits_on(tiny));
+    }
+  });
+}
+
 // The control: these values and comparisons do tell one order from another.
 TEST_P(Chains, ASplitOfKDoesChangeTheBits) {
   const Trial whole(invariant({}, {.m = 16, .n = 203, .k = 1101, .out_dtype = f32}), device());

@@ -134,20 +134,23 @@ TEST_P(Precisions, AnF16SumIsNotRoundedAfterEveryProduct) {
 }
 
 TEST_P(Precisions, AnF16SumThatOverflowsIsNotHiddenByAlphaOrAWideOutput) {
-  Trial trial(as_tested({.m = 5,
-                         .n = 40,
-                         .k = 1024,
-                         .hints = {.accumulate = f16},
-                         .out_dtype = f32,
-                         .epilogue = {.alpha = 0x1p-10F}}),
-              device());
-  fill(trial.a, 16);
-  trial.refill_b({.low = 16, .high = 16});
-  for (const std::string& kernel : trial.contenders()) {
-    blank(trial.d);
-    trial.force(kernel);
-    trial.launch();
-    EXPECT_EQ(value_at(trial.d, 4, 39), INFINITY) << kernel;
+  for (const int k : {64, 1024}) {
+    Trial trial(as_tested({.m = 5,
+                           .n = 40,
+                           .k = k,
+                           .hints = {.accumulate = f16},
+                           .out_dtype = f32,
+                           .epilogue = {.alpha = 0x1p-10F}}),
+                device());
+    fill(trial.a, 16);
+    const float factor = 16384.0F / static_cast<float>(k);
+    trial.refill_b({.low = factor, .high = factor});
+    for (const std::string& kernel : trial.contenders()) {
+      blank(trial.d);
+      trial.force(kernel);
+      trial.launch();
+      EXPECT_EQ(value_at(trial.d, 4, 39), INFINITY) << kernel;
+    }
   }
 }
 

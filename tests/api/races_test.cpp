@@ -22,6 +22,9 @@ namespace {
 
 constexpr Epilogue every_term{
     .beta = 1, .c = by_rows, .bias = by_rows, .scale_a = by_rows, .scale_b = by_rows};
+// With fewer terms, and with round sizes, a kernel loads them ahead and stores whole vectors.
+constexpr Epilogue residual{.beta = 1, .c = by_rows, .bias = by_rows};
+constexpr Epilogue bias_alone{.bias = by_rows};
 
 class OverlapTest : public OnEachFamily {
  protected:
@@ -31,10 +34,14 @@ class OverlapTest : public OnEachFamily {
     for_each_kind_of_kernel([&](Product product, const std::string& kernel) {
       product.m += product.m % 2;
       product.n = round_up(product.n, 8);
-      for (const int promise : {0, 3, 4, 5, 6}) {
+      for (const auto& [epilogue, promise] : {std::pair(every_term, 0),
+                                              {every_term, 3},
+                                              {residual, 3},
+                                              {bias_alone, 0},
+                                              {bias_alone, 1},
+                                              {bias_alone, 2}}) {
         if (family_has_failed(kernel)) return;
-        // Without C, and with round sizes, a kernel loads the bias ahead and stores whole vectors.
-        product.epilogue = (promise & 4) != 0 ? Epilogue{.bias = by_rows} : every_term;
+        product.epilogue = epilogue;
         product.a.constant = (promise & 1) != 0;
         product.b.constant = (promise & 2) != 0;
         Trial trial(product, any_gpu);
@@ -87,13 +94,16 @@ TEST_P(LaunchOverlap, NothingIsWrittenWhileThePreviousKernelStillReadsIt) {
 constexpr Product layer{
     .m = 16, .n = 1024, .k = 1024, .epilogue = {.alpha = 0.0625F}, .values = reals};
 
+constexpr Product tiny_layer{
+    .m = 20'000, .n = 32, .k = 32, .epilogue = {.alpha = 0.25F}, .values = reals};
+
 class NetworkTest : public OnEachFamily {
  protected:
   /// Calls `test(layers)` on a few products that share one kernel and one workspace.
   static void for_each_network(const auto& test) {
     const Kernel first = runnable(GetParam()).front();
     for (const Sparsity sparsity : {Sparsity::dense, Sparsity::packed}) {
-      Product product = layer;
+      Product product = is_tiny(first) ? tiny_layer : layer;
       product.sparsity = sparsity;
       if (product.is_sparse() ? !first.takes_sparse : !first.takes_dense) continue;
       for (const std::string& kernel : Trial(product, any_gpu).contenders()) {
@@ -150,8 +160,8 @@ TEST_P(LaunchOverlapOfLayers, ACallDoesNotOverwriteAWorkspaceStillInUse) {
 TEST_P(LaunchOverlapOfLayers, ACallDoesNotOverwriteTheLastCallsInput) {
   for_each_network([](std::deque<Trial>& layers) {
     connect(layers);
-    const Operand buffers(any_gpu, layer.dtype, {2, layer.m, layer.n});
     Matrix input = layers.front().a;
+    const Operand buffers(any_gpu, input.dtype, {2, input.rows, input.cols});
     hold_stream();
     for (std::size_t i = 0; i < layers.size(); ++i) {
       Call call = layers[i].arguments();
@@ -251,6 +261,8 @@ TEST_P(Pipeline, NoBitChangesInAThousandRepeatsUnderMemoryLoad) {
     const Kernel& kernel = kernels[i % kernels.size()];
     Product product = dealer.dress_plainly(long_sizes(kernel));
     product.values = reals;
+    // Each repeat has a D of its own, and the same C.
+    if (std::exchange(product.epilogue.in_place, false)) product.epilogue.c = by_rows;
     if (i % 3 == 2) product.out_dtype = f32;
     // Large tiles take far longer, and fill so much of an SM that they must queue for it.
     ASSERT_TRUE(repeats_its_bits(kernel, product, kernel.max_m || i == 0 ? 1000 : 150));

@@ -1,6 +1,7 @@
 // Inputs that reach a family only through a copy in the workspace.
 #include <algorithm>
 #include <random>
+#include <tuple>
 #include <vector>
 
 #include "support/fixtures.hpp"
@@ -41,6 +42,7 @@ TEST_P(SanitizeBoundsOfInputs, NoLayoutIsRefusedMisreadOrReadPastItsEnds) {
                     .a = a,
                     .b = b_layouts.deal(random),
                     .tight = true};
+    if (is_tiny(kernel)) std::tie(product.m, product.n, product.k) = std::tuple(21, 13, 37);
     if (!kernel.takes_dense) product.sparsity = Sparsity::packed;
     // Rows that share B are folded into one taller product, unless gaps break their spacing.
     product.d.gap = 8;

@@ -26,6 +26,7 @@ testing::AssertionResult is_right_when_tight(Product product, const Kernel& kern
 
 /// Just over one tile each way, or as high as the configuration goes.
 Product ragged_sizes(const Kernel& kernel, bool is_tall, int steps) {
+  if (is_tiny(kernel)) return {.m = is_tall ? 21 : 1, .n = 19, .k = (9 * steps) + 2, .batch = 601};
   const int tall = kernel.max_m ? *kernel.max_m - 1 : kernel.tile_m + 5;
   const int m = std::max(kernel.min_m, is_tall ? tall : 1);
   return {.m = m,

@@ -93,14 +93,14 @@ def test_c_is_checked_and_its_bytes_count(flags, beta):
     ("line", "cause"),
     [
         ("8x8x8 --beta 1.5", "beta must be from -1 to 1"),
-        ("8x8x8 --beta nan", "beta is 'nan', which is not a finite number"),
+        ("8x8x8 --beta nan", "beta is 'nan', which is not a finite float"),
         ("8x8x8 --beta 1,5", "beta is '1,5'"),
         ("8x8x8 --out-dtype bf16", "8x8x8 f16 rc out=bf16: "),
         ("8x8x8 --seed 2", "requires --suite"),
         ("--suite everyday --seed -1", "--seed"),
         ("--suite large --seed 2", "the large suite is not random"),
         ("--suite large --group round", "unknown group 'round': use one of square, oblong"),
-        ("--suite types --group f32", "the types suite has no groups"),
+        ("--suite types --group f32", "the types suite takes no --group"),
         ("--suite layer --dtype f16", "the layer suite takes no shapes, and no flag but"),
     ],
 )

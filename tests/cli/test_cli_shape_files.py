@@ -70,7 +70,7 @@ def test_a_line_may_have_its_own_batch(save):
 
 
 def test_a_line_may_have_its_own_epilogue(save):
-    path = save("m,n,k,out_dtype,beta,bias,activation\n1,2,3,f32,0.5,TRUE,silu\n4,5,6,,,0,\n")
+    path = save("m,n,k,out_dtype,beta,bias,activation\n1,2,3,f32,0.5,TRUE,silu\n4,5,6,,,0.0,\n")
     keys = "out_dtype", "beta", "bias", "activation"
     results = run_json("bench", "--shapes", path)["results"]
     assert [[result[key] for key in keys] for result in results] == [
@@ -122,6 +122,14 @@ def test_a_refused_line_stops_the_run_before_it_starts(save):
         ("batch,m,n,k,batch\n1,2,3,4,5\n", "line 1: two columns are named batch"),
         ("m,n,k,dtype\n1,2,3,int8\n", "line 2: unknown type 'int8'"),
         ("m,n,k,tf32\n1,2,3,maybe\n", "line 2: tf32 is 'maybe': use 1, true or yes"),
+        (
+            "m,n,k,Out Dtype\n1,2,3,f32\n",
+            "line 1: a column is named 'out dtype': retype it as out_dtype",
+        ),
+        (
+            "m,n,k,out-dtype\n1,2,3,f32\n",
+            "line 1: a column is named 'out-dtype': retype it as out_dtype",
+        ),
         ("m,n,k,beta\n1,2,3,one\n", "line 2: beta is 'one'"),
         ("m,n,k,layout\n1,2,3,tn\n", "line 2: unknown layout 'tn'"),
     ],

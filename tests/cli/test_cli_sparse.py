@@ -92,7 +92,8 @@ def test_we_and_cusparselt_are_right_and_its_refusal_is_not_fatal(flags):
 @needs_gpu
 def test_each_group_of_the_sparse_suite_has_its_own_summary():
     report = run_json("bench", "--suite", "sparse", "--no-peers", gpu=True)
-    assert (list(report["groups"]), report["summary"]) == (["layers", "large", "small"], {})
+    assert list(report["groups"]) == ["layers", "large", "small"]
+    assert report["summary"]["chained"]["vs_dense"]["shapes"] == len(report["results"])
     for name, summary in report["groups"].items():
         ratios = [r["vs_dense"] for r in report["results"] if r["group"] == name]
         geomean = math.prod(ratios) ** (1 / len(ratios))

@@ -69,13 +69,26 @@ def test_a_kernel_accumulates_with_the_instruction_of_its_type(
     assert set().union(*found) == INSTRUCTIONS[arithmetic]
 
 
+@pytest.mark.parametrize("arithmetic", INSTRUCTIONS)
+def test_the_tiny_kernel_accumulates_with_the_dense_instruction_of_its_type(
+    multiplies: dict[str, set[str]], arithmetic: str
+) -> None:
+    (used,) = (u for name, u in multiplies.items() if "tiny_kernel" in name and arithmetic in name)
+    assert used == {each for each in INSTRUCTIONS[arithmetic] if ".SP." not in each}
+
+
 def test_no_other_kernel_accumulates_in_f16(multiplies: dict[str, set[str]]) -> None:
     others = [used for symbol, used in multiplies.items() if "F16IntoF16" not in symbol]
     assert others
     assert INSTRUCTIONS["F16IntoF16"].isdisjoint(set().union(*others))
 
 
-def test_true_f32_kernels_stay_off_the_tensor_cores(multiplies: dict[str, set[str]]) -> None:
-    found = [used for symbol, used in multiplies.items() if "ffma_kernel" in symbol]
+@pytest.mark.parametrize(
+    "kernel", ["11ffma_kernel", "sliced_ffma_kernel", "tiny_kernel.*Arithmetic"]
+)
+def test_true_f32_kernels_stay_off_the_tensor_cores(
+    multiplies: dict[str, set[str]], kernel: str
+) -> None:
+    found = [used for symbol, used in multiplies.items() if re.search(kernel, symbol)]
     assert found
     assert not any(found)

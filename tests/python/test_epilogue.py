@@ -73,6 +73,9 @@ def test_numpy_scalars_scale(backend):
 @pytest.mark.parametrize("constant", ["a", "b"])
 def test_constant_operands(backend, constant):
     a, b = backend.random(16, 256), backend.random(256, 128)
-    expected = exact(tw.matmul(a, b))
-    assert torch.equal(exact(tw.matmul(a, b, constant=constant)), expected)
-    assert torch.equal(exact(tw.linear(a, b.T, constant_weight=True)), expected)
+    assert_product(tw.matmul(a, b, constant=constant), a, b)
+    assert_product(tw.linear(a, b.T, constant_weight=True), a, b)
+    with tw.hints(batch_invariant=True):  # Otherwise the promise may change the kernel.
+        expected = exact(tw.matmul(a, b))
+        assert torch.equal(exact(tw.matmul(a, b, constant=constant)), expected)
+        assert torch.equal(exact(tw.linear(a, b.T, constant_weight=True)), expected)

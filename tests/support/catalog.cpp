@@ -22,10 +22,12 @@ const Kernel* find_kernel(std::string_view name) {
 
 Kind::Kind(const Kernel& kernel)
     : family(kernel.family),
-      schedule(kernel.stream_k    ? Schedule::stream_k
-               : kernel.split > 1 ? Schedule::split
-                                  : Schedule::whole),
-      shares_loads(kernel.cluster_m * kernel.cluster_n > 1) {}
+      schedule(kernel.stream_k            ? Schedule::stream_k
+               : kernel.split == 1        ? Schedule::whole
+               : kernel.splits_in_cluster ? Schedule::split_in_cluster
+                                          : Schedule::split),
+      shares_loads(kernel.cluster_m * kernel.cluster_n > 1),
+      pingpong(kernel.pingpong) {}
 
 const std::vector<Kernel>& catalog() {
   static const std::vector<Kernel> kernels = inspect::kernels();

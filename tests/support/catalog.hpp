@@ -18,18 +18,24 @@ using inspect::Kernel;
 
 /// Configurations of one kind launch, synchronise and use their workspace in the same way.
 struct Kind {
-  enum class Schedule : std::uint8_t { whole, split, stream_k };
+  enum class Schedule : std::uint8_t { whole, split, split_in_cluster, stream_k };
 
   explicit Kind(const Kernel& kernel);
 
   std::string family;
   Schedule schedule;
   bool shares_loads;  ///< Neighbouring tiles form a cluster.
+  bool pingpong;
 
   friend auto operator<=>(const Kind&, const Kind&) = default;
 };
 
 [[nodiscard]] const std::vector<Kernel>& catalog();
+
+/// Whether its tile bounds N, K and a batch's M, and a block takes several matrices.
+[[nodiscard]] inline bool is_tiny(const Kernel& kernel) {
+  return kernel.family.starts_with("tiny");
+}
 
 /// Throws if the catalog lacks it.
 [[nodiscard]] const Kernel& kernel_named(std::string_view name);

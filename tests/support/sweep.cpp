@@ -25,7 +25,8 @@ std::int64_t width_of(const Kernel& kernel) {
 
 /// A split of more tiles than this may be refused, for the size of its partial sums.
 std::int64_t most_tiles(const Kernel& kernel) {
-  if (kernel.split == 1) return std::numeric_limits<std::int64_t>::max();
+  if (kernel.split == 1 || kernel.splits_in_cluster)
+    return std::numeric_limits<std::int64_t>::max();
   return 56'000'000 / (4 * height_of(kernel) * width_of(kernel) * (kernel.split + 1));
 }
 
@@ -38,7 +39,13 @@ Sizes around(std::initializer_list<std::int64_t> edges, std::int64_t least,
   return {sizes.begin(), sizes.end()};
 }
 
+/// A tiny kernel's edges are those of a thread's or a warp's tile.
+Sizes tiny_sides(const Kernel& kernel) {
+  return around({1, 4, 8, 16, 32, 48, 64}, 1, kernel.tile_k);
+}
+
 Sizes heights(const Kernel& kernel) {
+  if (is_tiny(kernel)) return tiny_sides(kernel);
   const std::int64_t tile = kernel.tile_m;
   if (kernel.max_m) return around({kernel.min_m, tile, *kernel.max_m}, kernel.min_m, *kernel.max_m);
   Sizes sizes =
@@ -48,6 +55,7 @@ Sizes heights(const Kernel& kernel) {
 }
 
 Sizes widths(const Kernel& kernel) {
+  if (is_tiny(kernel)) return tiny_sides(kernel);
   Sizes sizes = around({0, kernel.tile_n, width_of(kernel), 2 * width_of(kernel)}, 1);
   if (kernel.takes_sparse && !kernel.weight_is_m) sizes.push_back(kernel.tile_n + some_strips);
   return sizes;
@@ -56,6 +64,7 @@ Sizes widths(const Kernel& kernel) {
 std::int64_t least_depth(const Kernel& kernel) { return depth_of(kernel, 1) - kernel.tile_k + 1; }
 
 Sizes depths(const Kernel& kernel) {
+  if (is_tiny(kernel)) return tiny_sides(kernel);
   const std::int64_t full_ring = depth_of(kernel, kernel.stages);
   Sizes sizes = around({least_depth(kernel), depth_of(kernel, 1), full_ring,
                         depth_of(kernel, (2 * kernel.stages) + 1)},
@@ -69,6 +78,12 @@ Layout transposed(Layout layout) {
   layout.order = layout.order == Order::rows ? Order::columns : Order::rows;
   std::swap(layout.row_step, layout.col_step);
   return layout;
+}
+
+/// From the sizes that a configuration is to see.
+Product as_called(const Kernel& kernel, Product sizes) {
+  if (kernel.transposes) std::swap(sizes.m, sizes.n);
+  return sizes;
 }
 
 template <typename Card>
@@ -88,7 +103,11 @@ std::vector<Epilogue> plain_epilogues() {
           {.bias = Layout{.offset = 1}, .f32_addends = true, .activation = Activation::relu},
           {.alpha = 0.03F, .bias = by_rows, .activation = Activation::gelu},
           {.alpha = 0.03F, .bias = Layout{.col_step = 2}, .activation = Activation::gelu_tanh},
-          {.alpha = 0.03F, .activation = Activation::silu}};
+          {.alpha = 0.03F, .activation = Activation::silu},
+          {.beta = 1, .in_place = true},
+          {.alpha = 2, .beta = -1, .c = Layout{.pad = 16, .gap = 8}, .bias = by_rows},
+          {.beta = 3, .c = Layout{.shared = true}, .f32_addends = true},
+          {.alpha = 0.03F, .beta = 1, .in_place = true, .activation = Activation::gelu}};
 }
 
 /// Deals sizes at the edges of one configuration.
@@ -106,12 +125,19 @@ class Edges {
                   .n = n_.deal(random_),
                   .k = k_.deal(random_),
                   .batch = batch_.deal(random_)};
+    if (is_tiny(kernel_)) {
+      // A block takes several matrices only if there are many. A tall product is cut into such.
+      const int more = one_of({0, 1, 350}, random_);
+      const bool is_tall = sizes.batch == 1 && sizes.n > 1 && random_() % 2 == 0;
+      (is_tall ? sizes.m : sizes.batch) += std::int64_t{more} * (is_tall ? kernel_.tile_m : 3);
+      return sizes;
+    }
     const std::int64_t least = least_width(kernel_, sizes.m);
     if (sizes.n == 1) sizes.n = least;
     while (sizes.n < least) sizes.n += kernel_.tile_n;
     const auto tiles = ceil_div(sizes.m, height_of(kernel_)) * ceil_div(sizes.n, width_of(kernel_));
     if (sizes.batch * tiles > most_tiles(kernel_)) sizes.batch = 1;
-    return sizes;
+    return as_called(kernel_, sizes);
   }
 
  private:
@@ -187,6 +213,7 @@ std::int64_t least_width(const Kernel& kernel, std::int64_t m) {
 
 Dealer::Dealer(const Kernel& kernel)
     : is_skinny_(kernel.max_m.has_value()),
+      is_tiny_(is_tiny(kernel)),
       weight_is_m_(kernel.weight_is_m),
       random_(seeded_by(kernel)),
       inputs_(inputs_of(kernel)),
@@ -228,6 +255,12 @@ Product Dealer::with_inputs(Product product) {
   const int sharing = one_of({0, 1, 2}, random_);
   product.a.shared = sharing == 1 && product.n > 1;
   product.b.shared = sharing == 2 && product.m > 1;
+  for (Layout* input : {&product.a, &product.b}) {
+    if (!is_tiny_ || random_() % 2 == 0) continue;
+    input->packed = true;  // The batch becomes one run of memory.
+    input->pad = 0;
+    input->gap = sharing == 0 ? 0 : 1;
+  }
   const int constant = one_of({0, 0, 1, 1, 2}, random_);
   product.b.constant = constant >= 1;
   product.a.constant = constant >= 2;
@@ -254,9 +287,17 @@ Product Dealer::dress(Product sizes) { return on_either_side(with_outputs(with_i
 Product Dealer::dress_plainly(Product sizes) {
   Product product = with_inputs(sizes);
   product.d = {.pad = one_of({0, 24}, random_), .gap = one_of({0, 8}, random_)};
+  if (is_tiny_) {
+    // Its vector stores take no term, but they do take f32, and a contiguous D at any alignment.
+    if (random_() % 3 == 0) product.out_dtype = f32;
+    if (random_() % 3 != 0) product.d = {.packed = true, .offset = one_of({0, 1, 7}, random_)};
+    product.epilogue.alpha = one_of({1.0F, -0.375F}, random_);
+    return product;
+  }
   if (!is_skinny_) product.n = round_up(product.n, 8);
   product.epilogue = plain_epilogues_.deal(random_);
-  if (product.dtype == e4m3 && random_() % 2 == 0) {
+  if (random_() % 4 == 0) product.out_dtype = f32;
+  if (random_() % (product.dtype == e4m3 ? 2 : 8) == 0) {
     product.epilogue.scale_a = one_of({by_rows, one_value}, random_);
     product.epilogue.scale_b = one_of({by_rows, one_value}, random_);
   }
@@ -279,6 +320,11 @@ Product Dealer::dress_unaligned(Product sizes) {
 }
 
 Product sizes_for(const Kernel& kernel, int blocks, int steps) {
+  if (is_tiny(kernel)) {
+    return {.m = (std::int64_t{3} * blocks * kernel.tile_m) - 11,
+            .n = blocks % 2 == 0 ? 24 : 11,
+            .k = std::min(9 * steps, kernel.tile_k - 5)};
+  }
   const std::int64_t tiles = std::min<std::int64_t>(
       ceil_div(blocks, kernel.split * kernel.cluster_m * kernel.cluster_n), most_tiles(kernel));
   // Where there are tiles enough, M passes the 2,048 rows after which their order turns.
@@ -287,9 +333,10 @@ Product sizes_for(const Kernel& kernel, int blocks, int steps) {
   // A side that `dress_plainly` rounds up stays ragged.
   const std::int64_t m =
       std::max<std::int64_t>((tiles_m * height_of(kernel)) - (kernel.max_m ? 3 : 11), kernel.min_m);
-  return {.m = m,
-          .n = std::max((tiles / tiles_m * width_of(kernel)) - 13, least_width(kernel, m)),
-          .k = depth_of(kernel, steps) - 5};
+  return as_called(
+      kernel, {.m = m,
+               .n = std::max((tiles / tiles_m * width_of(kernel)) - 13, least_width(kernel, m)),
+               .k = depth_of(kernel, steps) - 5});
 }
 
 Product edge_sizes(const Kernel& kernel, std::uint32_t seed) {
@@ -303,7 +350,8 @@ std::vector<Product> edge_products(const Kernel& kernel, int sm_count) {
   // The other schedules run the same compiled kernels, so they need fewer layouts and types.
   const bool is_whole = Kind(kernel).schedule == Kind::Schedule::whole;
   const int pairs = is_whole ? std::max(2 * static_cast<int>(precisions_of(kernel).size()), 6) : 3;
-  for (int i = 0; i < pairs; ++i) {
+  // A tiny kernel is alone in its family, and has three ways to move each operand.
+  for (int i = 0; i < (is_tiny(kernel) ? 100 : pairs); ++i) {
     products.push_back(dealer.dress(edges.deal()));
     products.push_back(dealer.dress_plainly(edges.deal()));
   }
@@ -316,8 +364,9 @@ std::vector<Product> edge_products(const Kernel& kernel, int sm_count) {
   // Two waves and a tail, so that a persistent block takes several tiles. Stream-K shares a tile
   // only if it has steps enough.
   const int blocks_per_sm = std::clamp(220'000 / std::max(kernel.shared_bytes, 1), 1, 4);
-  const Product waves =
-      sizes_for(kernel, (2 * blocks_per_sm * sm_count) + (sm_count / 3), kernel.stream_k ? 9 : 3);
+  const int rounds = kernel.pingpong && kernel.split == 1 ? 4 : 2;  // Each consumer has two turns.
+  const Product waves = sizes_for(kernel, (rounds * blocks_per_sm * sm_count) + (sm_count / 3),
+                                  kernel.stream_k ? 9 : 3);
   products.push_back(dealer.dress_plainly(waves));
   if (!kernel.max_m && kernel.split == 1) products.push_back(dealer.dress(waves));
   if (kernel.stream_k) products.push_back(dealer.dress(sizes_for(kernel, 14, 41)));

@@ -71,7 +71,7 @@ class Dealer {
   /// at least `least_width`.
   [[nodiscard]] Product dress(Product sizes);
 
-  /// The same with what kernels store fastest: a row-major 16-bit D, with no C. For a large tile,
+  /// The same with what kernels store fastest: a row-major D, and C like it. For a large tile,
   /// D's rows grow to whole vectors.
   [[nodiscard]] Product dress_plainly(Product sizes);
 
@@ -94,6 +94,7 @@ class Dealer {
   Product on_either_side(const Product& product);
 
   bool is_skinny_;
+  bool is_tiny_;
   bool weight_is_m_;
   std::mt19937 random_;
   Deck<Inputs> inputs_;

@@ -15,6 +15,9 @@ std::vector<Product> typical_dense_products() {
   return {{.m = 13, .n = 150, .k = 1100},
           {.m = 139, .n = 21, .k = 1061, .dtype = bf16},
           {.m = 70, .n = 67, .k = 301, .dtype = f32, .hints = {.tf32 = true}},
+          {.m = 7, .n = 70, .k = 530, .dtype = f32},
+          {.m = 13, .n = 11, .k = 27, .batch = 3, .a = unaligned_rows, .b = unaligned_columns},
+          {.m = 13, .n = 11, .k = 27, .batch = 3, .dtype = f32},
           {.m = 19, .n = 90, .k = 1100, .dtype = e4m3},
           {.m = 69, .n = 133, .k = 523, .a = unaligned_rows, .b = unaligned_columns}};
 }

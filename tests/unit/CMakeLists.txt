@@ -14,7 +14,9 @@ add_executable(tilewright_unit_tests
   schedule_test.cpp
   select_test.cpp
   skinny_test.cpp
+  sliced_test.cpp
   tile_schedule_test.cpp
+  tiny_test.cpp
   unaligned_test.cpp
   wgmma_test.cpp
   ${PROJECT_SOURCE_DIR}/cli/tune/fit.cpp)

@@ -39,6 +39,18 @@ TEST(Ffma, NoCopyIsMissedOrMeetsAnotherInABank) {
   }
 }
 
+TEST(Ffma, NoRowPastTheEdgeIsReadAndAWarpsStandInsDiffer) {
+  for (int rows = 1; rows < 100; ++rows) {
+    std::set<int> stand_ins;
+    for (int row = 0; row < rows + 32; ++row) {
+      const int copied = row_to_copy(row, rows);
+      ASSERT_TRUE(row < rows ? copied == row : copied >= 0 && copied < rows);
+      if (row >= rows) stand_ins.insert(copied);
+    }
+    EXPECT_TRUE(rows < 32 || stand_ins.size() == 32) << rows;
+  }
+}
+
 TEST(Ffma, NoSquareOfAPatchIsMissedAndNeighboursShareTheirLoads) {
   std::set<std::pair<int, int>> corners;
   for (int lane = 0; lane < 32; ++lane) {

@@ -29,6 +29,8 @@ double no_effect(const Config&) { return 1; }
 /// The formula has no constant for this.
 double slow_tall_tiles(const Config& config) { return config.tile_m == 128 ? 1.35 : 1; }
 
+double fast_tall_tiles(const Config& config) { return 1 / slow_tall_tiles(config); }
+
 Profile unfitted() { return derive_profile(profile_named("h100")); }
 
 std::string h100() { return spell_gpu(unfitted()); }
@@ -103,7 +105,8 @@ TEST(Learning, DoesNotMissAPlantedEffect) {
   EXPECT_GT(accuracy_of(learned, unseen).mean_share, 0.995);
   EXPECT_LT(accuracy_of(learned, unseen).median_error, 0.02);
   EXPECT_EQ(corrected_designs(learned), 1);
-  EXPECT_EQ(corrected_designs(learn_corrections(plain, unseen)), 0);  // Too few timings.
+  const Dataset too_few(h100(), measure(12, unfitted(), slow_tall_tiles, dice));
+  EXPECT_EQ(corrected_designs(learn_corrections(plain, too_few)), 0);
 }
 
 TEST(Tuning, KeepsNoCorrectionThatLosesOnHeldOutProducts) {
@@ -114,7 +117,7 @@ TEST(Tuning, KeepsNoCorrectionThatLosesOnHeldOutProducts) {
     return corrected_designs(loaded(tuning).constants);
   };
   EXPECT_EQ(corrected_if_held_out_have(slow_tall_tiles), 1);
-  EXPECT_EQ(corrected_if_held_out_have(no_effect), 0);
+  EXPECT_EQ(corrected_if_held_out_have(fast_tall_tiles), 0);
 }
 
 TEST(Tuning, NeitherPinsNorFitsAKernelThatCannotRun) {

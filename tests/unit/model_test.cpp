@@ -11,6 +11,7 @@
 #include "formats/sparse/format.hpp"
 #include "gemm/scheduler/split_scheduler.hpp"
 #include "gemm/scheduler/tile_scheduler.hpp"
+#include "gemm/simt_sliced/scheduler.hpp"
 #include "gemm/sm90_tiled/workers.hpp"
 #include "select/select.hpp"
 #include "select/sides.hpp"
@@ -48,6 +49,11 @@ void for_each_problem(const Profile& profile, int count, const auto& check) {
 
 int scheduled_blocks(const Config& config, const Problem& problem, const Profile& profile) {
   const Design design = config.family->traits().design;
+  const bool is_sliced = design == Design::ffma_sliced || design == Design::skinny_ffma;
+  if (is_sliced) return simt_sliced::RowScheduler(config, problem).blocks();
+  if (config.family->traits().tiny_granule > 0) {  // The model counts its matrices.
+    return static_cast<int>(problem.batch * ceil_div(problem.m, config.tile_m));
+  }
   if (config.max_m) return SplitScheduler(config, problem).blocks();
   if (design == Design::general) return TileScheduler(config, problem, 1).jobs();
   const int resident =

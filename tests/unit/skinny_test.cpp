@@ -13,7 +13,6 @@ namespace tilewright::test {
 namespace {
 
 namespace tma = sm90_skinny;
-using tma::FragmentDeal;
 
 /// A cluster's exchange of partial sums for one tile. `send` and `receive` walk the slots as
 /// `consumer` does in the kernel.
@@ -23,12 +22,12 @@ class Exchange {
       : strips_(strips), fragments_(fragments), split_(split), buffers_(split) {}
 
   void send(int strip, int part) {
-    const FragmentDeal deal(strip, fragments_, part, Divisor(split_));
+    const Deal deal(strip, fragments_, part, Divisor(split_));
     int owner = deal.first_owner;
     int slot = deal.first_outgoing_slot;
     for (int fragment = 0; fragment < fragments_; ++fragment) {
       ASSERT_GE(slot, 0);
-      ASSERT_LT(slot, FragmentDeal::slots(strips_, fragments_, split_));
+      ASSERT_LT(slot, Deal::slots(strips_, fragments_, split_));
       ASSERT_TRUE(buffers_.at(owner).emplace(slot, Partial{strip, fragment, part}).second)
           << "Slot " << slot << " of block " << owner << " is written twice.";
       if (++owner == split_) {
@@ -39,7 +38,7 @@ class Exchange {
   }
 
   void receive(int strip, int owner) {
-    const FragmentDeal deal(strip, fragments_, owner, Divisor(split_));
+    const Deal deal(strip, fragments_, owner, Divisor(split_));
     int slot = deal.first_incoming_slot;
     int finished = 0;
     for (int fragment = deal.first_owned; fragment < fragments_; fragment += split_, ++finished) {
@@ -143,8 +142,8 @@ TEST(TmaLayout, NoWarpgroupReadsPastTheAllocation) {
 
 TEST(TmaLayout, TheReductionBufferNeitherOverflowsNorMeetsTheStagesUnannounced) {
   for_each_layout([](const Config& config, const tma::Layout& layout) {
-    const int slots = FragmentDeal::slots(ceil_div(config.tile_n, fragment_n),
-                                          config.tile_m / fragment_m, config.split);
+    const int slots =
+        Deal::slots(ceil_div(config.tile_n, fragment_n), config.tile_m / fragment_m, config.split);
     ASSERT_EQ(layout.reduction_offset % 16, 0);
     ASSERT_GE(layout.reduction_offset,
               layout.reduction_reuses_stages() ? Pipeline::barrier_bytes : layout.end());

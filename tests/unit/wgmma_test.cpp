@@ -6,7 +6,9 @@
 #include <utility>
 
 #include "formats/all.hpp"
+#include "gemm/epilogue/tma_store.hpp"
 #include "gemm/mainloop/arithmetic.hpp"
+#include "gemm/scheduler/deal.hpp"
 #include "gemm/sm90_tiled/workers.hpp"
 #include "select/catalog.hpp"
 
@@ -67,14 +69,14 @@ TEST(WgmmaFetch, NoBoxesOverlapOrBringOtherBytesThanTheBlockExpects) {
   for_each_format([]<class F>(F) {
     const int grain = F::is_packed ? strip_rows : 1;
     for (const auto& [dtype, major] :
-         {std::pair(f16, Major::k), {f16, Major::mn}, {e4m3, Major::k}}) {
+         {std::pair(f16, Major::k), {f16, Major::mn}, {e4m3, Major::k}, {f32, Major::mn}}) {
       if (!takes(F::format, dtype) || (F::is_packed && major == Major::mn)) continue;
       for (int tile = 64; tile <= 256; tile += F::is_packed ? 64 : 16) {
         for (const int sharers : {1, 2}) {
           for (int length = grain; length <= 2 * tile + grain; length += grain) {
-            ASSERT_NO_FATAL_FAILURE(
-                check_requests<F>({dtype, &F::format, major},
-                                  {major, length, tile, sharers, row_bytes(F::format, dtype)}))
+            ASSERT_NO_FATAL_FAILURE(check_requests<F>(
+                {dtype, &F::format, major}, {major, std::uint8_t(dtype == f32 ? 5 : 6), length,
+                                             tile, sharers, row_bytes(F::format, dtype)}))
                 << F::format.label << ": " << tile << " of " << length << " by " << sharers;
           }
         }
@@ -100,22 +102,79 @@ TEST(WgmmaWorkers, NoJobIsDealtTwiceOrLeftOut) {
   }
 }
 
-TEST(WgmmaLayout, NoPipelineIsShortMisalignedOrTooLargeForItsShareOfAnSm) {
+/// Calls `check(config, layout, vector_bytes)` for each way in which a launch may lay out a block.
+void for_each_layout(const auto& check) {
   int checked = 0;
   for (const Config& config : catalog()) {
     const Family::Traits& traits = config.family->traits();
     if (!traits.name.starts_with("wgmma")) continue;
+    SCOPED_TRACE(config.name());
+    const Descriptor a{traits.dtypes.front(), traits.format};
+    const int rows = wgmma::tile_of(config).groups() * wgmma::group_m;
     for (const Major major : {Major::k, Major::mn}) {
-      const wgmma::Layout layout({config.tile_m, config.tile_n},
-                                 {traits.dtypes.front(), traits.format}, major);
-      EXPECT_GE(layout.stages, 4) << config.name();
-      EXPECT_EQ(layout.stage_bytes % 1024, 0) << config.name();
-      EXPECT_GE(profile_named("h100").blocks_with_shared_bytes(layout.total_bytes),
-                wgmma::blocks_per_sm(config.tile_m));
-      ++checked;
+      for (const int wanted_bytes : {0, rows * config.tile_n * size_of(f32)}) {
+        for (const int vectors : {0, 1, 3}) {
+          const int vector_bytes = vectors * StagedVectors::entries_for(rows) * size_of(f32);
+          check(config, wgmma::Layout(config, a, major, wanted_bytes, vector_bytes), vector_bytes);
+          ++checked;
+        }
+      }
     }
   }
   EXPECT_GT(checked, 0);
+}
+
+TEST(WgmmaLayout, NoPipelineIsShortMisalignedOrTooLargeForItsShareOfAnSm) {
+  for_each_layout([](const Config& config, const wgmma::Layout& layout, int vector_bytes) {
+    const bool is_crowded = vector_bytes > 0 || layout.stage_bytes > 52 * 1024;
+    EXPECT_GE(layout.stages, is_crowded ? 3 : 4);
+    EXPECT_EQ(layout.stage_bytes % 1024, 0);
+    EXPECT_GE(profile_named("h100").blocks_with_shared_bytes(layout.total_bytes),
+              config.blocks_per_sm);
+  });
+}
+
+// Consumers that fill more buffers between two fences than there are would wait for ever.
+TEST(WgmmaLayout, NoStagedVectorTakesABufferThatTheStoreNeeds) {
+  for_each_layout([](const Config& config, const wgmma::Layout& layout, int vector_bytes) {
+    const Family::Traits& traits = config.family->traits();
+    const wgmma::Boxing boxing =
+        wgmma::boxing_of(wgmma::tile_of(config), Descriptor{.format = traits.format}.is_packed(),
+                         traits.dtypes.front());
+    const int narrow_bytes =
+        std::max(boxing.subtiles_a_box, boxing.subtiles_a_fence) * subtile_bytes / 2;
+    EXPECT_GE(layout.buffer_bytes - vector_bytes, std::max(narrow_bytes, subtile_bytes));
+  });
+}
+
+TEST(WgmmaLayout, NoReductionBufferOutgrowsTheStages) {
+  for_each_layout([](const Config& config, const wgmma::Layout& layout, int) {
+    if (!config.splits_in_cluster) return;
+    const int slots =
+        Deal::slots(config.tile_m / subtile_m, ceil_div(config.tile_n, subtile_n), config.split);
+    EXPECT_LE(slots * subtile_bytes, layout.stages * layout.stage_bytes);
+  });
+}
+
+TEST(WgmmaBox, NoTwoElementsShareAPlaceAndOffsetsAddByXor) {
+  for (const auto& [dtype, width] :
+       {std::pair(f16, 16), {f16, 32}, {f16, 64}, {f32, 16}, {f32, 32}}) {
+    for (const bool transposed : {false, true}) {
+      const BoxLayout box(width, dtype, transposed);
+      std::set<int> offsets;
+      for (int row = 0; row < subtile_m; ++row) {
+        for (int col = 0; col < width; ++col) {
+          const int offset = box.offset_of(row, col);
+          ASSERT_EQ(offset, box.offset_of(row, 0) ^ box.offset_of(0, col));
+          ASSERT_EQ(offset % size_of(dtype), 0);
+          offsets.insert(offset);
+        }
+      }
+      EXPECT_EQ(std::ssize(offsets), subtile_m * width);
+      // A half subtile's buffer is as large as a whole one's.
+      EXPECT_LT(*offsets.rbegin(), box.bytes * (width < subtile_n ? 2 : 1));
+    }
+  }
 }
 
 }  // namespace

@@ -184,6 +184,37 @@ std::vector<Timing> Autotuner::time_quickly(const Product& product,
                                              overhead_us_);
 }
 
+std::vector<Timing> Autotuner::time_after_another(const Product& product,
+                                                  const std::vector<Candidate>& candidates) const {
+  Allocator memory(pool_);
+  const Operands other({.m = 16, .n = 8192, .k = 2048, .dtype = bf16}, memory);
+  const OurCall other_call{other, Mode::chained};
+  const Explanation plan = other_call.plan();
+  const auto fills = std::ranges::find_if(plan.candidates, [](const Candidate& each) {
+    return each.occupancy == 2 && each.waves > 0.75;
+  });
+  const std::vector filler{fills != plan.candidates.end() ? *fills : plan.candidates.front()};
+  const Benchmark before = forced(other_call, filler, memory).front();
+  const double before_us =
+      other.harness(Mode::chained).time_in_turn({before}, rough).front().us.value_or(0);
+
+  const Operands operands(product, memory);
+  std::vector<Benchmark> pairs = forced({operands, Mode::chained}, candidates, memory);
+  int turn = 0;
+  for (Benchmark& pair : pairs) {
+    pair.predicted_us += before_us;
+    pair.call = [&, call = pair.call](int copy) {
+      before.call(turn++ % before.copies);
+      call(copy);
+    };
+  }
+  std::vector<Timing> timings = operands.harness(Mode::chained).time_quickly(pairs, overhead_us_);
+  for (Timing& timing : timings) {
+    if (timing.us) timing.us = std::max(*timing.us - before_us, *timing.us / 4);
+  }
+  return timings;
+}
+
 GemmResult Autotuner::find_best(const Product& product, Mode mode, const Baseline* cublas) const {
   constexpr double plausible_ratio = 2.5;  // Of a candidate's predicted time to the choice's.
   constexpr std::size_t retimed = 4;       // As well as the choice.

@@ -81,6 +81,11 @@ class Autotuner {
                                                  const std::vector<Candidate>& candidates,
                                                  Mode mode) const;
 
+  /// The same, chained, but with each call following a product of another shape, as in a real
+  /// layer. That one fills the SMs, and leaves them unevenly. Its own time is subtracted.
+  [[nodiscard]] std::vector<Timing> time_after_another(
+      const Product& product, const std::vector<Candidate>& candidates) const;
+
   /// Gives a quick timing to every candidate that might win, and then times the fastest few again
   /// beside the choice, and beside `cublas` if it is given. Only those are the result's times: the
   /// least of many noisy ones is too low.

@@ -100,14 +100,30 @@ std::vector<Product> seeded_layers(std::uint32_t seed, std::size_t count) {
   return products;
 }
 
-std::vector<Product> seeded_middle(std::uint32_t seed, std::size_t count) {
+std::vector<Product> seeded_tokens(std::uint32_t seed, std::size_t count, double fewest,
+                                   double most) {
   Dice dice(seed);
   std::vector<Product> products(count);
   for (Product& product : products) {
-    product = {.m = dice.log_uniform(129, 1500),
+    product = {.m = dice.log_uniform(fewest, most),
                .dtype = bf16,
                .layout = dice.below(4) == 0 ? "rr" : "rc"};
     product = as_layer(product, dice);
+  }
+  return products;
+}
+
+std::vector<Product> seeded_large(std::uint32_t seed, std::size_t count) {
+  Dice dice(seed);
+  std::vector<Product> products(count);
+  for (Product& product : products) {
+    product = {.dtype = bf16, .layout = dice.one_of(std::array{"rc", "rc", "rr", "cr"})};
+    do {
+      product.m = dice.log_uniform(1024, 49152, 8);
+      product.n = dice.log_uniform(1024, 49152, 256);
+      product.k = dice.log_uniform(1024, 32768, 256);
+    } while (product.flops() < 5e11 || product.flops() > 2e12 ||
+             product.inputs() > 2 * max_inputs || product.outputs() > 2 * max_outputs);
   }
   return products;
 }

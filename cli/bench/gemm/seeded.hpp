@@ -41,8 +41,12 @@ class Dice {
 /// Such layers as models have: large weights in round sizes, with a few tokens or with many.
 [[nodiscard]] std::vector<Product> seeded_layers(std::uint32_t seed, std::size_t count);
 
-/// The same layers with 129 to 1,500 tokens, as continuous batching has.
-[[nodiscard]] std::vector<Product> seeded_middle(std::uint32_t seed, std::size_t count);
+/// The same layers, dense and in both layouts, with a number of tokens in this range.
+[[nodiscard]] std::vector<Product> seeded_tokens(std::uint32_t seed, std::size_t count,
+                                                 double fewest, double most);
+
+/// Products that take an H100 a few milliseconds, at the limit of its power.
+[[nodiscard]] std::vector<Product> seeded_large(std::uint32_t seed, std::size_t count);
 
 /// Products with a short K, dense and 2:4, whose time goes to launching and to writing D.
 [[nodiscard]] std::vector<Product> seeded_shallow(std::uint32_t seed, std::size_t count);

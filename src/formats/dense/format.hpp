@@ -11,6 +11,7 @@
 
 #ifdef TILEWRIGHT_TENSOR_CORES
 #include "formats/dense/loader.cuh"
+#include "formats/dense/transposed.cuh"
 #include "ptx/wgmma.cuh"
 #endif
 
@@ -36,12 +37,13 @@ struct Dense : Unpacked {
       return {matrix + row * pitch + (col >> pairs), pitch, input.length - row,
               (input.k - col + pairs) >> pairs};
     } else {
-      return {matrix + col * pitch + row, pitch, input.k - col, input.length - row};
+      return {matrix + col * pitch + (row >> pairs), pitch, input.k - col,
+              (input.length - row + pairs) >> pairs};
     }
   }
 
   /// How TMA loads a stage. K-major, a box is one slab of all the rows; MN-major, it is a panel
-  /// for the whole depth.
+  /// for the whole depth, or in an 8-bit type again a slab.
   static TmaPlan tma_plan(const Input& input, const Descriptor& descriptor, std::int64_t batch,
                           const StageShape& stage) {
     const int slab = slab_k(descriptor.dtype);
@@ -52,8 +54,7 @@ struct Dense : Unpacked {
     const bool is_batched = input.batch_stride != 0;
     TmaPlan plan;
     Boxes& boxes = plan.boxes;
-    boxes.count =
-        static_cast<std::int16_t>(is_k_major ? stage.slabs : ceil_div(stage.rows, panel_rows));
+    boxes.count = static_cast<std::int16_t>(is_k_major ? stage.slabs : ceil_div(stage.rows, slab));
     boxes.offset = stage.rank * lines * slab_bytes;
     boxes.stride = box_lines * slab_bytes;
     boxes.next.x = static_cast<std::int16_t>(slab);
@@ -66,7 +67,14 @@ struct Dense : Unpacked {
                        .sizes = {is_k_major ? input.k : input.length,
                                  is_k_major ? input.length : input.k, is_batched ? batch : 1},
                        .strides = {input.pitch, input.batch_stride},
-                       .box = {slab, lines, 1}};
+                       .box = {slab, lines, 1},
+                       .rounds_to_tf32 = descriptor.dtype == f32};
+    if (!is_k_major && size_of(descriptor.dtype) == 1) {
+      boxes.count = static_cast<std::int16_t>(stage.slabs);
+      boxes.stride = stage.rows * slab_bytes;
+      boxes.next = {.y = static_cast<std::int16_t>(slab)};
+      plan.tensors[0].box = {stage.rows, slab, 1};
+    }
     return plan;
   }
 
@@ -89,19 +97,27 @@ struct Dense : Unpacked {
 
   /// For `wgmma`: a warp's left operands for the instructions of a stage that is one slab of `rows`
   /// rows. `is_inside` says whether its strip is part of the input.
-  template <DType, Major major, int rows>
+  template <DType dtype, Major major, int rows>
   static __device__ auto read_in_place(std::uint32_t stage, int warp, bool /*is_inside*/) {
-    return slab_at<major>(stage + warp / 4 * panel_rows * slab_bytes);
+    if constexpr (dtype == f32 && major == Major::mn) {
+      return read_transposed_words(stage, warp);
+    } else {
+      return slab_at<major>(stage + warp / 4 * panel_rows * slab_bytes);
+    }
   }
 
   /// The same for a stage of several slabs: `result(i)` has the operands of slab i.
   template <DType dtype, Major major>
-  static __device__ auto read_slabs(std::uint32_t stage, int warp, int /*rows*/, int /*slabs*/,
+  static __device__ auto read_slabs(std::uint32_t stage, int warp, int rows, int /*slabs*/,
                                     const Boxes& boxes) {
-    constexpr int panel_bytes = panel_rows * slab_bytes;
-    stage += warp / 4 * (major == Major::k ? panel_bytes : boxes.stride);
-    const int stride = major == Major::k ? boxes.stride : slab_k(dtype) * slab_bytes;
-    return [=](int slab) { return slab_at<major>(stage + slab * stride); };
+    if constexpr (major == Major::mn && size_of(dtype) == 1) {
+      return [tile = TransposedBytes(stage, warp, rows)](int slab) { return tile.read(slab); };
+    } else {
+      constexpr int panel_bytes = panel_rows * slab_bytes;
+      stage += warp / 4 * (major == Major::k ? panel_bytes : boxes.stride);
+      const int stride = major == Major::k ? boxes.stride : slab_k(dtype) * slab_bytes;
+      return [=](int slab) { return slab_at<major>(stage + slab * stride); };
+    }
   }
 
  private:

@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
+#include <numbers>
 
 #include "core/dispatch.hpp"
 #include "tilewright/matmul.hpp"
@@ -16,39 +17,65 @@ namespace tilewright {
 template <std::size_t count>
 using Values = std::array<float, count>;
 
-/// The compiler may fuse an ordinary `+` with the product before it in one kernel, and not in
-/// another.
-__host__ __device__ inline float one_plus(float x) {
-#ifdef __CUDA_ARCH__
-  return __fadd_rn(1, x);
+/// Within 2 ulp, in one instruction. A subnormal result may become 0.
+__host__ __device__ inline float two_to(float x) {
+#if defined(__CUDA_ARCH__) && !defined(__HIP__)
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
 #else
-  return 1 + x;
+  return exp2f(x);
 #endif
 }
 
-/// x * sigmoid(gate).
-__host__ __device__ inline float gated(float x, float gate) {
-  const float divisor = one_plus(expf(-gate));
-#ifdef __CUDA_ARCH__
-  return __fdividef(x, divisor);  // Within 2 ulp, without the call that `/` compiles to.
+/// x / (1 + 2^exponent).
+__host__ __device__ inline float gated(float x, float exponent) {
+  float divisor = 1 + two_to(exponent);
+#if defined(__CUDA_ARCH__) && !defined(__HIP__)
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(divisor));  // Within 1 ulp, where `/` would be a call.
+  return __fmul_rn(x, divisor);
 #else
   return x / divisor;
 #endif
 }
 
+/// Unlike fmaxf, it keeps a NaN.
+__host__ __device__ inline float relu(float x) {
+#if __CUDA_ARCH__ >= 800 && !defined(__HIP__)
+  asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));
+  return x;
+#else
+  return x <= 0 ? 0 : x;
+#endif
+}
+
+/// x P(X < x) is relu(x) - |x| P(X > |x|), for a normal X. That tail's logarithm is nearly a
+/// parabola, and this minimax fit gives the tail to 7e-8, in half the instructions of `erff`.
+__host__ __device__ inline float gelu(float x) {
+  const float t = fminf(fabsf(x), 16);
+  float log_tail = fmaf(-1.01221201e-6F, t, 1.72796354e-5F);
+  log_tail = fmaf(log_tail, t, -8.20808928e-5F);
+  log_tail = fmaf(log_tail, t, -3.79648118e-4F);
+  log_tail = fmaf(log_tail, t, 7.35946605e-3F);
+  log_tail = fmaf(log_tail, t, -5.26795164e-2F);
+  log_tail = fmaf(log_tail, t, -0.459157228F);
+  log_tail = fmaf(log_tail, t, -1.1511097F);
+  return fmaf(-t, two_to(fmaf(log_tail, t, -1)), relu(x));
+}
+
 /// For any activation but `none`.
 template <std::size_t count>
 __host__ __device__ Values<count> activate_in_line(Activation activation, Values<count> x) {
+  constexpr float log2e = std::numbers::log2e_v<float>;
   if (activation == Activation::relu) {
-    for_each_index<count>(
-        [&](int i) { x[i] = x[i] < 0 ? 0 : x[i]; });  // Unlike fmaxf, keeps a NaN.
+    for_each_index<count>([&](int i) { x[i] = relu(x[i]); });
   } else if (activation == Activation::gelu) {
-    for_each_index<count>([&](int i) { x[i] = 0.5F * x[i] * one_plus(erff(0.70710678F * x[i])); });
+    for_each_index<count>([&](int i) { x[i] = gelu(x[i]); });
   } else if (activation == Activation::silu) {
-    for_each_index<count>([&](int i) { x[i] = gated(x[i], x[i]); });
-  } else {  // 1 + tanh(y) is 2 sigmoid(2y).
-    for_each_index<count>(
-        [&](int i) { x[i] = gated(x[i], x[i] * fmaf(0.07135482F * x[i], x[i], 1.59576912F)); });
+    for_each_index<count>([&](int i) { x[i] = gated(x[i], -log2e * x[i]); });
+  } else {  // 1 + tanh(y) is 2 / (1 + exp(-2y)).
+    for_each_index<count>([&](int i) {
+      x[i] = gated(x[i], x[i] * fmaf(-0.07135482F * log2e * x[i], x[i], -1.59576912F * log2e));
+    });
   }
   return x;
 }

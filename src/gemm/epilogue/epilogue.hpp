@@ -83,11 +83,15 @@ struct Epilogue {
 
   [[nodiscard]] __host__ __device__ void* output() const { return const_cast<void*>(d.data); }
 
-  /// Whether `PrefetchedTerms` can supply all of the call's terms.
+  [[nodiscard]] constexpr bool has_scales() const {
+    return terms[Term::scale_a].data != nullptr || terms[Term::scale_b].data != nullptr;
+  }
+
+  /// Whether a `FragmentStore` can ask for all of the call's terms before the mainloop.
   [[nodiscard]] bool can_prefetch_terms(bool takes_scales) const {
     return std::ranges::all_of(term_rules, [&](const TermRule& rule) {
       const Operand& term = terms[rule.term];
-      if (term.data == nullptr) return true;
+      if (term.data == nullptr || rule.term == Term::c) return true;
       if (rule.term == Term::bias) return term.row_stride == 0;
       return takes_scales && (rule.term == Term::scale_a || rule.term == Term::scale_b);
     });
@@ -132,10 +136,18 @@ __host__ __device__ inline void Epilogue::store(float accumulator, std::int64_t 
   store_element(output(), d.dtype, d.index(batch, row, col), value[0]);
 }
 
-/// Tiled kernels take a packed weight as A, the only operand that the tensor cores can have sparse
-/// or in registers. Their accumulators are then those of D^T, and the store transposes them.
-[[nodiscard]] inline Epilogue epilogue_of_tiles(const Product& product) {
-  return Epilogue(product.problem.a.is_packed() ? product.transposed() : product);
-}
+/// For a tiled kernel, whose accumulators may lie across the lines of D: the tensor cores treat
+/// their two operands differently, so a kernel may have been given D^T. The epilogue's rows are
+/// always the lines of D.
+struct TileEpilogue : Epilogue {
+  explicit TileEpilogue(const Product& product)
+      : Epilogue(product.problem.d_runs_along_m ? product.transposed() : product),
+        is_transposed(product.problem.d_runs_along_m),
+        rows(static_cast<int>(product.problem.m)),
+        cols(static_cast<int>(product.problem.n)) {}
+
+  bool is_transposed;
+  int rows, cols;  ///< Of all the accumulators, on their own axes.
+};
 
 }  // namespace tilewright

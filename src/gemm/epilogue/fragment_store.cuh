@@ -18,69 +18,94 @@ namespace tilewright {
 /// The next kernel waits on these stores, and a lone warp runs only an instruction every five
 /// cycles or so. A kernel therefore builds its store before its mainloop, leaving little to do.
 ///
-/// It prefetches scales if it is told the most rows that D can have, as `scaled_rows`.
-template <int scaled_rows = 0>
+/// `PrefetchedTerms` explains the parameters. With a depth of 0, C waits until after the mainloop.
+template <int scaled_rows = 0, int c_depth = 1>
 class FragmentStore {
  public:
+  /// Those that a warp finishes: `first`, `first + step` and so on below `end`.
+  struct Fragments {
+    int first, end, step;
+  };
+
   /// The strip starts at `first_col`, which is even, and stops short at `end_col`. The previous
   /// kernel must have ended.
   __device__ FragmentStore(const Epilogue& epilogue, FragmentMode mode, int batch, int first_col,
-                           int end_col)
+                           int end_col, Fragments fragments)
       : epilogue_(epilogue),
         mode_(mode),
         batch_(batch),
         row_(ptx::lane_index() % 4 * 2),
         col_(first_col + ptx::lane_index() / 4),
-        end_col_(end_col) {
+        end_col_(end_col),
+        fragments_(fragments) {
     const Operand& d = epilogue.d;
     const bool along_n = mode.pairs == Pairs::along_n;
     const int pair_col = along_n && col_ % 2 == 1 ? col_ + 7 : col_;
     const int rows = static_cast<int>(epilogue.m) - row_;
     first_pair_ = ptx::pinned(static_cast<std::uint16_t*>(epilogue.output()) +
                               d.index(batch, row_, pair_col));
-    second_pair_ = ptx::pinned(first_pair_ + (along_n ? d.row_stride : 8 * d.col_stride));
     first_rows_ = ptx::pinned(pair_col < end_col ? rows : 0);
     second_rows_ = ptx::pinned(along_n ? first_rows_ - 1 : (col_ + 8 < end_col ? rows : 0));
-    terms_.load(epilogue, first_col, 0);
+    terms_.load_vectors(epilogue, {batch_, row_, col_});
+    if (c_depth > 0 && reads_c()) load_c(fragments.first);
   }
 
-  /// Finishes and writes fragments `first`, `first + step` and so on below `end`, taking the
-  /// accumulators of each from `next(accumulate)`, which adds their shares in that type.
-  __device__ void store(int first, int end, int step, auto next) const {
-    if (mode_.pairs == Pairs::none) [[unlikely]] {
-#pragma unroll 1
-      for (int i = first; i < end; i += step)
-        store_elements(i * fragment_m, next(mode_.accumulate));
-      return;
-    }
-    const auto store_all = [&](DType accumulate, auto finish) {
+  /// Finishes and writes its fragments, taking the accumulators of each from `next(accumulate)`,
+  /// which adds their shares in that type.
+  __device__ void store(auto next) {
+    const auto [first, end, step] = fragments_;
+    const auto values_of = [](float4 four) { return Values<4>{four.x, four.y, four.z, four.w}; };
+    if (mode_.is_plain) {
 #pragma unroll 1
       for (int i = first; i < end; i += step) {
-        const float4 four = next(accumulate);
-        const Values<4> v = finish(Values<4>{four.x, four.y, four.z, four.w}, i);
-        const auto pair = [&](int j) {
-          return mode_.is_f16 ? ptx::pack<f16>(v[j], v[j + 1]) : ptx::pack<bf16>(v[j], v[j + 1]);
-        };
-        store_pairs(i * fragment_m, pair(0), pair(2));
+        store_pairs(i * fragment_m,
+                    epilogue_.combine(values_of(next(f32)), At<false>{terms_, epilogue_, i}));
+      }
+      return;
+    }
+    int held = reads_c() ? c_depth : end;  // Fragments of C, which is otherwise all zeros.
+    const auto for_each_fragment = [&](auto store_one) {
+#pragma unroll 1
+      for (int i = first; i < end; i += step, --held) {
+        if (held == 0) [[unlikely]] {
+          load_c(i);
+          held = std::max(c_depth, 1);
+        }
+        store_one(i * fragment_m, At<true>{terms_, epilogue_, i});
+        terms_.pop_c();
       }
     };
-    if (mode_.is_plain) {
-      store_all(f32, [&](const Values<4>& v, int i) {
-        return epilogue_.combine(v, typename Terms::template At<1, false>{terms_, epilogue_, i});
-      });
-    } else {
-      store_all(mode_.accumulate, [&](const Values<4>& v, int i) {
-        return epilogue_.finish(v, typename Terms::template At<1>{terms_, epilogue_, i});
+    if (mode_.is_common) {
+      return for_each_fragment([&](int row, const auto& terms) {
+        store_pairs(row, epilogue_.combine(values_of(next(f32)), terms));
       });
     }
+    for_each_fragment([&](int row, const auto& terms) {
+      const Values<4> accumulators = values_of(next(mode_.accumulate));
+      if (!mode_.prefetches_terms) return store_slowly(row, accumulators);
+      const Values<4> values = epilogue_.finish(accumulators, terms);
+      mode_.pairs != Pairs::none ? store_pairs(row, values) : store_elements(row, values);
+    });
   }
 
  private:
   using Pairs = FragmentMode::Pairs;
-  using Terms = PrefetchedTerms<std::max(scaled_rows, 1), (scaled_rows > 0), true>;
+  using Terms = PrefetchedTerms<scaled_rows, std::max(c_depth, 1)>;
+  template <bool has_addends>
+  using At = Terms::template At<has_addends>;
 
-  /// `left` and `right` are this lane's two rows of each of its columns.
-  __device__ void store_pairs(int row, std::uint32_t left, std::uint32_t right) const {
+  [[nodiscard]] __device__ bool reads_c() const { return epilogue_.terms[Term::c].data != nullptr; }
+
+  __device__ void load_c(int first) {
+    terms_.load_c(epilogue_, {batch_, row_, col_}, end_col_, first, fragments_.step);
+  }
+
+  __device__ void store_pairs(int row, const Values<4>& v) const {
+    const auto pair = [&](int j) {
+      return mode_.is_f16 ? ptx::pack<f16>(v[j], v[j + 1]) : ptx::pack<bf16>(v[j], v[j + 1]);
+    };
+    const std::uint32_t left = pair(0);  // This lane's two rows of each of its columns.
+    const std::uint32_t right = pair(2);
     // For pairs along N, the lanes of neighbouring columns trade: the even one ends up with both
     // left columns, and the odd one with both right ones. Each store then fills whole sectors.
     const bool is_odd = col_ % 2 == 1;
@@ -91,25 +116,44 @@ class FragmentStore {
     const std::int64_t offset = row * epilogue_.d.row_stride;
     ptx::store_global_if(row < first_rows_, first_pair_ + offset,
                          along_n ? __byte_perm(low, high, 0x5410) : left);
-    ptx::store_global_if(row < second_rows_, second_pair_ + offset,
+    ptx::store_global_if(row < second_rows_, first_pair_ + offset + mode_.pair_gap,
                          along_n ? __byte_perm(low, high, 0x7632) : right);
   }
 
-  __device__ void store_elements(int row, float4 four) const {
+  __device__ void store_elements(int row, const Values<4>& v) const {
+    const Operand& d = epilogue_.d;
+    const std::int64_t corner = d.index(batch_, row + row_, col_);
+    const auto store_as = [&]<class Word>(int i, Word word) {
+      ptx::store_global_if(
+          row + row_ + i % 2 < epilogue_.m && col_ + i / 2 * 8 < end_col_,
+          static_cast<Word*>(epilogue_.output()) + corner + d.index(0, i % 2, i / 2 * 8), word);
+    };
+    if (d.dtype == f32) {
+      for_each_index<4>([&](int i) { store_as(i, __float_as_uint(v[i])); });
+    } else {
+      for_each_index<4>([&](int i) {
+        store_as(i, static_cast<std::uint16_t>(mode_.is_f16 ? ptx::pack<f16>(v[i], 0)
+                                                            : ptx::pack<bf16>(v[i], 0)));
+      });
+    }
+  }
+
+  /// Loads each element's terms when it needs them.
+  __device__ void store_slowly(int row, Values<4> v) const {
 #pragma unroll 1
     for (int col = col_; col < min(end_col_, col_ + fragment_n); col += 8) {
-      epilogue_.store(four.x, batch_, row + row_, col);
-      epilogue_.store(four.y, batch_, row + row_ + 1, col);
-      four = {four.z, four.w, 0, 0};
+      epilogue_.store(v[0], batch_, row + row_, col);
+      epilogue_.store(v[1], batch_, row + row_ + 1, col);
+      v = {v[2], v[3], 0, 0};
     }
   }
 
   const Epilogue& epilogue_;
   FragmentMode mode_;
   int batch_, row_, col_, end_col_;
-  // Where this lane's two pairs go in the first fragment, and below which row each is inside D.
+  Fragments fragments_;
+  // Where this lane's first pair goes in the first fragment, and below which row each is inside D.
   std::uint16_t* first_pair_;
-  std::uint16_t* second_pair_;
   int first_rows_, second_rows_;
   Terms terms_;
 };

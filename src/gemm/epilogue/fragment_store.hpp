@@ -21,10 +21,9 @@ struct FragmentMode {
   FragmentMode(const Epilogue& e, DType accumulator, bool takes_scales)
       : accumulate(accumulator),
         is_f16(e.d.dtype == f16),
-        is_plain(accumulate == f32 && e.activation == Activation::none &&
-                 e.terms[Term::bias].data == nullptr) {
-    if (size_of(e.d.dtype) != 2 || !e.can_prefetch_terms(takes_scales) ||
-        reinterpret_cast<std::uintptr_t>(e.d.data) % 4 != 0 || e.d.batch_stride % 2 != 0) {
+        prefetches_terms(e.can_prefetch_terms(takes_scales)) {
+    if (size_of(e.d.dtype) != 2 || reinterpret_cast<std::uintptr_t>(e.d.data) % 4 != 0 ||
+        e.d.batch_stride % 2 != 0) {
       return;
     }
     if (e.d.col_stride == 1 && e.d.row_stride % 2 == 0 && e.n % 2 == 0) {
@@ -32,12 +31,20 @@ struct FragmentMode {
     } else if (e.d.row_stride == 1 && e.d.col_stride % 2 == 0 && e.m % 2 == 0) {
       pairs = Pairs::along_m;
     }
+    pair_gap = pairs == Pairs::along_n ? e.d.row_stride : 8 * e.d.col_stride;
+    is_common = pairs != Pairs::none && prefetches_terms && accumulate == f32 &&
+                e.activation == Activation::none;
+    is_plain = is_common && e.terms[Term::bias].data == nullptr && e.terms[Term::c].data == nullptr;
   }
 
+  std::int64_t pair_gap = 0;  ///< From a lane's first pair to its second, in D.
   Pairs pairs = Pairs::none;
   DType accumulate;
   bool is_f16;
-  bool is_plain;  ///< The commonest case, which has a loop of its own.
+  bool prefetches_terms;
+  // These cases have loops of their own, nearly free of branches.
+  bool is_common = false;
+  bool is_plain = false;  ///< It also has neither a bias nor C.
 };
 
 }  // namespace tilewright

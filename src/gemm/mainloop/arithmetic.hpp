@@ -22,7 +22,7 @@ struct Bf16IntoF32 : Arithmetic<bf16, f32> {};
 
 /// Returns `use(arithmetic)`, among those whose inputs have the size of `stored`.
 template <DType stored = f16>
-constexpr auto with_arithmetic(DType dtype, DType accumulate, auto use) {
+[[gnu::always_inline]] constexpr auto with_arithmetic(DType dtype, DType accumulate, auto use) {
   if constexpr (size_of(stored) != 2) {
     return use(Arithmetic<stored, f32>{});
   } else {
@@ -41,10 +41,10 @@ constexpr auto with_arithmetic(DType dtype, DType accumulate, auto use) {
   return !is_packed && size_of(dtype) == 2 ? Reach::aligned : Reach::along_k;
 }
 
-/// Returns `use(major)`, as a constant, among those that such an input can have.
-template <bool is_packed, DType dtype>
+/// Returns `use(major)`, as a constant, among those that are within reach.
+template <Reach reach>
 constexpr auto with_major(Major major, auto use) {
-  if constexpr (reach_of(is_packed, dtype) == Reach::aligned) {
+  if constexpr (reach == Reach::aligned) {
     return with_constant<Major::k, Major::mn>(major, use);
   } else {
     return with_constant<Major::k>(major, use);

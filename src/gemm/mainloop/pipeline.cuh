@@ -22,10 +22,15 @@ class Stage {
   }
 
   __device__ Stage(const Pipeline& pipeline, std::uint32_t shared)
+      : Stage(pipeline, shared, shared + Pipeline::barrier_bytes) {}
+
+  /// Of a further pipeline, which lies elsewhere.
+  __device__ Stage(const Pipeline& pipeline, std::uint32_t barriers, std::uint32_t data)
       : pipeline_(pipeline),
-        shared_(shared),
-        data_(shared + Pipeline::barrier_bytes),
-        barriers_(shared) {}
+        first_barriers_(barriers),
+        first_data_(data),
+        barriers_(barriers),
+        data_(data) {}
 
   [[nodiscard]] __device__ std::uint32_t data() const { return data_; }
 
@@ -41,19 +46,34 @@ class Stage {
   __device__ void wait_until_empty() const { empty().wait(phase_ ^ 1); }
   __device__ void wait_until_full(int input = 0) const { full(input).wait(phase_); }
 
+  // For whoever takes a stage over from its consumers in the same turn.
+  __device__ void wait_until_released() const { empty().wait(phase_); }
+  [[nodiscard]] __device__ bool is_released() const { return empty().has_passed(phase_); }
+
   __device__ void advance() {
     data_ += pipeline_.stage_bytes;
     barriers_ += ptx::Barrier::bytes;
-    if (barriers_ == shared_ + pipeline_.stages * ptx::Barrier::bytes) {
-      data_ = shared_ + Pipeline::barrier_bytes;
-      barriers_ = shared_;
+    if (barriers_ == first_barriers_ + pipeline_.stages * ptx::Barrier::bytes) {
+      data_ = first_data_;
+      barriers_ = first_barriers_;
       phase_ ^= 1;
     }
   }
 
+  /// Passes over the stages that other consumers take.
+  __device__ void skip(unsigned count) {
+    count += (barriers_ - first_barriers_) / ptx::Barrier::bytes;
+    const unsigned turns = count / pipeline_.stages;
+    const unsigned index = count - turns * pipeline_.stages;
+    data_ = first_data_ + index * pipeline_.stage_bytes;
+    barriers_ = first_barriers_ + index * ptx::Barrier::bytes;
+    phase_ ^= static_cast<int>(turns % 2);
+  }
+
  private:
   const Pipeline& pipeline_;
-  std::uint32_t shared_, data_, barriers_;
+  std::uint32_t first_barriers_, first_data_;
+  std::uint32_t barriers_, data_;
   int phase_ = 0;
 };
 

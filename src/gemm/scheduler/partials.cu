@@ -15,8 +15,7 @@ struct Params {
   Partials partials;
   Divisor patches_a_tile, patches_a_strip;
   DType accumulate;
-  bool transposed;
-  Epilogue epilogue;
+  TileEpilogue epilogue;
 };
 
 /// A warp for each patch.
@@ -35,23 +34,35 @@ __global__ void __launch_bounds__(warps* ptx::warp_size)
 
   ptx::pdl_wait();
   ptx::pdl_trigger();
-  if (place.row + row >= (params.transposed ? params.epilogue.n : params.epilogue.m)) return;
+  if (place.row + row >= params.epilogue.rows || place.col + col >= params.epilogue.cols) return;
 
   float4 totals[CoalescedStore::fragments];
 #pragma unroll
   for (int i = 0; i < CoalescedStore::fragments; ++i) totals[i] = part[i * ptx::warp_size];
-#pragma unroll 3
-  for (int slot = 1; slot < slots.count; ++slot) {
-    part += params.partials.slot_size();
-#pragma unroll
-    for (int i = 0; i < CoalescedStore::fragments; ++i) {
-      totals[i] = add_partials(totals[i], part[i * ptx::warp_size], params.accumulate);
-    }
+  // Few warps may have many slots to add, so each keeps many loads in flight.
+  constexpr int at_once = 7;
+#pragma unroll 1
+  for (int first = 1; first < slots.count; first += at_once) {
+    float4 parts[at_once][CoalescedStore::fragments];
+    const auto for_each_part = [&](auto visit) {
+      for_each_index<at_once * CoalescedStore::fragments>([&](int i) {
+        const int slot = i / CoalescedStore::fragments;
+        if (first + slot < slots.count) visit(slot, i % CoalescedStore::fragments);
+      });
+    };
+    for_each_part([&](int slot, int i) {
+      parts[slot][i] = part[(first + slot) * params.partials.slot_size() + i * ptx::warp_size];
+    });
+    with_constant<f32, f16>(params.accumulate, [&]<class Type>(Type) {
+      for_each_part([&](int slot, int i) {
+        totals[i] = add_partials(totals[i], parts[slot][i], Type::value);
+      });
+    });
   }
   CoalescedStore(params.epilogue, ptx::shared_address(scratch[ptx::warp_index()]))
-      .store_strip<CoalescedStore::cols>(params.transposed,
-                                         {place.batch, place.row + row, place.col + col},
-                                         [&](int i) { return totals[i]; });
+      .store_fragments(params.epilogue.is_transposed,
+                       {place.batch, place.row + row, place.col + col},
+                       [&](int i) { return totals[i]; });
 }
 
 }  // namespace
@@ -65,7 +76,7 @@ EntryPoint partials_entry_point() {
 
 void finish_shared_tiles(const TileScheduler& scheduler, const Product& product,
                          const LaunchContext& context) {
-  if (scheduler.shared_tiles() == 0) return;
+  if (scheduler.workspace_bytes() == 0) return;
   const int patches_a_strip = scheduler.tile_n() / CoalescedStore::cols;
   const int patches_a_tile = scheduler.tile_m() / CoalescedStore::rows * patches_a_strip;
   runtime::launch(add_partials_kernel,
@@ -77,8 +88,7 @@ void finish_shared_tiles(const TileScheduler& scheduler, const Product& product,
                          .patches_a_tile = Divisor(patches_a_tile),
                          .patches_a_strip = Divisor(patches_a_strip),
                          .accumulate = product.problem.accumulate,
-                         .transposed = product.problem.a.is_packed(),
-                         .epilogue = epilogue_of_tiles(product)},
+                         .epilogue = TileEpilogue(product)},
                   context);
 }
 

@@ -46,7 +46,7 @@ class Partials {
 };
 
 /// Launches the kernel that finishes the shared tiles, if there are any. A tile must be a
-/// multiple of 64 rows by 32 columns. Its strips that lie wholly below D need not be written.
+/// multiple of 64 rows by 32 columns. Its patches that lie wholly outside D need not be written.
 void finish_shared_tiles(const TileScheduler& scheduler, const Product& product,
                          const LaunchContext& context);
 

@@ -9,7 +9,8 @@
 //   stream-K       those of a last, part-filled wave are, and there is a share for each worker
 //
 // A share leaves its partial sums in the workspace, and a second kernel adds them in the order of
-// K (partials.hpp). So no worker ever waits for another, and results repeat bit for bit.
+// K (partials.hpp), unless a tile's shares form a cluster and add them there. So no worker waits
+// for one that may not be running, and results repeat bit for bit.
 #pragma once
 
 #include <algorithm>
@@ -41,7 +42,8 @@ class TileScheduler {
     if (scheduler.workspace_bytes() > max_workspace_bytes) {
       return "its partial sums would need over 60 MB of workspace";
     }
-    if (std::int64_t{scheduler.shared_tiles_} * scheduler.steps() * scheduler.shares() > limit) {
+    const std::int64_t shared_steps = std::int64_t{scheduler.shared_tiles_} * scheduler.steps();
+    if (shared_steps > limit / std::max(scheduler.shares(), 1)) {
       return "K is too long to share among so many blocks";
     }
     return {};
@@ -50,7 +52,8 @@ class TileScheduler {
   constexpr TileScheduler(const Config& config, const Problem& problem, int slots)
       : tile_m_(config.tile_m * config.cluster_m),
         tile_n_(config.tile_n * config.cluster_n),
-        steps_(static_cast<int>(ceil_div(problem.k, config.tile_k))) {
+        steps_(static_cast<int>(ceil_div(problem.k, config.tile_k))),
+        splits_in_cluster_(config.splits_in_cluster) {
     const int tiles_m = static_cast<int>(ceil_div(problem.m, tile_m_));
     const int tiles_n = static_cast<int>(ceil_div(problem.n, tile_n_));
     const int band = std::min(std::max(band_rows(problem) / tile_m_, 1), tiles_m);
@@ -69,7 +72,8 @@ class TileScheduler {
       const std::int64_t worthwhile = std::int64_t{tail} * steps() / Config::min_share_steps;
       if (worthwhile > tail) {
         shared_tiles_ = tail;
-        shares_ = Divisor(static_cast<int>(std::min<std::int64_t>(worthwhile, slots)));
+        const auto shares = static_cast<int>(std::min<std::int64_t>(worthwhile, slots));
+        shares_ = Divisor(shares >= Config::min_even_split * tail ? shares / tail * tail : shares);
       }
     }
     whole_tiles_ = tiles - shared_tiles_;
@@ -92,6 +96,7 @@ class TileScheduler {
   [[nodiscard]] constexpr bool goes_across() const { return band_.value() == 1; }
 
   [[nodiscard]] constexpr std::size_t workspace_bytes() const {
+    if (splits_in_cluster_) return 0;
     return sizeof(float) * tile_m_ * tile_n_ * (std::size_t{0} + shares() + shared_tiles_);
   }
 
@@ -170,6 +175,7 @@ class TileScheduler {
 
   int tile_m_, tile_n_;
   Divisor steps_;
+  bool splits_in_cluster_;
   int whole_tiles_ = 0;
   int shared_tiles_ = 0;
   Divisor shares_{1};

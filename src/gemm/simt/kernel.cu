@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "gemm/epilogue/coalesced_store.cuh"
+#include "gemm/epilogue/plain.hpp"
 #include "gemm/families.hpp"
 #include "gemm/scheduler/partials.hpp"
 #include "gemm/scheduler/tiled_family.hpp"
@@ -39,6 +40,7 @@ struct Params {
   Scheduler scheduler;
   StridedInput a, b;
   int k;
+  bool stores_vectors;
   Partials partials;
   Epilogue epilogue;
 };
@@ -55,9 +57,7 @@ class Loader {
     k_left_ = min(k - first_k, work.steps * tile_k) - place.k;
 #pragma unroll
     for (int i = 0; i < copies; ++i) {
-      // Rows past the edge repeat the last, which saves a test on each copy. Their accumulators are
-      // unused.
-      const int row = min(first_row + place.first + i * spacing, input.length - 1);
+      const int row = row_to_copy(first_row + place.first + i * spacing, input.length);
       const std::int64_t index = input.operand.index(work.place.batch, row, first_k + place.k);
       sources_[i] =
           ptx::pinned(static_cast<const std::byte*>(input.operand.data) + index * size_of(f32));
@@ -122,10 +122,43 @@ __device__ void add_outer_product(float (&acc)[m][n], const float (&a)[m], const
   }
 }
 
-/// Writes a warp's acc, whose corner is at (`warp_row`, `warp_col`) of the tile's tile.
+/// Writes a warp's accumulators straight from its registers. The epilogue must be plain, and D's
+/// rows made of whole vectors.
+template <int m, int n>
+__device__ void store_vectors(const float (&acc)[m][n], const Epilogue& epilogue, TilePlace at) {
+  at.row += row_in_patch(ptx::lane_index());
+  at.col += col_in_patch(ptx::lane_index());
+  const int height = static_cast<int>(epilogue.m) - at.row;
+  const int width = static_cast<int>(epilogue.n) - at.col;
+  float* first =
+      static_cast<float*>(epilogue.output()) + epilogue.d.index(at.batch, at.row, at.col);
+#pragma unroll
+  for (int i = 0; i < m; ++i) {
+    const int down = i / square * patch_m + i % square;
+#pragma unroll
+    for (int j = 0; j < n; j += square) {
+      const int right = j / square * patch_n;
+      const float* line = &acc[i][j];
+      const Values<square> x =
+          epilogue.combine(Values<square>{line[0], line[1], line[2], line[3]}, NoTerms<square>());
+      ptx::store_global_if(down < height && right < width,
+                           first + down * epilogue.d.row_stride + right,
+                           float4{x[0], x[1], x[2], x[3]});
+    }
+  }
+}
+
+/// Writes a warp's accumulators, whose corner is at (`warp_row`, `warp_col`) of the block's tile.
 template <int m, int n>
 __device__ void store(const float (&acc)[m][n], const auto& params, const Work& work, int warp_row,
                       int warp_col, std::uint32_t scratch) {
+  // Only the smallest tile serves products whose K is short enough for the store to count.
+  constexpr bool is_smallest = m == 2 * square;
+  if (is_smallest && params.stores_vectors && work.slot == Work::whole) {
+    store_vectors(acc, params.epilogue,
+                  {work.place.batch, work.place.row + warp_row, work.place.col + warp_col});
+    return;
+  }
   constexpr int across = n / square;
   constexpr int patches = m / square * across;
   const CoalescedStore coalesced(params.epilogue, scratch);
@@ -293,13 +326,16 @@ class FfmaFamily final : public TiledFamily {
   void launch_jobs(const Config& config, const TileScheduler& scheduler, const Product& product,
                    const LaunchContext& context) const override {
     const auto& [problem, operands] = product;
+    const Epilogue epilogue(product);
     runtime::launch(kernel_for(config), {.blocks = scheduler.jobs(), .threads = config.threads},
                     {.scheduler = scheduler,
                      .a = StridedInput(operands.a, problem.m),
                      .b = StridedInput(operands.b.transposed(), problem.n),
                      .k = static_cast<int>(problem.k),
+                     .stores_vectors = is_plain(epilogue) && problem.has_aligned_output &&
+                                       operands.d.col_stride == 1,
                      .partials = Partials(context.workspace, scheduler),
-                     .epilogue = Epilogue(product)},
+                     .epilogue = epilogue},
                     context);
   }
 };

@@ -46,6 +46,14 @@ struct CopyPlace {
   int first, k;
 };
 
+/// The row to copy for `row` of an input that has `rows`. Reading another row in place of one past
+/// the edge saves a test on each copy, and its accumulators are unused. Neighbours get different
+/// ones, since a copy is far slower if its lanes share an address.
+[[nodiscard]] constexpr int row_to_copy(int row, int rows) {
+  const int mask = rows >= 32 ? 31 : rows >= 8 ? 7 : 0;
+  return row < rows ? row : row & mask;
+}
+
 struct Layout {
   [[nodiscard]] constexpr int warps() const { return tile_m / warp_m * (tile_n / warp_n); }
   [[nodiscard]] constexpr int threads() const { return 32 * warps(); }

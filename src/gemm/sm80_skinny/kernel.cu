@@ -37,10 +37,11 @@ class Reducer {
   /// Adds `count` parts and stores the tile.
   __device__ void finish(const PartialFragment* parts, int count, const auto& params,
                          TilePlace place) const {
-    const FragmentStore<> store(params.epilogue, params.store_mode, place.batch,
-                                place.col + strip_ * fragment_n, params.weight.length);
+    FragmentStore<> store(params.epilogue, params.store_mode, place.batch,
+                          place.col + strip_ * fragment_n, params.weight.length,
+                          {first_, end_, step()});
     int row = first_ - step();
-    store.store(first_, end_, step(), [&](DType) { return sum(parts, count, row += step()); });
+    store.store([&](DType) { return sum(parts, count, row += step()); });
   }
 
  private:
@@ -192,9 +193,9 @@ runtime::Kernel<Params<Scheduler>> kernel_for(const Problem& problem, int index)
       if constexpr (F::is_packed == (weight == Weight::packed)) {
         with_arithmetic(problem.dtype(), problem.accumulate, [&]<class Math>(Math) {
           // Few tokens cost little to repack, which halves the other kernels.
-          with_major<layouts[I::value].weight != Weight::aligned, f16>(
+          with_major<reach_of(layouts[I::value].weight != Weight::aligned, f16)>(
               problem.a.major, [&]<class A>(A) {
-                with_major<F::is_packed, f16>(problem.b.major, [&]<class B>(B) {
+                with_major<reach_of(F::is_packed, f16)>(problem.b.major, [&]<class B>(B) {
                   kernel = skinny_mma_kernel<Scheduler, F, Math, I::value, A::value, B::value>;
                 });
               });

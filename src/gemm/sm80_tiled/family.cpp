@@ -57,7 +57,7 @@ class MmaFamily final : public TiledFamily {
                      .a_major = product.problem.a.major,
                      .b_major = product.problem.b.major,
                      .partials = Partials(context.workspace, scheduler),
-                     .epilogue = epilogue_of_tiles(product)},
+                     .epilogue = TileEpilogue(product)},
                     context);
   }
 };

@@ -108,8 +108,8 @@ constexpr int scratch_bytes =
 /// The accumulators wait in shared memory, half at a time. That lets one rolled loop serve every
 /// patch, and frees the registers that the store needs.
 template <class Math, Layout layout>
-__device__ void store(const WarpTile<Math, layout>& tile, bool transposed, const auto& params,
-                      const Work& work, std::uint32_t scratch) {
+__device__ void store(const WarpTile<Math, layout>& tile, const auto& params, const Work& work,
+                      std::uint32_t scratch) {
   constexpr int half_strips = WarpTile<Math, layout>::strips / 2;
   constexpr int across = layout.warp_n / CoalescedStore::cols;
   constexpr int half = half_strips * across;
@@ -138,7 +138,7 @@ __device__ void store(const WarpTile<Math, layout>& tile, bool transposed, const
     if (work.slot == Work::whole) {
       const TilePlace at{work.place.batch, work.place.row + row, work.place.col + col};
       CoalescedStore(params.epilogue, scratch)
-          .store_strip<CoalescedStore::cols>(transposed, at, fragment);
+          .store_fragments(params.epilogue.is_transposed, at, fragment);
     } else {
       params.partials.template store<CoalescedStore::cols>(work.slot, row, col, fragment);
     }
@@ -161,14 +161,14 @@ __global__ void __launch_bounds__(layout_at<F, index>.threads(), layout_at<F, in
   auto cursor = params.scheduler.begin(static_cast<int>(blockIdx.x), static_cast<int>(gridDim.x));
   for (Work work; params.scheduler.next(cursor, work);) {
     WarpTile<Math, layout> tile;
-    with_major<F::is_packed, Math::dtype>(params.a_major, [&]<class A>(A) {
-      with_major<false, Math::dtype>(params.b_major, [&]<class B>(B) {
+    with_major<reach_of(F::is_packed, Math::dtype)>(params.a_major, [&]<class A>(A) {
+      with_major<reach_of(false, Math::dtype)>(params.b_major, [&]<class B>(B) {
         mainloop<F, A::value, B::value>(tile, params, work, stages);
       });
     });
     ptx::pdl_trigger();
     __syncthreads();  // The stages become the warps' scratch...
-    store(tile, F::is_packed, params, work, stages + ptx::warp_index() * scratch_bytes<layout>);
+    store(tile, params, work, stages + ptx::warp_index() * scratch_bytes<layout>);
     __syncthreads();  // ...and then the next tile's stages.
   }
 }

@@ -52,7 +52,7 @@ struct Params {
   Input a, b;
   Major a_major, b_major;
   Partials partials;
-  Epilogue epilogue;
+  TileEpilogue epilogue;
 };
 
 template <class Scheduler>

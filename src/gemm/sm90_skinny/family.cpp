@@ -18,8 +18,7 @@ class SkinnyTmaFamily final : public Family {
                 .min_architecture = 90,
                 .max_architecture = 90,
                 .summation = Summation::wgmma,
-                .design = Design::skinny_tma,
-                .splits_in_cluster = true}),
+                .design = Design::skinny_tma}),
         weight_{.dtype = dtype, .format = &format, .major = Major::k} {}
 
   /// Widths and splits let the number of blocks come close to the number of SMs, for any N. The
@@ -107,9 +106,11 @@ class SkinnyTmaFamily final : public Family {
         .tile_n = tile_n,
         .tile_k = max_slabs(tile_m, weight_.dtype, *weight_.format) * slab,
         .split = split,
+        .splits_in_cluster = true,
         .threads = threads_of(tile_n),
         .a_reach = reach,
-        .b_reach = tile_n % panel_rows == 0 ? reach : Reach::along_k,
+        .b_reach =
+            tile_n % panel_rows == 0 && !weight_.is_packed() ? Reach::aligned : Reach::along_k,
         .blocks_per_sm = threads_an_sm / threads_of(tile_n),
         // A warpgroup multiplies all its columns, even those past the tile.
         .share_of_peak = static_cast<float>(tile_n) / static_cast<float>(round_up(tile_n, group_n)),

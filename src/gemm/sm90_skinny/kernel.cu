@@ -2,8 +2,7 @@
 // (B), over its share of K. The weight is the left operand of `wgmma`, whose other side comes in
 // steps of 8, so few tokens need little padding.
 //
-//   weight producer --TMA--+                     +--> consumer warpgroup --+    the cluster's
-//   blocks
+//   weight producer --TMA--+                     +--> consumer warpgroup --+    the blocks
 //                          +--> pipeline stages -+                         +--> trade partial sums
 //   token producer  --TMA--+                     +--> consumer warpgroup --+    and store D
 //
@@ -78,11 +77,12 @@ template <class F, DType stored>
 __device__ void prefetch_head(const auto& block) {
   constexpr int line = slab_bytes / sizeof(Bits);
   const auto& [params, shared, work] = block;
-  const Window window = with_major<F::is_packed, stored>(params.weight_major, [&]<class B>(B) {
-    return F::template window<stored, B::value>(block.params.weight, block.work.place.batch,
-                                                block.work.place.col,
-                                                block.work.first_step * block.params.tile_k);
-  });
+  const Window window =
+      with_major<reach_of(F::is_packed, f16)>(params.weight_major, [&]<class B>(B) {
+        return F::template window<stored, B::value>(block.params.weight, block.work.place.batch,
+                                                    block.work.place.col,
+                                                    block.work.first_step * block.params.tile_k);
+      });
   const int shift = params.pacing.head_shift;
   const int lines = min(params.pacing.head_rows, window.rows) << shift;
 #pragma unroll 1
@@ -130,6 +130,7 @@ __device__ void weight_producer(const auto& block) {
     do {
       visit(at, offset);
       at.x += boxes.next.x;
+      at.y += boxes.next.y;
       offset += boxes.stride;
     } while (offset < params.layout.weight_bytes);
   };
@@ -220,7 +221,11 @@ __device__ __forceinline__ auto mainloop(const auto& block, int warp, auto slabs
   using Tokens = ptx::SharedTile<token_major, token_major == Major::k ? slab_bytes : 2 * panel_m,
                                  panel_m * slab_bytes>;
   const auto& [params, shared, work] = block;
-  WarpgroupMma<Math::dtype, Math::accumulate, tile_m> mma(/*zeroes=*/true);
+  constexpr bool transposes_bytes = Math::dtype == e4m3 && weight_major == Major::mn;
+  // The weight's fragments take registers from the promotion.
+  constexpr int promoted = transposes_bytes && tile_m >= 64 ? tile_m / 2 : tile_m;
+  WarpgroupMma<Math::dtype, Math::accumulate, tile_m, promoted> mma;
+  mma.clear();
   Stage stage = block.first_stage();
 #pragma unroll 1
   for (int step = 0; step < work.steps; ++step, stage.advance()) {
@@ -233,14 +238,26 @@ __device__ __forceinline__ auto mainloop(const auto& block, int warp, auto slabs
     constexpr int unrolled = F::is_packed ? 4 : 1;
 #pragma unroll unrolled
     do {
-      mma.add(weight(slab), tokens, /*is_first=*/false, [] {});
+      if constexpr (!decltype(mma)::promotes) {
+        mma.add(weight(slab), tokens, /*is_first=*/false);
+      } else if constexpr (F::format.sparsity == 1) {
+        mma.add_and_promote(weight(slab), tokens, [] {});
+      } else {
+        // After each 128 products, as in the tiled kernel.
+        const int index = step * slabs + slab;
+        mma.add(weight(slab), tokens, /*is_first=*/index % 2 == 0);
+        mma.wait();
+        if (index % 2 == 1 || index + 1 == work.steps * slabs) mma.promote();
+      }
       tokens = tokens.plus_bytes(tile_m * slab_bytes);
     } while (++slab < slabs);
     // The stage goes back only when its reads have finished, and as soon as they have.
-    mma.wait();
+    if constexpr (!decltype(mma)::promotes) mma.wait();
     if (ptx::lane_index() == 0) stage.empty().arrive();
   }
-  return mma.accumulators().widened();
+  auto accumulators = mma.accumulators().widened();
+  if constexpr (transposes_bytes) TransposedBytes::sort(accumulators);
+  return accumulators;
 }
 
 /// Run by each warp of the warpgroups, for its strip of D.
@@ -257,7 +274,7 @@ __device__ void consumer(const auto& block, int warp) {
   const int col = place.col + strip * fragment_n;
   const int end_col = min(place.col + params.tile_n, static_cast<int>(params.epilogue.n));
   const int fragments = ptx::pinned(col < end_col ? params.fragments : 0);
-  const FragmentDeal deal(strip, params.fragments, part, params.scheduler.split());
+  const Deal deal(strip, params.fragments, part, params.scheduler.split());
   const std::uint32_t buffer =
       block.shared + params.layout.reduction_offset + ptx::lane_index() * sizeof(float4);
   std::uint32_t outgoing = ptx::pinned(buffer + deal.first_outgoing_slot * fragment_bytes);
@@ -269,14 +286,17 @@ __device__ void consumer(const auto& block, int warp) {
     landed.arrive_expecting(fragments == 0 ? 0 : deal.owned * (split - 1) * fragment_bytes);
   }
   ptx::pdl_wait();
-  const FragmentStore<prefetches_scales(stored) ? tile_m : 0> store(
-      params.epilogue, params.store_mode, place.batch, col, end_col);
+  // fp8's second set of accumulators leaves few registers for C.
+  constexpr int c_depth = std::min(tile_m / fragment_m, stored != e4m3 ? 4 : tile_m < 64 ? 2 : 0);
+  FragmentStore<prefetches_scales(stored) ? tile_m : 0, c_depth> store(
+      params.epilogue, params.store_mode, place.batch, col, end_col,
+      {first_owned, fragments, split});
 
   const auto accumulators =
       with_arithmetic<stored>(params.dtype, params.accumulate, [&]<class Math>(Math) {
         // Few tokens cost little to repack, so with a packed weight they are K-major too.
-        return with_major<F::is_packed, stored>(params.token_major, [&]<class A>(A) {
-          return with_major<F::is_packed, stored>(params.weight_major, [&]<class B>(B) {
+        return with_major<reach_of(F::is_packed, stored)>(params.token_major, [&]<class A>(A) {
+          return with_major<reach_of(F::is_packed, f16)>(params.weight_major, [&]<class B>(B) {
             const auto run = [&](auto slabs) {
               return mainloop<F, Math, A::value, B::value, tile_m>(block, warp, slabs);
             };
@@ -303,7 +323,7 @@ __device__ void consumer(const auto& block, int warp) {
     }
   }
   landed.wait(0);
-  store.store(first_owned, fragments, split, [&](DType accumulate) {
+  store.store([&](DType accumulate) {
     const std::uint32_t end = incoming + split * fragment_bytes;
     float4 total = ptx::load_shared(incoming);
 #pragma unroll 1

@@ -11,6 +11,7 @@
 #include "formats/slab.hpp"
 #include "gemm/epilogue/fragment_store.hpp"
 #include "gemm/mainloop/pipeline.hpp"
+#include "gemm/scheduler/deal.hpp"
 #include "select/family.hpp"
 
 namespace tilewright::sm90_skinny {
@@ -46,29 +47,6 @@ inline constexpr int producer_warps = 2;
   return std::max(slabs * format.sparsity / 2, 1);
 }
 
-/// How a cluster shares out the fragments of one strip. All of a tile's fragments are dealt to its
-/// blocks in turn. The owner receives every block's partial sums in neighbouring slots of its
-/// reduction buffer, in the order of K, and adds them in that order.
-struct FragmentDeal {
-  constexpr FragmentDeal(int strip, int fragments, int part, const Divisor& split)
-      : first_owner(strip * fragments % split),
-        first_owned(part - first_owner + (part < first_owner ? split.value() : 0)),
-        first_outgoing_slot(strip * fragments - first_owner + part),
-        first_incoming_slot(strip * fragments + first_owned - part),
-        owned((fragments - first_owned + split.value() - 1) / split) {}
-
-  /// The slots that each block's buffer needs.
-  [[nodiscard]] static constexpr int slots(int strips, int fragments, int split) {
-    return round_up(strips * fragments, split);
-  }
-
-  int first_owner;          ///< Who finishes the strip's first fragment.
-  int first_owned;          ///< This block finishes that one and every `split`-th after it.
-  int first_outgoing_slot;  ///< It moves on by `split` whenever the deal comes round to block 0.
-  int first_incoming_slot;
-  int owned;
-};
-
 /// Half an SM, so that the next launch can move in and start loading while this one finishes.
 inline constexpr int shared_budget = 113 * 1024;
 
@@ -83,9 +61,8 @@ struct Layout : Pipeline {
     const int overread = (round_up(config.tile_n, group_n) - config.tile_n) * slab_bytes;
     const int padding =
         weight.is_packed() ? 0 : std::max(overread - (stage_bytes - weight_bytes), 0);
-    const int reduction =
-        fragment_bytes * FragmentDeal::slots(ceil_div(config.tile_n, fragment_n),
-                                             config.tile_m / fragment_m, config.split);
+    const int reduction = fragment_bytes * Deal::slots(ceil_div(config.tile_n, fragment_n),
+                                                       config.tile_m / fragment_m, config.split);
     // A buffer that reuses the stages costs a barrier across the cluster, so a small one is worth
     // part of a stage.
     const int reserved = reduction <= 8 * 1024 ? reduction : 0;

@@ -15,7 +15,7 @@ constexpr double prefetch_us = 4.0;  // With the stages, covers the gap and the 
 
 /// Blocks do not get equal shares of bandwidth, and finish over about this much of a launch. The
 /// next one needs the slowest block's trigger, and should start before the fastest has left.
-constexpr double finishing_spread = 0.18;
+constexpr double finishing_spread = 0.28;
 
 /// If it starts later, it puts two blocks on each SM that has been left. Those are slow to trigger
 /// in their turn, and soon every launch runs on half of the SMs, a third slower. So a block also
@@ -40,8 +40,9 @@ Pacing pacing_of(const Config& config, const Product& product, const SplitSchedu
   const double head_lines = std::min(head_us / us_for(slab_bytes), 256.0);
   const bool along_k = product.problem.b.major != Major::mn;
   const int rows = config.tile_n / (product.problem.b.is_packed() ? strip_rows : 1);
-  const int head_shift =
-      along_k ? std::max(rounded(std::log2(head_lines / rows)), 0) : config.tile_n / group_n - 1;
+  const int head_shift = along_k
+                             ? std::max(rounded(std::log2(head_lines / rows)), 0)
+                             : config.tile_n * size_of(product.problem.dtype()) / (2 * slab_bytes);
   const int head_rows = along_k ? rows : rounded(head_lines) >> head_shift;
   // The head delays the set-up, which costs more than it gains unless the launch starts cold and
   // has much to read.

@@ -1,4 +1,5 @@
 // The `wgmma` families: their configurations, and the host's side of a launch.
+#include <bit>
 #include <utility>
 
 #include "formats/all.hpp"
@@ -9,10 +10,12 @@
 namespace tilewright::sm90_tiled {
 namespace {
 
-/// A wide tile has so many partial sums that a narrower one with a smaller split does better.
-constexpr int max_split_of(Tile tile) {
-  if (tile.n <= tile.m) return 16;
-  return 2 * tile.n <= 3 * tile.m ? 4 : 1;
+/// With room for all of a warpgroup's part of a tile, C arrives while the mainloop runs, and D
+/// leaves during the next. That is worth some stages only where K is short.
+int wanted_buffer_bytes(const Config& config, const Problem& problem) {
+  if (problem.k > 6 * config.tile_k || config.split > 1) return 0;
+  return tile_of(config).groups() * group_m * round_up(config.tile_n, subtile_n) *
+         size_of(problem.out_dtype);
 }
 
 /// A, or B^T.
@@ -41,6 +44,8 @@ void describe(const Side& side, std::int64_t batch, std::span<CUtensorMap> maps,
       maps[first + 2 * i] = runtime::make_tensor_map(plan.tensors.at(i));
   };
   const Edge edge{.major = descriptor.major,
+                  .panel_shift = static_cast<std::uint8_t>(
+                      std::countr_zero<unsigned>(slab_k(descriptor.dtype))),
                   .length = round_up(side.input.length, descriptor.is_packed() ? strip_rows : 1),
                   .tile = side.tile,
                   .sharers = side.sharers,
@@ -75,20 +80,21 @@ class WgmmaFamily final : public Family {
 
   [[nodiscard]] std::vector<Config> configs() const override {
     std::vector<Config> all;
-    for (const Tile tile : tiles_of(a_.is_packed(), a_.dtype)) {
-      // Clusters of four would idle 12 of an H100's SMs.
-      for (const auto& [cluster_m, cluster_n] : {std::pair(1, 1), {2, 1}, {1, 2}}) {
-        if (cluster_m * cluster_n > 1 && tile.m == group_m) continue;
-        Config config = config_of(tile);
-        config.cluster_m = cluster_m;
-        config.cluster_n = cluster_n;
-        all.push_back(config);
-        // A schedule that shares tiles balances the SMs itself, and needs few widths.
-        if (tile.n % panel_rows != 0) continue;
-        for (const int split : {2, 3, 4, 6, 8, 16}) {
-          if (split <= max_split_of(tile)) all.emplace_back(config).split = split;
+    for (const bool transposes : {false, true}) {
+      for (const Tile tile : tiles_of(a_.is_packed(), a_.dtype)) {
+        for (const bool pingpong : {false, true}) {
+          if (!is_offered(tile, pingpong, transposes)) continue;
+          // Multicast among four would idle 12 of an H100's SMs.
+          for (const auto& [cluster_m, cluster_n] : {std::pair(1, 1), {2, 1}, {1, 2}}) {
+            if (cluster_m * cluster_n > 1 && tile.blocks_per_sm() > 1) continue;
+            Config config = config_of(tile, pingpong);
+            config.cluster_m = cluster_m;
+            config.cluster_n = cluster_n;
+            config.transposes = transposes;
+            all.push_back(config);
+            if (tile.groups() == 1) add_shared_schedules(config, all);
+          }
         }
-        if (tile.m != group_m) all.emplace_back(config).stream_k = true;
       }
     }
     return all;
@@ -96,6 +102,10 @@ class WgmmaFamily final : public Family {
 
   [[nodiscard]] Refusal refusal(const Config& config, const Problem& problem,
                                 const Profile& profile) const override {
+    if (problem.batch_invariant && a_.dtype == e4m3 &&
+        slabs_a_promotion(*a_.format, config.tile_n) != a_.format->sparsity) {
+      return "it promotes its accumulators more often than this GPU's batch-invariant kernels";
+    }
     return TileScheduler::refusal(config, problem, slots_of(config, profile));
   }
 
@@ -107,61 +117,111 @@ class WgmmaFamily final : public Family {
   void launch(const Config& config, const Product& product,
               const LaunchContext& context) const override {
     const auto& [problem, operands] = product;
-    const Tile tile{config.tile_m, config.tile_n};
     const int slots = slots_of(config, *context.gpu);
     const TileScheduler scheduler(config, problem, slots);
-    const Epilogue epilogue = epilogue_of_tiles(product);
+    const TileEpilogue epilogue(product);
+    const Tile tile = tile_of(config);
+    const int rows = tile.groups() * group_m;
+    const Layout layout(config, problem.a, problem.b.major, wanted_buffer_bytes(config, problem),
+                        StagedVectors(epilogue, rows).bytes());
+    const int split = config.splits_in_cluster ? config.split : 1;
     Params<TileScheduler> params{
-        .stores_by_tma = tile.n >= config.store_width &&
-                         tma_store::can_store(epilogue, prefetches_scales(a_.dtype)),
         .a_major = problem.a.major,
         .b_major = problem.b.major,
         .dtype = problem.dtype(),
         .accumulate = problem.accumulate,
-        .cluster_m = config.cluster_m,
-        .cluster_n = config.cluster_n,
+        .is_pingpong = config.pingpong,
+        .pair_m = config.cluster_m,
+        .pair_n = config.cluster_n,
+        .tile_m = config.tile_m,
+        .split = Divisor(split),
         .workers = Workers(config, scheduler, slots),
-        .layout = Layout(tile, problem.a, problem.b.major),
+        .layout = layout,
         .scheduler = scheduler,
         .partials = Partials(context.workspace, scheduler),
-        .epilogue = epilogue};
+        .epilogue = epilogue,
+        .store = problem.has_aligned_output
+                     ? TmaStorePlan(epilogue, problem.batch,
+                                    {.rows = rows,
+                                     .cols = config.tile_n,
+                                     .subtiles_a_box =
+                                         boxing_of(tile, a_.is_packed(), a_.dtype).subtiles_a_box,
+                                     .is_split = split > 1,
+                                     .c_has_scales = a_.dtype == e4m3,
+                                     .room = layout.buffer_bytes})
+                     : TmaStorePlan()};
     const std::span<CUtensorMap> maps(params.maps);
-    describe({a_of(product), problem.a, tile.m, config.cluster_n, 0,
+    describe({a_of(product), problem.a, config.tile_m, config.cluster_n, 0,
               problem.n <= scheduler.tile_n(), operands.a.is_constant},
              problem.batch, maps.subspan(first_map_of(false)), params.feeds[0]);
-    describe({b_of(product), problem.b, tile.n, config.cluster_m, params.layout.b_offset,
+    describe({b_of(product), problem.b, config.tile_n, config.cluster_m, params.layout.b_offset,
               problem.m <= scheduler.tile_m(), operands.b.is_constant},
              problem.batch, maps.subspan(first_map_of(true)), params.feeds[1]);
-    if (params.stores_by_tma)
-      params.d_map = tma_store::map_of(epilogue, problem.batch, a_.is_packed());
+    const int pair = config.cluster_m * config.cluster_n;
     runtime::launch(kernel_for<TileScheduler>(a_, tile),
-                    {.blocks = params.workers.count() * params.cluster(),
+                    {.blocks = std::int64_t{params.workers.count()} * pair,
                      .threads = config.threads,
-                     .shared_bytes = params.layout.total_bytes,
-                     .cluster = params.cluster()},
+                     .shared_bytes = layout.total_bytes,
+                     .cluster = pair * split},
                     params, context);
     finish_shared_tiles(scheduler, product, context);
   }
 
   [[nodiscard]] const void* entry_point(const Config& config) const override {
-    return reinterpret_cast<const void*>(
-        kernel_for<TileScheduler>(a_, {config.tile_m, config.tile_n}));
+    return reinterpret_cast<const void*>(kernel_for<TileScheduler>(a_, tile_of(config)));
   }
 
  private:
-  [[nodiscard]] Config config_of(Tile tile) const {
-    const Layout layout(tile, a_, Major::k);
-    return {.family = this,
-            .tile_m = tile.m,
-            .tile_n = tile.n,
-            .tile_k = slab_k(a_.dtype),
-            .stages = layout.stages,
-            .threads = threads_of(tile.m),
-            .shared_bytes = layout.total_bytes,
-            .a_reach = reach_of(a_.is_packed(), a_.dtype),
-            .b_reach = reach_of(false, a_.dtype),
-            .blocks_per_sm = blocks_per_sm(tile.m),
-            .store_width = tma_store::box_width(a_.is_packed())};
+  [[nodiscard]] bool is_dense_16_bit() const { return !a_.is_packed() && size_of(a_.dtype) == 2; }
+
+  /// Only B's side of a tile comes in steps of 16, and only A's can be read across K without waste,
+  /// or in tf32 at all. So a dense product may gain by being transposed.
+  [[nodiscard]] bool is_offered(Tile tile, bool pingpong, bool transposes) const {
+    if (transposes && left_reach(a_.is_packed(), a_.dtype) != Reach::aligned) return false;
+    if (pingpong) return is_dense_16_bit() && tile.consumers() > 1;
+    return tile.groups() == 1 || (tile.groups() == 2 && !transposes);
+  }
+
+  void add_shared_schedules(const Config& whole, std::vector<Config>& all) const {
+    const int pair = whole.cluster_m * whole.cluster_n;
+    // Through the workspace, few splits are needed beside stream-K, which makes its own. A wide
+    // tile has so many partial sums that a narrower one with a smaller split does better.
+    const bool uses_workspace = whole.tile_n % panel_rows == 0 && !whole.pingpong &&
+                                !(whole.transposes && is_dense_16_bit());
+    const int most = whole.tile_n <= whole.tile_m           ? 16
+                     : 2 * whole.tile_n <= 3 * whole.tile_m ? 4
+                                                            : 1;
+    // In a cluster, it needs a width that fills the SMs.
+    const bool uses_cluster = whole.pingpong ? whole.transposes && pair == 1 && whole.tile_n <= 160
+                                             : whole.tile_n <= (pair == 1 ? 160 : 128);
+    for (const int split : {2, 3, 4, 6, 8, 16}) {
+      // Distributed shared memory is slow enough that L2 serves a larger split better.
+      const bool fits_cluster = split * pair <= 4;
+      const bool is_useful = (uses_workspace && split <= most) || (uses_cluster && fits_cluster);
+      if (!is_useful) continue;
+      Config& config = all.emplace_back(whole);
+      config.split = split;
+      config.splits_in_cluster = fits_cluster;
+    }
+    if (whole.tile_m == 2 * group_m && whole.tile_n % subtile_n == 0)
+      all.emplace_back(whole).stream_k = true;
+  }
+
+  [[nodiscard]] Config config_of(Tile tile, bool pingpong) const {
+    Config config{.family = this,
+                  .tile_m = pingpong ? tile.m / 2 : tile.m,
+                  .tile_n = tile.n,
+                  .tile_k = slab_k(a_.dtype),
+                  .pingpong = pingpong,
+                  .threads = tile.threads(),
+                  .a_reach = left_reach(a_.is_packed(), a_.dtype),
+                  .b_reach = reach_of(false, a_.dtype),
+                  .blocks_per_sm = tile.blocks_per_sm(),
+                  .store_width = subtile_n / 2};
+    const Layout layout(config, a_, Major::k);
+    config.stages = layout.stages;
+    config.shared_bytes = layout.total_bytes;
+    return config;
   }
 
   Descriptor a_;

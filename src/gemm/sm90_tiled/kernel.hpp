@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "gemm/epilogue/epilogue.hpp"
+#include "gemm/epilogue/tma_store.hpp"
 #include "gemm/scheduler/partials.hpp"
 #include "gemm/scheduler/tile_scheduler.hpp"
 #include "gemm/sm90_tiled/layout.hpp"
@@ -31,25 +31,32 @@ static_assert(sizeof(Feed) == 64);
 template <PersistentScheduler Scheduler>
 struct Params {
   CUtensorMap maps[6];
-  CUtensorMap d_map;
-  Feed feeds[2][2];    ///< Of A and B, for each block of a cluster.
-  bool stores_by_tma;  ///< Otherwise `d_map` is unset.
+  Feed feeds[2][2];  ///< Of A and B, for each block of a pair.
   Major a_major, b_major;
   DType dtype, accumulate;
-  int cluster_m, cluster_n;
+  bool is_pingpong;
+  int pair_m, pair_n;  ///< Blocks that share their loads, down and across: at most one is 2.
+  int tile_m;
+  Divisor split;  ///< Pairs, or lone blocks, in a cluster.
   Workers workers;
   Layout layout;
   Scheduler scheduler;
   Partials partials;
-  Epilogue epilogue;
-
-  [[nodiscard]] constexpr int cluster() const { return cluster_m * cluster_n; }
+  TileEpilogue epilogue;
+  TmaStorePlan store;
 };
 
-/// Only the fp8 kernels' TMA stores take scales. The others save the registers.
-[[nodiscard]] constexpr bool prefetches_scales(DType dtype) { return dtype == e4m3; }
+/// The instances are dealt out among so many source files, which compile side by side.
+inline constexpr int shares = 2;
+
+/// Null unless it is in that share.
+template <class Scheduler, int share>
+[[nodiscard]] runtime::Kernel<Params<Scheduler>> instance_in(const Descriptor& a, Tile tile);
 
 template <class Scheduler>
-[[nodiscard]] runtime::Kernel<Params<Scheduler>> kernel_for(const Descriptor& a, Tile tile);
+[[nodiscard]] runtime::Kernel<Params<Scheduler>> kernel_for(const Descriptor& a, Tile tile) {
+  const auto kernel = instance_in<Scheduler, 0>(a, tile);
+  return kernel != nullptr ? kernel : instance_in<Scheduler, 1>(a, tile);
+}
 
 }  // namespace tilewright::sm90_tiled

@@ -10,7 +10,7 @@ namespace tilewright::sm90_tiled {
 
 /// The workers that the GPU runs at once.
 [[nodiscard]] constexpr int slots_of(const Config& config, const GpuProperties& gpu) {
-  const int blocks = gpu.sm_count * blocks_per_sm(config.tile_m);
+  const int blocks = gpu.sm_count * tile_of(config).blocks_per_sm();
   return std::max(blocks / (config.cluster_m * config.cluster_n), 1);
 }
 
@@ -20,6 +20,7 @@ class Workers {
     // The fewest that need no more waves: idle SMs leave the others more power.
     const int jobs = scheduler.jobs();
     count_ = config.stream_k ? std::min(jobs, slots) : ceil_div(jobs, ceil_div(jobs, slots));
+    if (config.splits_in_cluster) count_ = jobs;
     // Neighbouring blocks' requests for the same lines are merged. Where multicast already shares
     // one input, neighbours do better to share the other.
     const int sharers = scheduler.goes_across() ? config.cluster_n : config.cluster_m;

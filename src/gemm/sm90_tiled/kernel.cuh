@@ -1,0 +1,469 @@
+// Large tiles on Hopper: a persistent, warp-specialised kernel.
+//
+//   producer (A) --TMA--+                     +--> consumer warpgroup <--> store warp <--TMA-->
+//                       +--> pipeline stages -+                                               C, D
+//   producer (B) --TMA--+                     +--> consumer warpgroup <--> store warp <--TMA-->
+//
+// The consumers each take half of a tile's rows, and the producers run ahead into the next tile
+// while they store this one. Under ping-pong they take whole tiles in turn instead, so that one's
+// epilogue is hidden behind the other's mainloop.
+//
+// A cluster may be a pair of blocks, which each load half of the input that they share and
+// multicast it; or the blocks that split one tile's K; or a pair for each part of the split.
+//
+// An instance is for one format of A, one size of type and one tile. The 16-bit types, their
+// accumulators and the inputs' majors differ only in a short mainloop, so those are branches.
+#pragma once
+
+#include <cstdint>
+
+#include "core/dispatch.hpp"
+#include "formats/all.hpp"
+#include "gemm/epilogue/box_mover.cuh"
+#include "gemm/epilogue/coalesced_store.cuh"
+#include "gemm/epilogue/tma_store.cuh"
+#include "gemm/mainloop/arithmetic.hpp"
+#include "gemm/mainloop/pipeline.cuh"
+#include "gemm/mainloop/warpgroup_mma.cuh"
+#include "gemm/scheduler/cluster_reduction.cuh"
+#include "gemm/sm90_tiled/kernel.hpp"
+#include "ptx/cluster.cuh"
+#include "ptx/pdl.cuh"
+
+namespace tilewright::sm90_tiled {
+
+/// What all of a block's roles know.
+template <class Scheduler, Tile tile>
+struct Block {
+  using Reduction = ClusterReduction<ceil_div(tile.n, subtile_n)>;
+
+  __device__ Block(const Params<Scheduler>& given, std::uint32_t memory)
+      : params(given),
+        shared(memory),
+        pair(given.pair_m * given.pair_n),
+        rank(static_cast<int>(blockIdx.x) & (pair - 1)),
+        first_of_pair(ptx::rank_in_cluster() - rank),
+        first_row(given.pair_m > 1 ? rank * given.tile_m : 0),
+        first_col(given.pair_n > 1 ? rank * tile.n : 0) {}
+
+  [[nodiscard]] __device__ auto begin() const {
+    const int worker = static_cast<int>(blockIdx.x) >> (pair - 1);
+    return params.scheduler.begin(params.workers.first_job(worker), params.workers.count());
+  }
+
+  /// This block's part of its pair's next tile, if there is one.
+  __device__ bool next(auto& cursor, Work& work) const {
+    if (!params.scheduler.next(cursor, work)) return false;
+    work.place.row += first_row;
+    work.place.col += first_col;
+    return true;
+  }
+
+  [[nodiscard]] __device__ bool is_pingpong() const {
+    return tile.groups() > 2 || (tile.consumers() > 1 && params.is_pingpong);
+  }
+
+  /// Tiles of several groups leave no registers for sharing K.
+  [[nodiscard]] __device__ bool splits() const {
+    return tile.groups() == 1 && params.split.value() > 1;
+  }
+  [[nodiscard]] __device__ bool finishes(const Work& work) const {
+    return tile.groups() > 1 || work.slot == Work::whole || splits();
+  }
+
+  // Every warp calls the first of these once it has set up its barriers, if it has any, and the
+  // second before it touches one.
+
+  __device__ void end_set_up() const {
+    __syncwarp();
+    if (pair > 1 || splits()) ptx::cluster_arrive();
+  }
+
+  __device__ void wait_for_set_up() const {
+    __syncwarp();
+    pair > 1 || splits() ? ptx::cluster_wait() : ptx::sync_block();
+  }
+
+  /// Which of a tile's groups a consumer starts at.
+  [[nodiscard]] __device__ int first_group(int consumer) const {
+    return is_pingpong() ? 0 : consumer * tile.groups();
+  }
+
+  [[nodiscard]] __device__ Reduction reduction(int consumer, int strip = 0) const {
+    return {params.split, pair, 4 * first_group(consumer) + strip,
+            shared + Pipeline::barrier_bytes};
+  }
+
+  [[nodiscard]] __device__ SubtileWalk subtiles(int consumer, const Work& work) const {
+    TilePlace corner = work.place;
+    corner.row += first_group(consumer) * group_m;
+    return {params.epilogue, corner, tile.groups(), ceil_div(tile.n, subtile_n),
+            splits() ? reduction(consumer).share() : SubtileWalk::Share{}};
+  }
+
+  [[nodiscard]] __device__ std::uint32_t buffers(int consumer) const {
+    return shared + params.layout.end() + consumer * params.layout.buffer_bytes;
+  }
+  [[nodiscard]] __device__ Stage first_buffer(int consumer) const {
+    const ptx::Barrier first = Stage::barrier(shared, Stage::first_free_row + 1 + 2 * consumer);
+    return {params.store.buffers, first.address(), buffers(consumer)};
+  }
+
+  [[nodiscard]] __device__ ptx::Barrier partials_landed(int warp) const { return spare(warp); }
+  [[nodiscard]] __device__ ptx::Barrier stages_free() const { return spare(8); }
+  [[nodiscard]] __device__ ptx::Barrier turn_of(int consumer) const { return spare(9 + consumer); }
+
+  const Params<Scheduler>& params;
+  std::uint32_t shared;
+  int pair, rank;
+  int first_of_pair;         ///< Its rank in the cluster.
+  int first_row, first_col;  ///< Its corner within its pair's tile.
+
+ private:
+  [[nodiscard]] __device__ ptx::Barrier spare(int index) const {
+    return Stage::barrier(shared, Stage::first_free_row, index);
+  }
+};
+
+/// Run by one thread of each consumer warp: barriers can only be set up one at a time.
+template <Tile tile>
+__device__ void set_up(const auto& block, int warp) {
+  const auto& params = block.params;
+  const int tile_warps = params.tile_m / strip_rows / tile.groups();
+  const Stage stage(params.layout, block.shared);
+  const Stage buffer = block.first_buffer(warp / 4);
+  // It is quicker to set up some that go unused than to ask how many there are.
+  for_each_index<Pipeline::max_stages / 4>([&](int i) {
+    const int index = 4 * i + warp % 4;
+    buffer.full(0, index).init(1);
+    buffer.empty(index).init(4);
+    if (i % tile.consumers() != warp / 4) return;
+    stage.full(0, index).init(2);
+    // Each block's copies land in both of a pair, so it hears from the consumers of both.
+    stage.empty(index).init(tile_warps * block.pair);
+  });
+  block.partials_landed(warp).init(1);
+  if (warp == 0) block.stages_free().init(tile_warps * params.split.value());
+  if (warp % 4 == 1) block.turn_of(warp / 4).init(4);
+  ptx::fence_barrier_init();
+}
+
+/// Run by one warp for A, and one for B: one thread alone could not keep up with a narrow tile.
+__device__ void producer(const auto& block, bool is_b) {
+  const auto& params = block.params;
+  if (ptx::elect_one()) ptx::prefetch_tensor_map(params.maps[first_map_of(is_b)]);
+  const Feed& feed = params.feeds[is_b ? 1 : 0][block.rank];
+  const Boxes& boxes = feed.boxes;
+  auto cursor = block.begin();
+  Work work;
+  Fetch fetch;
+  const CUtensorMap* map = nullptr;
+  ptx::Coord at;
+  const auto next_tile = [&] {
+    if (!block.next(cursor, work)) return false;
+    const int first = is_b ? work.place.col : work.place.row;
+    fetch = feed.edge.fetch(first, block.rank, boxes.count);
+    map = &params.maps[first_map_of(is_b) + (fetch.is_short ? 1 : 0)];
+    at = boxes.first(work.place.batch, first, work.first_step);
+    return true;
+  };
+
+  // Code and parameters are cold, so the first tile is worked out while the others set up. Its
+  // first box comes as far as L2, which is safe at any time; more would only delay the loads.
+  next_tile();
+  if (fetch.boxes > 0 && ptx::elect_one()) ptx::tma_prefetch(*map, at);
+  block.wait_for_set_up();
+  if (!ptx::elect_one()) return;
+  if (!feed.is_constant) {
+    ptx::pdl_wait();
+    ptx::pdl_trigger();
+  }
+
+  const auto eviction = feed.is_read_once ? ptx::Eviction::first : ptx::Eviction::normal;
+  const auto both = static_cast<std::uint16_t>(0b11 << block.first_of_pair);
+  Stage stage(params.layout, block.shared);
+  do {
+    // A narrow tile leaves only some 200 cycles a step, so the choices are made outside the loop.
+    with_constant<false, true>(feed.edge.sharers > 1, [&]<class Multicasts>(Multicasts) {
+      with_constant<false, true>(fetch.boxes == 1, [&]<class IsOneBox>(IsOneBox) {
+        const auto load = [&](const CUtensorMap& from, ptx::Coord corner, std::uint32_t to) {
+          if constexpr (Multicasts::value) {
+            ptx::tma_load_multicast(from, corner, to, stage.full(), eviction, both);
+          } else {
+            ptx::tma_load(from, corner, to, stage.full(), eviction);
+          }
+        };
+#pragma unroll 1
+        do {
+          stage.wait_until_empty();
+          stage.full().arrive_expecting(fetch.bytes);
+#pragma unroll 1
+          for (int i = 0; i < (IsOneBox::value ? 1 : fetch.boxes); ++i) {
+            load(map[i * feed.map_step], {at.x + i * boxes.next.x, at.y + i * boxes.next.y, at.z},
+                 stage.data() + boxes.offset + i * boxes.stride);
+          }
+          at.x += boxes.per_step.x;
+          at.y += boxes.per_step.y;
+          stage.advance();
+        } while (--work.steps != 0);
+      });
+    });
+  } while (next_tile());
+  // The block must outlast its partner's arrivals on its barriers.
+  if (block.pair == 1) return;
+#pragma unroll 1
+  for (int i = 0; i < params.layout.stages; ++i, stage.advance()) stage.wait_until_empty();
+}
+
+/// Run by one warp for each consumer warpgroup.
+template <Tile tile>
+__device__ void store_warp(const auto& block, int consumer) {
+  const auto& params = block.params;
+  const TmaStorePlan& plan = params.store;
+  BoxMover<tile.n> mover(plan, block.first_buffer(consumer));
+  auto cursor = block.begin();
+  int turn = consumer;
+  Work work;
+  const auto next = [&] {
+    while (block.next(cursor, work)) {
+      turn ^= 1;
+      if ((!block.is_pingpong() || turn == 1) && block.finishes(work)) return true;
+    }
+    return false;
+  };
+  bool has_work = consumer < tile.consumers() && plan.is_used() && next();
+  block.wait_for_set_up();
+  if (!has_work) return;
+  if (ptx::elect_one()) ptx::prefetch_tensor_map(plan.d_maps[0]);
+  ptx::pdl_wait();
+  while (has_work) {
+    const SubtileWalk walk = block.subtiles(consumer, work);
+    // The offer of the first buffer also tells the consumers that these are in place.
+    if (plan.vectors.bytes() > 0) {
+      plan.vectors.stage<tile.groups() * group_m>(params.epilogue, walk.corner(),
+                                                  block.buffers(consumer) + plan.vectors_offset);
+    }
+    mover.move(walk, /*meanwhile=*/[&] { has_work = next(); });
+  }
+  mover.finish();
+}
+
+/// One tile's steps. `warp` counts down the tile, and `is_inside` says that it has some of A, not
+/// just stale rows. `when_issued()` runs as soon as the tensor cores have been given the last step.
+template <class F, class Math, Major a_major, Major b_major, Tile tile>
+__device__ __forceinline__ void mainloop(Subtiles<tile.groups(), tile.n>& result, const auto& block,
+                                         Stage& stage, int steps, int warp, bool is_inside,
+                                         auto when_issued) {
+  using Mma = WarpgroupMma<Math::dtype, Math::accumulate, tile.n>;
+  using B = ptx::SharedTile<b_major, slab_bytes, panel_rows * slab_bytes>;
+  constexpr int groups = tile.groups();
+  const auto release = [&](ptx::Barrier empty) {
+    if (ptx::lane_index() < block.pair)
+      ptx::arrive_in_block(block.first_of_pair + ptx::lane_index(), empty);
+  };
+
+  const auto read = [&](int group) {
+    return F::template read_in_place<Math::dtype, a_major, tile.m>(stage.data(), warp + 4 * group,
+                                                                   is_inside);
+  };
+  const auto b = [&] { return B(stage.data() + block.params.layout.b_offset); };
+
+  Mma mma[groups];
+  for_each_index<groups>([&](int group) { mma[group].reuse(&result.values[group * tile.n / 2]); });
+  if constexpr (Mma::promotes) {
+    static_assert(groups == 1);
+    constexpr int period = slabs_a_promotion(F::format, tile.n);
+#pragma unroll 1
+    for (int left = steps; left > 0; left -= period) {
+      stage.wait_until_full();
+      if constexpr (period == 1) {
+        mma[0].add_and_promote(read(0), b(), [&] { release(stage.empty()); });
+      } else {
+        mma[0].add(read(0), b(), /*is_first=*/true);
+        if (left > 1) {
+          const ptx::Barrier previous = stage.empty();
+          stage.advance();
+          stage.wait_until_full();
+          mma[0].add(read(0), b(), /*is_first=*/false);
+          ptx::wgmma_wait<1>();
+          release(previous);
+        }
+        mma[0].wait();
+        release(stage.empty());
+        mma[0].promote();
+      }
+      stage.advance();
+    }
+    when_issued();
+  } else {
+    // With a lag, each step starts before the last has finished, so the tensor cores never drain.
+    // Two steps of a format that passes wholly through registers would not fit there.
+    constexpr int lag = F::is_read_in_place ? 1 : 0;
+    ptx::Barrier previous = stage.empty();
+    int step = 0;
+    const auto take_step = [&] {
+      stage.wait_until_full();
+      for_each_index<groups>([&](int group) { mma[group].add(read(group), b(), step == 0); });
+      ptx::wgmma_wait<lag * groups>();
+      if (step >= lag) release(lag > 0 ? previous : stage.empty());
+      previous = stage.empty();
+      stage.advance();
+      return ++step < steps;
+    };
+    // An operand's registers stay in use until its step ends, so two steps take turns.
+    constexpr bool takes_turns =
+        lag > 0 && (F::is_packed || (Math::dtype == f32 && a_major == Major::mn));
+#pragma unroll 1
+    while (take_step() && (!takes_turns || take_step())) {
+    }
+    when_issued();
+    for_each_index<groups>([&](int group) { mma[group].wait(); });
+    if constexpr (lag > 0) release(previous);
+  }
+  for_each_index<groups>([&](int group) {
+    const auto wide = mma[group].accumulators().widened();
+    for_each_index<tile.n / 2>(
+        [&](int i) { result.values[group * tile.n / 2 + i] = __uint_as_float(wide.words[i]); });
+  });
+}
+
+/// From a warp's accumulators to D, or to the workspace. `direct_rows` rows of subtiles can take
+/// one of the TMA store's straight routes.
+template <DType stored, Tile tile>
+__device__ __forceinline__ void finish(const auto& block, const Work& work, int warp,
+                                       int direct_rows,
+                                       Subtiles<tile.groups(), tile.n>& accumulators, auto& tma) {
+  using Held = Subtiles<tile.groups(), tile.n>;
+  const auto& params = block.params;
+  const int consumer = warp / 4;
+  const int strip = warp % 4;
+  if (direct_rows > 0) {
+    using Route = TmaStorePlan::Route;
+    const Route route = params.store.route;
+    if (route == Route::plain) return tma.store_plain(accumulators, direct_rows);
+    if (route == Route::in_passes) return tma.store_in_passes(accumulators, direct_rows);
+    return tma.store_with_c(accumulators, direct_rows);
+  }
+
+  SubtileWalk walk = block.subtiles(consumer, work);
+  const auto reduction = block.reduction(consumer, strip);
+  if (block.splits()) {
+    reduction.exchange({block.stages_free(), block.partials_landed(warp)},
+                       [&](int i) { return accumulators.at(0, i); });
+  }
+  const CoalescedStore coalesced(params.epilogue,
+                                 block.buffers(consumer) + strip * CoalescedStore::scratch_bytes);
+#pragma unroll 1
+  for (; !walk.is_done(); walk.advance()) {
+    Subtile subtile;
+    if (block.splits()) {
+      subtile = reduction.total(walk.index(), size_of(stored) == 2 ? params.accumulate : f32);
+    } else {
+      with_index<Held::count>(walk.row() * Held::in_a_row + walk.index(), [&]<class I>(I) {
+        subtile = accumulators.at(I::value / Held::in_a_row, I::value % Held::in_a_row);
+      });
+    }
+    const auto fragment = [&](int i) {
+      return float4{subtile[4 * i], subtile[4 * i + 1], subtile[4 * i + 2], subtile[4 * i + 3]};
+    };
+    const int col = walk.index() * subtile_n;
+    if (!block.finishes(work)) {
+      params.partials.template store<subtile_n>(work.slot, block.first_row + warp * strip_rows,
+                                                block.first_col + col, fragment);
+    } else if (params.store.is_used()) {
+      tma.store_subtile(walk.row(), walk.index(), subtile);
+    } else {
+      TilePlace at = walk.place();
+      at.row += strip * strip_rows;
+      const bool transposed = params.epilogue.is_transposed;
+      if (Held::at_once > 2 && col == 0 && !transposed) coalesced.prefetch_strip(at, tile.n);
+      coalesced.store_fragments<Held::at_once>(transposed, at, fragment,
+                                               min(tile.n - col, +subtile_n));
+    }
+  }
+}
+
+/// Run by each warp of the other warpgroups.
+template <class F, DType stored, Tile tile>
+__device__ __forceinline__ void consumer(const auto& block, int warp) {
+  static_assert(4 * CoalescedStore::scratch_bytes <= subtile_bytes);
+  const auto& params = block.params;
+  const int self = warp / 4;
+  const int first_warp = 4 * block.first_group(self) + warp % 4;
+  Stage stage(params.layout, block.shared);
+  constexpr Boxing boxing = boxing_of(tile, F::is_packed, stored);
+  TmaStore<stored, tile.groups(), tile.n, boxing.subtiles_a_box, boxing.subtiles_a_fence> tma(
+      params.epilogue, params.store, block.first_buffer(self), warp % 4);
+
+  block.wait_for_set_up();
+  ptx::pdl_wait();
+  Work work;
+  Subtiles<tile.groups(), tile.n> accumulators;
+  int tiles = 0;
+  for (auto cursor = block.begin(); block.next(cursor, work); ++tiles) {
+    if (block.is_pingpong() && tiles % 2 != self) {
+      stage.skip(work.steps);
+      continue;
+    }
+    const bool is_direct =
+        block.finishes(work) && params.store.route != TmaStorePlan::Route::subtile_by_subtile;
+    const int direct_rows = is_direct ? block.subtiles(self, work).rows() : 0;
+    if (block.is_pingpong() && tiles > 0) block.turn_of(self).wait((tiles - 1) / 2 % 2);
+    const auto end_turn = [&] {
+      if (block.is_pingpong() && ptx::lane_index() == 0) block.turn_of(self ^ 1).arrive();
+    };
+    const bool is_inside = work.place.row + first_warp * strip_rows < params.epilogue.rows;
+
+    with_arithmetic<stored>(params.dtype, params.accumulate, [&]<class Math>(Math) {
+      with_major<left_reach(F::is_packed, stored)>(params.a_major, [&]<class A>(A) {
+        with_major<reach_of(false, stored)>(params.b_major, [&]<class B>(B) {
+          mainloop<F, Math, A::value, B::value, tile>(accumulators, block, stage, work.steps,
+                                                      first_warp, is_inside, end_turn);
+        });
+      });
+    });
+    finish<stored, tile>(block, work, warp, direct_rows, accumulators, tma);
+  }
+}
+
+template <class Scheduler, class F, DType stored, int tile_m, int tile_n>
+__global__ void __launch_bounds__(Tile(tile_m, tile_n).threads(),
+                                  Tile(tile_m, tile_n).blocks_per_sm())
+    wgmma_kernel(const __grid_constant__ Params<Scheduler> params) {
+  constexpr Tile tile{tile_m, tile_n};
+  extern __shared__ __align__(1024) std::byte memory[];
+  const Block<Scheduler, tile> block(params, ptx::uniform(ptx::shared_address(memory)));
+  const int warp = ptx::warp_index();
+  if (warp >= 4 && ptx::elect_one()) set_up<tile>(block, warp - 4);
+  block.end_set_up();
+
+  // The producer warpgroup hands most of its registers to the consumers.
+  if (warp < 4) {
+    ptx::dealloc_registers<40>();
+    warp < 2 ? producer(block, warp == 1) : store_warp<tile>(block, warp - 2);
+  } else {
+    ptx::alloc_registers<tile.consumers() == 1 ? 216 : 232>();
+    consumer<F, stored, tile>(block, warp - 4);
+  }
+}
+
+template <class Scheduler, int share>
+runtime::Kernel<Params<Scheduler>> instance_in(const Descriptor& a, Tile tile) {
+  runtime::Kernel<Params<Scheduler>> kernel = nullptr;
+  with_format(*a.format, [&]<class F>(F) {
+    with_constant<e4m3, f32, f16>(a.dtype, [&]<class Stored>(Stored) {
+      if constexpr (takes(F::format, Stored::value)) {
+        constexpr auto tiles = tiles_of(F::is_packed, Stored::value);
+        const auto index = static_cast<int>(std::ranges::find(tiles, tile) - tiles.begin());
+        with_index<tiles.size()>(index, [&]<class I>(I) {
+          constexpr Tile found = tiles_of(F::is_packed, Stored::value)[I::value];
+          if constexpr (I::value % shares == share)
+            kernel = wgmma_kernel<Scheduler, F, Stored::value, found.m, found.n>;
+        });
+      }
+    });
+  });
+  return kernel;
+}
+
+}  // namespace tilewright::sm90_tiled

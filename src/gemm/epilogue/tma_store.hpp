@@ -52,8 +52,7 @@ struct BoxLayout {
 struct TmaStorePlan {
   /// How the consumers go through a tile. A branch costs a lone warp as much as 70 instructions, so
   /// the common cases have straight-line code.
-  // NOLINTNEXTLINE(performance-enum-size): an instruction can take a word straight from a
-  // parameter.
+  // NOLINTNEXTLINE(performance-enum-size): a word needs no load of its own.
   enum class Route : std::int32_t {
     plain,               ///< A 16-bit output, and no term or activation.
     in_passes,           ///< Each step of the epilogue over all the accumulators, if there is no C.

@@ -1,8 +1,6 @@
 // tilewright kernels
 #include <algorithm>
 #include <cstdlib>
-#include <map>
-#include <regex>
 #include <tuple>
 
 #include "api/internal.hpp"
@@ -106,14 +104,22 @@ struct Row {
 };
 
 std::vector<Row> fold_splits(const std::vector<Kernel>& kernels) {
-  const std::regex split("_sk|_k[0-9]+");
-  std::map<std::string, std::size_t> places;
+  const auto traits = [](const Kernel& k) {
+    return std::tie(k.family, k.dtypes, k.min_m, k.max_m, k.tile_m, k.tile_n, k.tile_k, k.stages,
+                    k.threads, k.cluster_m, k.cluster_n, k.needs_b_along_k, k.pingpong,
+                    k.transposes);
+  };
   std::vector<Row> rows;
   for (const Kernel& kernel : kernels) {
-    const auto [place, is_new] =
-        places.emplace(std::regex_replace(kernel.name, split, ""), rows.size());
-    if (is_new) rows.push_back({kernel, {}});
-    rows[place->second].splits.push_back(split_of(kernel));
+    const std::string way = split_of(kernel);
+    const auto row = std::ranges::find_if(rows, [&](const Row& each) {
+      return traits(each.first) == traits(kernel) && std::ranges::count(each.splits, way) == 0;
+    });
+    if (row == rows.end()) {
+      rows.push_back({kernel, {way}});
+    } else {
+      row->splits.push_back(way);
+    }
   }
   return rows;
 }

@@ -17,6 +17,7 @@ set(stage ${PROJECT_BINARY_DIR}/python/tilewright)
 
 add_library(tilewright_python MODULE
   src/calls.cpp src/cupy.cpp src/embedding.cpp src/framework.cpp src/geometry.cpp src/graphs.cpp
+  src/layer.cpp
   src/module.cpp src/numpy.cpp src/product.cpp src/pytorch.cpp src/tables.cpp src/values.cpp
   src/weight.cpp)
 target_compile_definitions(tilewright_python PRIVATE

@@ -19,6 +19,9 @@ target_sources(tilewright_objects PRIVATE
   api/embedding.cpp
   api/explain.cpp
   api/inspect.cpp
+  api/layer.cpp
+  api/layer_call.cpp
+  api/layer_plan.cpp
   api/matmul.cpp
   api/prepare.cpp
   api/sparse_weight.cpp
@@ -38,6 +41,7 @@ target_sources(tilewright_objects PRIVATE
   formats/sparse/stored.cpp
   gemm/catalog.cpp
   gemm/cpu/family.cpp
+  gemm/layer/host.cpp
   runtime/architecture.cpp
   runtime/capture.cpp
   runtime/check.cpp
@@ -59,7 +63,8 @@ target_sources(tilewright_objects PRIVATE
 # vector crosses the file's interface by value, so their calling convention does not matter.
 set_source_files_properties(select/model.cpp PROPERTIES
   COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math;-Wno-psabi" SKIP_PRECOMPILE_HEADERS ON)
-tilewright_add_kernels(tilewright_objects portable embedding/forward.cu gemm/generic/kernel.cu)
+tilewright_add_kernels(tilewright_objects portable
+  embedding/forward.cu gemm/generic/kernel.cu gemm/layer/kernel.cu)
 
 if(TILEWRIGHT_HIP)
   target_sources(tilewright_objects PRIVATE

@@ -4,6 +4,7 @@
 #include "tilewright/embedding.hpp"  // IWYU pragma: export
 #include "tilewright/error.hpp"      // IWYU pragma: export
 #include "tilewright/explain.hpp"    // IWYU pragma: export
+#include "tilewright/layer.hpp"      // IWYU pragma: export
 #include "tilewright/matmul.hpp"     // IWYU pragma: export
 #include "tilewright/sparse.hpp"     // IWYU pragma: export
 #include "tilewright/view.hpp"       // IWYU pragma: export

@@ -8,6 +8,7 @@
 #include "embedding.hpp"
 #include "framework.hpp"
 #include "graphs.hpp"
+#include "layer.hpp"
 #include "object.hpp"
 #include "product.hpp"
 #include "tilewright/explain.hpp"
@@ -34,6 +35,8 @@ struct ExplainArguments : Arguments {
   PyObject* device = required<"device">();
   PyObject* scope = required<"scope">();
   PyObject* hints = required<"hints">();
+  PyObject* gated = optional<"gated">(Py_False);
+  PyObject* rms_norm = optional<"rms_norm">(Py_False);
 };
 
 struct HintArguments : Arguments {
@@ -91,9 +94,7 @@ Object speedup(const ExplainArguments& arguments) {
   return to_python(sparse::speedup(query_of(arguments, device)));
 }
 
-Object explain_product(const ExplainArguments& arguments) {
-  const std::string device = to_device_name(arguments.device);
-  const Explanation explanation = explain(query_of(arguments, device));
+Object all_fields_of(const Explanation& explanation) {
   const Object ruled_out = to_dictionary({});
   for (const auto& [kernel, reason] : explanation.ruled_out) {
     set_entry(ruled_out, kernel.c_str(), to_python(reason));
@@ -108,6 +109,32 @@ Object explain_product(const ExplainArguments& arguments) {
             explanation.profile.empty()
                 ? share(Py_None)
                 : own(PyUnicode_DecodeFSDefault(explanation.profile.c_str())));
+  return fields;
+}
+
+/// `n` is a tuple for a fused layer.
+Object explain_product(const ExplainArguments& arguments) {
+  const std::string device = to_device_name(arguments.device);
+  if (!PyTuple_Check(arguments.n)) return all_fields_of(explain(query_of(arguments, device)));
+  ExplainArguments any_n = arguments;
+  any_n.n = arguments.k;
+  const Query query = query_of(any_n, device);
+  LayerQuery layer{.m = query.m,
+                   .k = query.k,
+                   .dtype = query.dtype,
+                   .hints = query.hints,
+                   .device = device,
+                   .sparse = query.sparse,
+                   .out_dtype = query.out_dtype,
+                   .bias = query.bias,
+                   .activation = query.activation,
+                   .gated = to_flag(arguments.gated, "gated"),
+                   .rms_norm = to_flag(arguments.rms_norm, "rms_norm"),
+                   .weights_are_constant = query.b_is_constant};
+  for (const Object& n : items_of(arguments.n)) layer.n.push_back(to_size(n.get(), "n"));
+  const LayerExplanation explanation = explain_layer(layer);
+  Object fields = all_fields_of(explanation);
+  set_entry(fields, "steps", to_list(explanation.steps));
   return fields;
 }
 
@@ -154,6 +181,7 @@ PyMethodDef method(const char* name) {
 PyObject* make_module() {
   static std::array methods{
       method<multiply>("multiply"),
+      method<fused_linear>("fused_linear"),
       method<explain_product>("explain"),
       method<resolve_hints>("resolve_hints"),
       method<name_output_type>("name_output_type"),

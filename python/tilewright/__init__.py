@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from . import _moved, embedding, sparse  # noqa: F401
 from ._explain import Candidate, Explanation, explain
 from ._native import Error, __version__
-from ._products import hints, linear, matmul
+from ._products import gated_linear, hints, linear, matmul
 from .embedding._tables import EmbeddingTables
 from .models import accelerate, load_checkpoint, route
 
@@ -30,6 +30,7 @@ __all__ = [
     "accelerate",
     "embedding",
     "explain",
+    "gated_linear",
     "hints",
     "linear",
     "load_checkpoint",

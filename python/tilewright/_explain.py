@@ -1,5 +1,6 @@
 """What the selector would do with a product, and why."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -55,6 +56,8 @@ class Explanation(Candidate):
         fitted: The model's constants come from measurements of this kind of GPU.
         pinned: The profile names the kernel, which was measured to be the fastest.
         profile: The file that `TILEWRIGHT_PROFILE` gave for the device, if any.
+        steps: What runs, in order: a kernel for each product, and a fused layer's "rms_norm" and
+            "gate" unless they are folded into one.
     """
 
     device: str
@@ -63,11 +66,12 @@ class Explanation(Candidate):
     fitted: bool
     pinned: bool
     profile: str | None
+    steps: list[str] = field(repr=False)
 
 
 def explain(
     m: int,
-    n: int,
+    n: int | Sequence[int],
     k: int,
     dtype: object,
     *,
@@ -79,6 +83,8 @@ def explain(
     bias: bool = False,
     activation: str | None = None,
     constant: Literal["a", "b"] | None = None,
+    gated: bool = False,
+    rms_norm: bool = False,
     device: object = None,
     **hints: object,
 ) -> Explanation:
@@ -86,7 +92,7 @@ def explain(
 
     Args:
         m: The rows of A.
-        n: The columns of B.
+        n: The columns of B, or of each weight of a fused layer.
         k: The inner size.
         dtype: The type of A and B, as the framework's or as a name such as "f16".
         layout: For A, then B: "r" is row-major and "c" column-major. "rc" is a linear layer.
@@ -97,15 +103,22 @@ def explain(
         bias: The call has a bias.
         activation: As `matmul` takes it.
         constant: The operand that the call marks constant. `linear`'s weight is "b".
+        gated: The call is `gated_linear`, and `n` is the size of each of its weights.
+        rms_norm: The call has `rms_norm`. A layer's times and workspaces are those of all its steps.
         device: "h100", "h200", "a100" or "rtx4090", which need no GPU; "cpu"; "cuda", "cuda:N" or
             a `torch.device`. By default the current GPU, or else the one that `TILEWRIGHT_PROFILE`
             describes, or else the CPU.
         **hints: As `hints` takes them.
     """
+    if isinstance(n, Sequence) or gated or rms_norm:
+        if layout != "rc" or batch != 1 or reads_c or constant == "a":
+            raise _native.Error("a fused layer has layout 'rc', and no batch, c or constant 'a'")
+        n = tuple(n) if isinstance(n, Sequence) else (n, n) if gated else (n,)
     fields = _native.explain(
         m, n, k, dtype, layout=layout, batch=batch, sparse=sparse, out_dtype=out_dtype,
         reads_c=reads_c, bias=bias, activation=activation, constant=constant, device=device,
-        scope=scope.get(), hints=hints,
+        scope=scope.get(), hints=hints, gated=gated, rms_norm=rms_norm,
     )  # fmt: skip
+    fields.setdefault("steps", [fields["kernel"]])
     fields["candidates"] = [Candidate(**each) for each in fields["candidates"]]
     return Explanation(**fields)

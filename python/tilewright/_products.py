@@ -1,15 +1,16 @@
 """The products' signatures, and the choice between a direct call and PyTorch's dispatcher."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, overload
 
-from . import _frameworks, _native
+from . import _frameworks, _fused, _native
 from ._hints import NO_HINTS, Hints, checked, current, scope, traced_scopes
 
 Array = TypeVar("Array")
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
+RmsNorm = tuple[Any, float] | tuple[Any, float, float]
 
 
 @contextmanager
@@ -134,11 +135,21 @@ def matmul(
     return result
 
 
+@overload
+def linear(  # type: ignore[overload-overlap]
+    x: Array,
+    weight: tuple[Array, ...] | list[Array],
+    bias: Sequence[Array | None] | None = None,
+    **options: Any,
+) -> tuple[Array, ...]: ...
+@overload
+def linear(x: Array, weight: Array, bias: Array | None = None, **options: Any) -> Array: ...
 def linear(
     x: Array,
-    weight: Array,
-    bias: Array | None = None,
+    weight: Any,
+    bias: Any = None,
     *,
+    rms_norm: RmsNorm | None = None,
     activation: Activation | None = None,
     alpha: float = 1,
     beta: float = 0,
@@ -150,18 +161,67 @@ def linear(
     constant_weight: bool = False,
     kernel: str | None = None,
     **hints: object,
-) -> Array:
+) -> Any:
     """Return `activation(alpha * scale_a * scale_b * (x @ weight.T) + beta * c + bias)`.
 
     Shapes follow `torch.nn.functional.linear`: `x` is [..., K], and `weight` is [N, K], [K] or
     what `sparse.pack` returns. `constant_weight` promises that no work still running writes the
     weight. `scale_b` has one value, or one for each output feature. The other arguments are those
     of `matmul`.
+
+    With a tuple of weights, and of biases, it returns a tuple of results. They may be views of one
+    array, which has the columns of each in turn, as `out` must. Such a call takes no `alpha`, `c`
+    or scales.
+
+    `rms_norm=(weight, eps)` first replaces each row of `x` by
+    `x / sqrt(mean(x * x) + eps) * weight`, computed in float32 and rounded once. A third item is
+    added to that weight, as Gemma's 1 is.
     """
+    are_several = isinstance(weight, (tuple, list))
+    if are_several or rms_norm is not None:
+        is_plain = alpha == 1 and beta == 0 and c is None and scale_a is None and scale_b is None
+        options = activation, constant_weight, out, out_dtype, kernel, hints
+        if are_several:
+            if not weight or not is_plain:
+                raise _native.Error(
+                    "a tuple of weights needs at least one, and takes no alpha, beta, c or scales"
+                )
+            biases = _fused.biases_of(bias, len(weight))
+            return _fused.run(x, weight, biases, rms_norm, False, *options)
+        if is_plain and _fused.is_projection(weight, bias):
+            return _fused.run(x, (weight,), (bias,), rms_norm, False, *options)[0]
+        x = _fused.normalise(x, weight, rms_norm, hints)
     multiply, defaults = prepare()
     result: Array = multiply(
         True, x, weight, bias=bias, c=c, scale_a=scale_a, scale_b=scale_b, out=out,
         out_dtype=out_dtype, activation=activation, alpha=alpha, beta=beta,
         constant_weight=constant_weight, kernel=kernel, scope=defaults, hints=hints,
     )  # fmt: skip
+    return result
+
+
+def gated_linear(
+    x: Array,
+    gate: Array,
+    up: Array,
+    *,
+    activation: Activation | None = "silu",
+    bias: Sequence[Array | None] | None = None,
+    rms_norm: RmsNorm | None = None,
+    out: Array | None = None,
+    out_dtype: object = None,
+    constant_weight: bool = False,
+    kernel: str | None = None,
+    **hints: object,
+) -> Array:
+    """Return `activation(x @ gate.T + bias[0]) * (x @ up.T + bias[1])`.
+
+    Both weights are [N, K] or what `sparse.pack` returns, and may be the halves of a merged one.
+    Each product is rounded to the result's type, and they are joined in float32. The other
+    arguments are those of `linear`.
+    """
+    result: Array = _fused.run(
+        x, (gate, up), _fused.biases_of(bias, 2), rms_norm, True, activation, constant_weight,
+        out, out_dtype, kernel, hints,
+    )[0]  # fmt: skip
     return result

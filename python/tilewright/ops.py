@@ -5,5 +5,6 @@ A call that needs them does so itself. Only a program that loads an exported gra
 
 from .embedding import _operators as _operators
 from .torch import _dispatch as _dispatch
+from .torch import _layer as _layer
 
 __all__: list[str] = []

@@ -32,27 +32,6 @@ const std::string& name_of(const Config& config) {
   return names[&config - catalog().data()];
 }
 
-Candidate candidate_of(const Plan& plan, const Product& product) {
-  constexpr std::array bounds{"memory", "cache", "compute", "latency"};
-  const Config& config = *plan.config;
-  const bool transposed =
-      product.operands.is_transposed != exchanges_sides(config, product.problem);
-  return {.kernel = name_of(config),
-          .predicted_us = plan.estimate.us,
-          .accumulate = product.problem.accumulate,
-          .bound = bounds[static_cast<int>(plan.estimate.bound)],
-          .workspace_bytes = plan.workspace_bytes,
-          .tile_m = transposed ? config.tile_n : config.tile_m,
-          .tile_n = transposed ? config.tile_m : config.tile_n,
-          .tile_k = config.tile_k,
-          .transposed = transposed,
-          .stages = config.stages,
-          .split = config.split,
-          .blocks = std::llround(plan.estimate.blocks),
-          .waves = plan.estimate.waves,
-          .occupancy = plan.estimate.blocks_per_sm};
-}
-
 Explanation describe(const Product& product, const Profile& profile, int max_cluster = any_cluster,
                      const std::optional<Plan>& forced = {}) {
   std::vector<Plan> plans = rank(product.problem, profile, max_cluster);
@@ -76,16 +55,17 @@ Explanation describe(const Product& product, const Profile& profile, int max_clu
 
 int max_cluster_for(const Prepared& prepared, Stream stream) {
   const auto example = std::ranges::find_if(catalog(), [&](const Config& config) {
-    return cluster_of(config) > 1 && !refusal(config, prepared.product.problem, *prepared.profile);
+    return cluster_of(config) > 1 &&
+           !refusal(config, prepared.product.problem, *prepared.target.profile);
   });
   if (example == catalog().end()) return any_cluster;
-  return largest_cluster(*example, prepared.device, stream);
+  return largest_cluster(*example, prepared.target.device, stream);
 }
 
 Explanation describe(const Call& call) {
   const Prepared prepared = prepare(call);
   const bool is_forced = !call.options.kernel.empty();
-  return describe(prepared.product, *prepared.profile,
+  return describe(prepared.product, *prepared.target.profile,
                   max_cluster_for(prepared, call.options.stream),
                   is_forced ? std::optional(prepared.plan) : std::nullopt);
 }
@@ -100,8 +80,31 @@ std::optional<int> gpu_numbered(std::string_view name) {
   return is_whole && index >= 0 ? std::optional(index) : std::nullopt;
 }
 
-const Profile& profile_for(const Query& query) {
-  const std::string name = lowercase(query.device);
+}  // namespace
+
+Candidate candidate_of(const Plan& plan, const Product& product) {
+  constexpr std::array bounds{"memory", "cache", "compute", "latency"};
+  const Config& config = *plan.config;
+  const bool transposed =
+      product.operands.is_transposed != exchanges_sides(config, product.problem);
+  return {.kernel = name_of(config),
+          .predicted_us = plan.estimate.us,
+          .accumulate = product.problem.accumulate,
+          .bound = bounds[static_cast<int>(plan.estimate.bound)],
+          .workspace_bytes = plan.workspace_bytes,
+          .tile_m = transposed ? config.tile_n : config.tile_m,
+          .tile_n = transposed ? config.tile_m : config.tile_n,
+          .tile_k = config.tile_k,
+          .transposed = transposed,
+          .stages = config.stages,
+          .split = config.split,
+          .blocks = std::llround(plan.estimate.blocks),
+          .waves = plan.estimate.waves,
+          .occupancy = plan.estimate.blocks_per_sm};
+}
+
+const Profile& profile_for(std::string_view device) {
+  const std::string name = lowercase(device);
   if (name == cpu_profile().name) return cpu_profile();
   if (name.empty() || name == "cuda") {
     const std::optional<int> current = runtime::current_device();
@@ -111,8 +114,6 @@ const Profile& profile_for(const Query& query) {
   const std::optional<int> index = gpu_numbered(name);
   return index ? profile_of(*index) : profile_named(name, user_profiles());
 }
-
-}  // namespace
 
 Explanation explain(const Matrix& a, const Matrix& b, const Matrix& d, const Options& options) {
   return describe(Call(a, b, d, options));
@@ -125,11 +126,11 @@ Explanation explain(const Matrix& x, const sparse::Weight& weight, const Matrix&
 
 Explanation explain(const Query& query) {
   const Product product = product_of(query);
-  return describe(product, profile_for(query));
+  return describe(product, profile_for(query.device));
 }
 
 std::function<double()> inspect::decision(const Query& query) {
-  return [problem = product_of(query).problem, &profile = profile_for(query)] {
+  return [problem = product_of(query).problem, &profile = profile_for(query.device)] {
     return select_cached(problem, profile).estimate.us;
   };
 }
@@ -142,7 +143,7 @@ double sparse::speedup(const Query& query) {
   // A packed weight serves a whole batch, and so must the dense one that it is compared with.
   either.sparse = false;
   const Problem dense = product_of(either, /*shares_b=*/true).problem;
-  const Profile& profile = profile_for(query);
+  const Profile& profile = profile_for(query.device);
   return pinned_or_selected(dense, profile).estimate.us /
          pinned_or_selected(packed, profile).estimate.us;
 }

@@ -5,6 +5,7 @@
 #include "embedding/launch.hpp"
 #include "formats/sparse/run.hpp"
 #include "gemm/repack/kernel.hpp"
+#include "gemm/sm90_skinny/fused.hpp"
 #include "runtime/entry_point.hpp"
 
 namespace tilewright {
@@ -37,6 +38,12 @@ void embedding::launch_gradient(const Job&, Gradient, const Matrix&, const Group
 
 void repack::launch(const Repacking&, const Operands&, const LaunchContext&) {
   refuse("repack an input");
+}
+
+bool sm90_skinny::can_fuse(const Config&, bool) { return false; }
+
+void sm90_skinny::launch_fused(const Config&, const FusedLayer&, const LaunchContext&) {
+  refuse("run a layer in one launch");
 }
 
 sparse::Fault::Rank sparse::run_on_gpu(std::initializer_list<Pass>, const Job&,

@@ -5,6 +5,7 @@
 #include "embedding/launch.hpp"
 #include "formats/sparse/run.hpp"
 #include "gemm/families.hpp"
+#include "gemm/layer/passes.hpp"
 #include "gemm/repack/kernel.hpp"
 #include "runtime/device.hpp"
 #include "select/catalog.hpp"
@@ -88,6 +89,7 @@ std::vector<OtherKernel> other_kernels() {
   };
   add("embedding", embedding::forward_entry_points());
   add("embedding", embedding::backward_entry_points());
+  add("layer", layer::entry_points());
   add("repack", repack::entry_points());
   add("partial_sums", reduction_entry_points());
   add("sparse_passes", sparse::entry_points());

@@ -23,6 +23,7 @@
 #include "tilewright/embedding.hpp"
 #include "tilewright/explain.hpp"
 #include "tilewright/export.hpp"
+#include "tilewright/layer.hpp"
 #include "tilewright/matmul.hpp"
 #include "tilewright/sparse.hpp"
 #include "tilewright/view.hpp"
@@ -41,6 +42,18 @@ namespace tilewright::attempt {
                                                 const Matrix& y, const Options& options);
 
 }  // namespace tilewright::attempt
+
+namespace tilewright {
+
+/// Gives a workspace of at least so many bytes, or an empty one to leave that to the library.
+using Allocator = std::function<std::span<std::byte>(std::size_t)>;
+
+/// For a caller with its own allocator, which is asked only if the layer needs a workspace.
+TILEWRIGHT_API void fused_linear(const Matrix& x, std::span<const Projection> projections,
+                                 const Matrix& y, const LayerOptions& options,
+                                 const Allocator& allocate);
+
+}  // namespace tilewright
 
 namespace tilewright::embedding {
 
@@ -96,7 +109,7 @@ struct OtherKernel {
   std::optional<Resources> resources;  ///< On the current GPU, if it can run there.
 };
 
-/// Those of embeddings, repacking, partial sums and the passes over a 2:4 weight, by group.
+/// Those of embeddings, layers, repacking, partial sums and the passes over a 2:4 weight, by group.
 [[nodiscard]] TILEWRIGHT_API std::vector<OtherKernel> other_kernels();
 
 /// Datasheet limits.

@@ -1,30 +1,16 @@
 #include "tilewright/matmul.hpp"
 
-#include <optional>
-
 #include "api/internal.hpp"
-#include "api/locate.hpp"
 #include "api/prepare.hpp"
 #include "api/range.hpp"
-#include "core/message.hpp"
+#include "api/run.hpp"
 #include "formats/sparse/stored.hpp"
 #include "gemm/repack/kernel.hpp"
-#include "runtime/device.hpp"
-#include "runtime/workspace.hpp"
 #include "select/repacking.hpp"
 #include "select/sides.hpp"
 
 namespace tilewright {
 namespace {
-
-/// The caller's own workspace, for a plan that uses one.
-void check_workspace(const Options& options, const Plan& plan, int device) {
-  if (options.workspace.size() < plan.workspace_bytes) {
-    reject("the workspace is too small: it has ", options.workspace.size(), " bytes, and ",
-           plan.config->name(), " needs ", plan.workspace_bytes);
-  }
-  require_workspace_on(device, options.workspace.data(), options.stream);
-}
 
 /// Its sides are in the configuration's order.
 void launch_oriented(const Config& config, const Product& product, LaunchContext context) {
@@ -40,33 +26,12 @@ void launch_oriented(const Config& config, const Product& product, LaunchContext
   config.family->launch(config, readable, context);
 }
 
-void launch(const Config& config, const Product& product, const LaunchContext& context) {
-  if (exchanges_sides(config, product.problem)) {
-    launch_oriented(config, product.transposed(), context);
-  } else {
-    launch_oriented(config, product, context);
-  }
-}
-
 void run(const Prepared& prepared, const Options& options) {
-  const auto& [product, plan, profile, device, is_confined] = prepared;
-  if (product.problem.is_empty()) return;
-  // The caller may have sized its workspace for the whole GPU, by asking with another stream.
-  const bool is_outgrown = is_confined && options.workspace.size() < plan.workspace_bytes;
-  const bool allocates = options.workspace.empty() || is_outgrown;
-  if (plan.workspace_bytes > 0 && !allocates) check_workspace(options, plan, device);
-
-  std::optional<runtime::DeviceScope> scope;
-  if (profile->is_gpu()) scope.emplace(device, options.stream);
-  std::optional<runtime::Workspace> own_workspace;
-  if (allocates && plan.workspace_bytes > 0) {
-    own_workspace.emplace(plan.workspace_bytes, device, options.stream);
-  }
-  launch(*plan.config, product,
-         {.gpu = profile,
-          .device = device,
-          .stream = options.stream,
-          .workspace = own_workspace ? own_workspace->data() : options.workspace.data()});
+  const Plan& plan = prepared.plan;
+  if (prepared.product.problem.is_empty()) return;
+  const LaunchScope scope(prepared.target, {plan.workspace_bytes, prepared.is_confined},
+                          options.workspace, [&] { return plan.config->name(); });
+  launch(*plan.config, prepared.product, scope.context());
 }
 
 void run(const char* name, const Call& call) {
@@ -83,6 +48,14 @@ std::size_t run_unless_it_needs_workspace(const char* name, const Call& call) {
 }
 
 }  // namespace
+
+void launch(const Config& config, const Product& product, const LaunchContext& context) {
+  if (exchanges_sides(config, product.problem)) {
+    launch_oriented(config, product.transposed(), context);
+  } else {
+    launch_oriented(config, product, context);
+  }
+}
 
 void matmul(const Matrix& a, const Matrix& b, const Matrix& d, const Options& options) {
   run("matmul", {a, b, d, options});

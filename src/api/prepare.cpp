@@ -75,6 +75,10 @@ const Profile& profile_of(int device) {
   return profiles[device];
 }
 
+void log_plan(const Problem& problem, const Profile& profile, const Plan& plan) {
+  if (environment::logs_plans()) log_once(problem, profile, plan);
+}
+
 int largest_cluster(const Config& example, int device, Stream stream) {
   const auto kernel = [&] {
     return EntryPoint{.function = example.family->entry_point(example), .threads = example.threads};
@@ -102,29 +106,39 @@ Plan select_cached(const Problem& problem, const Profile& profile, int max_clust
   return newer.plan;
 }
 
-Prepared prepare(const Call& call) {
-  validate_shapes(call);
-  validate_memory(call);
-  const Device device = locate(call, call.options.stream);
-  const Profile& profile =
-      device.kind == Device::Kind::host ? cpu_profile() : profile_of(device.index);
+Target::Target(Device where, Stream on)
+    : profile(where.kind == Device::Kind::host ? &cpu_profile() : &profile_of(where.index)),
+      device(where.index),
+      stream(on) {}
 
-  const Product product = canonicalise(call);
-  const std::string_view kernel = call.options.kernel;
+std::optional<int> Target::confines(const Config& config) const {
+  const int cluster = cluster_of(config);
+  if (cluster == 1 || device < 0) return {};
+  const int limit = largest_cluster(config, device, stream);
+  return cluster > limit ? std::optional(limit) : std::nullopt;
+}
+
+Prepared prepare(const Product& product, const Target& target, const Config* forced) {
+  const Profile& profile = *target.profile;
   const auto plan_within = [&](int max_cluster) {
-    return kernel.empty() ? select_cached(product.problem, profile, max_cluster)
-                          : force(kernel, product.problem, profile, max_cluster);
+    return forced == nullptr ? select_cached(product.problem, profile, max_cluster)
+                             : force(*forced, product.problem, profile, max_cluster);
   };
   // A part of the GPU keeps the whole one's plan if it can, and so gives the same bits.
   Plan plan = plan_within(any_cluster);
-  bool is_confined = false;
-  if (const int cluster = cluster_of(*plan.config); cluster > 1) {
-    const int limit = largest_cluster(*plan.config, device.index, call.options.stream);
-    is_confined = cluster > limit;
-    if (is_confined) plan = plan_within(limit);
-  }
-  if (environment::logs_plans()) log_once(product.problem, profile, plan);
-  return {product, plan, &profile, device.index, is_confined};
+  const std::optional<int> limit = target.confines(*plan.config);
+  if (limit) plan = plan_within(*limit);
+  return {product, plan, target, limit.has_value()};
+}
+
+Prepared prepare(const Call& call) {
+  validate_shapes(call);
+  validate_memory(call);
+  const Options& options = call.options;
+  const Target target(locate(call, options.stream), options.stream);
+  Prepared prepared = prepare(canonicalise(call), target, forced_by(options.kernel));
+  log_plan(prepared.product.problem, *target.profile, prepared.plan);
+  return prepared;
 }
 
 }  // namespace tilewright

@@ -7,7 +7,6 @@
 #include "core/dtype.hpp"
 
 namespace tilewright {
-namespace {
 
 Operand operand_of(const Matrix& view) {
   if (is_empty(view)) return {.dtype = view.dtype};
@@ -18,6 +17,8 @@ Operand operand_of(const Matrix& view) {
           .dtype = view.dtype,
           .is_constant = view.is_constant};
 }
+
+namespace {
 
 /// If the batch shares B, and each matrix's rows carry on from the last one's, stacks it along M.
 void fold_batch_into_rows(Product& product) {

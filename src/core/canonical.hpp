@@ -5,6 +5,9 @@
 
 namespace tilewright {
 
+/// With a stride of 0 for each axis of length one.
+[[nodiscard]] Operand operand_of(const Matrix& view);
+
 /// Folds a valid call's special cases, so that no kernel sees them:
 ///  - an axis of length one has a stride of 0, which makes broadcasting ordinary indexing;
 ///  - C is dropped when beta is 0;

@@ -11,6 +11,10 @@ runtime::Kernel<sm90_skinny::Params<SplitScheduler>> sm90_skinny::kernel_for(con
   return nullptr;
 }
 
+runtime::Kernel<sm90_skinny::FusedParams> sm90_skinny::fused_kernel_for(const Format&, int) {
+  return nullptr;
+}
+
 template <>
 runtime::Kernel<sm90_tiled::Params<TileScheduler>> sm90_tiled::instance_in<TileScheduler, 0>(
     const Descriptor&, Tile) {

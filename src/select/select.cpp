@@ -126,13 +126,16 @@ Plan select(const Problem& problem, const Profile& profile, int max_cluster) {
   return plan_with(estimate, config, problem, profile);
 }
 
-Plan force(std::string_view kernel, const Problem& problem, const Profile& profile,
-           int max_cluster) {
-  const Config& config = config_named(kernel);
+Plan force(const Config& config, const Problem& problem, const Profile& profile, int max_cluster) {
   if (const Refusal reason = refusal(config, problem, profile, max_cluster)) {
-    reject("kernel ", kernel, " cannot run this product: ", *reason);
+    reject("kernel ", config.name(), " cannot run this product: ", *reason);
   }
   return plan_for(config, problem, profile);
+}
+
+Plan force(std::string_view kernel, const Problem& problem, const Profile& profile,
+           int max_cluster) {
+  return force(config_named(kernel), problem, profile, max_cluster);
 }
 
 }  // namespace tilewright

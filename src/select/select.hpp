@@ -30,7 +30,11 @@ struct Plan {
 [[nodiscard]] Plan select(const Problem& problem, const Profile& profile,
                           int max_cluster = any_cluster);
 
-/// The plan for the named configuration. Throws, with the reason, if that cannot run the problem.
+/// The plan for a configuration. Throws, with the reason, if that cannot run the problem.
+[[nodiscard]] Plan force(const Config& config, const Problem& problem, const Profile& profile,
+                         int max_cluster = any_cluster);
+
+/// The plan for the named configuration.
 [[nodiscard]] Plan force(std::string_view kernel, const Problem& problem, const Profile& profile,
                          int max_cluster = any_cluster);
 

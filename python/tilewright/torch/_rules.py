@@ -82,11 +82,11 @@ def _count_flops(operator: Any, *shapes: Any, out_shape: Any, **_: Any) -> Any:
     return 2 * math.prod(out_shape) * operators.read(operator, shapes)[1].a[-1]
 
 
-def inform_counters() -> None:
+def inform_counters(*others: Any) -> None:
     """A counter copies the formulas when it is made, which may be before this module is loaded."""
     for mode in _get_current_dispatch_mode_stack():
         if isinstance(counter := getattr(mode, "counter", None), flop_counter.FlopCounterMode):
-            for operator in operators.PRODUCTS:
+            for operator in (*operators.PRODUCTS, *others):
                 packet = operator.overloadpacket
                 counter.flop_registry.setdefault(packet, flop_counter.flop_registry[packet])
 

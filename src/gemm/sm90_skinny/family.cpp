@@ -1,5 +1,7 @@
 // The `skinny_tma` families: their configurations, and the host's side of a launch.
 #include <algorithm>
+#include <bit>
+#include <span>
 
 #include "formats/all.hpp"
 #include "gemm/families.hpp"
@@ -8,6 +10,85 @@
 
 namespace tilewright::sm90_skinny {
 namespace {
+
+TmaPlan weight_plan(const Product& product, int rows, const Layout& layout) {
+  const Problem& problem = product.problem;
+  return with_format(*problem.b.format, [&]<class F>(F) {
+    return F::tma_plan(b_of(product), problem.b, problem.batch,
+                       {.rows = rows, .slabs = layout.slabs});
+  });
+}
+
+runtime::Grid grid_of(const Config& config, const SplitScheduler& scheduler, const Layout& layout) {
+  return {.blocks = scheduler.blocks(),
+          .threads = config.threads,
+          .shared_bytes = layout.total_bytes,
+          .cluster = config.split};
+}
+
+template <class Scheduler>
+Params<Scheduler> params_of(const Config& config, const Product& product,
+                            const Scheduler& scheduler, const Layout& layout, const TmaPlan& weight,
+                            const GpuProperties& gpu) {
+  const Problem& problem = product.problem;
+  const Input tokens = a_of(product);
+  // TMA is slow to fill rows that lie outside a tensor. Stale ones will do as well: they reach
+  // only rows of D that do not exist.
+  const int loaded_m = problem.a.major == Major::k ? tokens.length : config.tile_m;
+  runtime::BoxedTensor token_boxes =
+      Dense::tma_plan(tokens, problem.a, problem.batch, {.rows = loaded_m}).tensors[0];
+  if (problem.a.major == Major::mn) token_boxes.box[0] = std::min(loaded_m, panel_rows);
+  const Epilogue epilogue(product);
+  return {
+      .weight_map = runtime::make_tensor_map(weight.tensors[0]),
+      .token_map = runtime::make_tensor_map(token_boxes),
+      .scheduler = scheduler,
+      .tile_n = config.tile_n,
+      .tile_k = config.tile_k,
+      .dtype = problem.dtype(),
+      .accumulate = problem.accumulate,
+      .token_major = problem.a.major,
+      .weight_major = problem.b.major,
+      .weight = b_of(product),
+      .weight_boxes = weight.boxes,
+      .pacing = pacing_of(config, product, scheduler, layout, gpu),
+      .layout = layout,
+      .token_bytes = loaded_m * layout.slabs * slab_bytes,
+      .tokens_are_batched = tokens.batch_stride != 0,
+      .fragments = ceil_div(tokens.length, fragment_m),
+      .store_mode = FragmentMode(epilogue, problem.accumulate, prefetches_scales(problem.dtype())),
+      .epilogue = epilogue};
+}
+
+/// The layer as one product with a plain epilogue. It has the first weight's memory.
+Product joined(const FusedLayer& layer) {
+  Product all = layer.products.front();
+  for (const Product& other : layer.products.subspan(1)) {
+    if (!layer.is_gated) all.problem.n += other.problem.n;
+    all.operands.b.is_constant &= other.operands.b.is_constant;
+  }
+  all.problem.b.is_constant = all.operands.b.is_constant;
+  all.operands = {.a = all.operands.a, .b = all.operands.b, .d = layer.y};
+  return all;
+}
+
+void fold_norm(const layer::Norm& norm, const Config& config, FusedParams& params) {
+  const int consumers = config.threads - 32 * producer_warps;
+  const auto run = static_cast<unsigned>(consumers) / std::bit_ceil<unsigned>(norm.rows);
+  params.norm.weight = static_cast<const Bits*>(norm.weight.data);
+  params.norm.run_shift = std::countr_zero(run);
+  params.norm.inverse_k = norm.inverse_k();
+  params.norm.eps = norm.eps;
+  params.norm.offset = norm.offset;
+  params.norm.holds_loads = params.pacing.early_steps > 0;
+  params.norm_map = runtime::make_tensor_map({.data = norm.weight.data,
+                                              .dtype = norm.weight.dtype,
+                                              .sizes = {norm.cols, 1, 1},
+                                              .strides = {0, 0},
+                                              .box = {config.tile_k, 1, 1},
+                                              .is_swizzled = false});
+  params.token_bytes += params.layout.slabs * slab_bytes;
+}
 
 class SkinnyTmaFamily final : public Family {
  public:
@@ -47,46 +128,12 @@ class SkinnyTmaFamily final : public Family {
 
   void launch(const Config& config, const Product& product,
               const LaunchContext& context) const override {
-    const Problem& problem = product.problem;
-    const SplitScheduler scheduler(config, problem);
-    const Layout layout(config, problem.b, scheduler.most_steps());
-    const Input tokens = a_of(product);
-    const TmaPlan weight = with_format(*weight_.format, [&]<class F>(F) {
-      return F::tma_plan(b_of(product), problem.b, problem.batch,
-                         {.rows = config.tile_n, .slabs = layout.slabs});
-    });
-    // TMA is slow to fill rows that lie outside a tensor. Stale ones will do as well: they reach
-    // only rows of D that do not exist.
-    const int loaded_m = problem.a.major == Major::k ? tokens.length : config.tile_m;
-    runtime::BoxedTensor token_boxes =
-        Dense::tma_plan(tokens, problem.a, problem.batch, {.rows = loaded_m}).tensors[0];
-    if (problem.a.major == Major::mn) token_boxes.box[0] = std::min(loaded_m, panel_rows);
-    const Epilogue epilogue(product);
-    runtime::launch(
-        kernel_for<SplitScheduler>(weight_, config.tile_m),
-        {.blocks = scheduler.blocks(),
-         .threads = config.threads,
-         .shared_bytes = layout.total_bytes,
-         .cluster = config.split},
-        {.weight_map = runtime::make_tensor_map(weight.tensors[0]),
-         .token_map = runtime::make_tensor_map(token_boxes),
-         .scheduler = scheduler,
-         .tile_n = config.tile_n,
-         .tile_k = config.tile_k,
-         .dtype = problem.dtype(),
-         .accumulate = problem.accumulate,
-         .token_major = problem.a.major,
-         .weight_major = problem.b.major,
-         .weight = b_of(product),
-         .weight_boxes = weight.boxes,
-         .pacing = pacing_of(config, product, scheduler, layout, *context.gpu),
-         .layout = layout,
-         .token_bytes = loaded_m * layout.slabs * slab_bytes,
-         .tokens_are_batched = tokens.batch_stride != 0,
-         .fragments = ceil_div(tokens.length, fragment_m),
-         .store_mode = FragmentMode(epilogue, problem.accumulate, prefetches_scales(weight_.dtype)),
-         .epilogue = epilogue},
-        context);
+    const SplitScheduler scheduler(config, product.problem);
+    const Layout layout(config, product.problem.b, scheduler.most_steps());
+    const TmaPlan weight = weight_plan(product, config.tile_n, layout);
+    runtime::launch(kernel_for<SplitScheduler>(weight_, config.tile_m),
+                    grid_of(config, scheduler, layout),
+                    params_of(config, product, scheduler, layout, weight, *context.gpu), context);
   }
 
   [[nodiscard]] const void* entry_point(const Config& config) const override {
@@ -127,6 +174,63 @@ class SkinnyTmaFamily final : public Family {
 };
 
 }  // namespace
+
+bool can_fuse(const Config& config, bool is_gated) {
+  const Family::Traits& traits = config.family->traits();
+  if (traits.design != Design::skinny_tma) return false;
+  const int granule = traits.format->is_packed() ? strip_rows : swizzle_bytes / slab_bytes;
+  return !is_gated || config.tile_n % (2 * granule) == 0;
+}
+
+void launch_fused(const Config& config, const FusedLayer& layer, const LaunchContext& context) {
+  const std::span<const Product> products = layer.products;
+  const Product product = joined(layer);
+  const int halves = layer.is_gated ? 2 : 1;
+  // What a tile covers of D, and what it takes up in a stage.
+  Config covered = config;
+  Config staged = config;
+  covered.tile_n /= halves;
+  if (layer.is_gated) staged.tile_n = 2 * round_up(covered.tile_n, fragment_n);
+
+  const LayerScheduler<max_fused_weights> scheduler(covered,
+                                                    layer.is_gated ? products.first(1) : products);
+  const Layout layout(staged, product.problem.b, scheduler.most_steps(),
+                      {halves, layer.norm ? config.tile_k * size_of(f16) : 0});
+  const auto boxes_of = [&](const Product& each) {
+    return weight_plan(each, covered.tile_n, layout).tensors[0];
+  };
+  const TmaPlan first{.boxes = weight_plan(product, staged.tile_n, layout).boxes,
+                      .tensors = {boxes_of(products.front())}};
+  const int strips = layer.is_gated ? ceil_div(covered.tile_n, fragment_n) : 0;
+  const auto projection = [&](std::size_t index) {
+    const Product& each = products[std::min(index, products.size() - 1)];
+    return FusedParams::Projection{b_of(each), each.operands.terms[Term::bias], 0};
+  };
+  FusedParams params{params_of(staged, product, scheduler, layout, first, *context.gpu),
+                     {},
+                     {},
+                     layout.weight_bytes / staged.tile_n * config.tile_n,
+                     covered.tile_n,
+                     strips,
+                     Deal::slots(strips, config.tile_m / fragment_m, config.split),
+                     layer.activation,
+                     {.tokens = a_of(product)},
+                     {projection(0), projection(1), projection(2), projection(3)}};
+  for (std::size_t i = 1; i < products.size(); ++i) {
+    params.other_maps[i - 1] = runtime::make_tensor_map(boxes_of(products[i]));
+    if (layer.is_gated) continue;
+    const FusedParams::Projection& previous = params.projections.at(i - 1);
+    params.projections.at(i).first_col = previous.first_col + previous.weight.length;
+    if (previous.weight.length % 2 == 1) {  // Pairs must start at even columns.
+      params.store_mode.pairs = FragmentMode::Pairs::none;
+      params.store_mode.is_common = params.store_mode.is_plain = false;
+    }
+  }
+  params.pacing.head_rows /= halves;
+  if (layer.norm) fold_norm(*layer.norm, config, params);
+  runtime::launch(fused_kernel_for(product.problem.format(), config.tile_m),
+                  grid_of(config, scheduler, layout), params, context);
+}
 
 void add_families(Families& all, const Format& format) {
   for (const DType dtype : {f16, e4m3}) {

@@ -12,10 +12,15 @@
 // An instance is for one format, one size of type and one tile of tokens. The tile's width and
 // depth and the split are arguments, so a few kernels fill the SMs evenly for any N. The 16-bit
 // types and the majors differ only in a short mainloop, so those are branches.
+//
+// A fused layer has instances of its own, so that a plain product pays nothing for it. In those a
+// block picks one of several weights, or takes the same rows of a gate's two, and may normalise the
+// tokens.
 #include "gemm/sm90_skinny/kernel.hpp"
 
 #include <algorithm>
 #include <cstdint>
+#include <type_traits>
 
 #include "core/dispatch.hpp"
 #include "formats/all.hpp"
@@ -23,6 +28,8 @@
 #include "gemm/mainloop/arithmetic.hpp"
 #include "gemm/mainloop/pipeline.cuh"
 #include "gemm/mainloop/warpgroup_mma.cuh"
+#include "gemm/sm90_skinny/folded_norm.cuh"
+#include "gemm/sm90_skinny/fused_epilogue.cuh"
 #include "ptx/cluster.cuh"
 #include "ptx/memory.cuh"
 #include "ptx/pdl.cuh"
@@ -33,13 +40,42 @@ namespace {
 
 static_assert(group_n == ptx::wgmma_m && max_tile_n / fragment_n <= Pipeline::max_stages);
 
-/// The inputs of a `Stage`.
-constexpr int weight_input = 0;
-constexpr int token_input = 1;
+template <class Block>
+constexpr bool is_fused =
+    std::is_same_v<decltype(std::remove_cvref_t<Block>::params), const FusedParams&>;
+
+template <class Block, int tile_m>
+constexpr bool may_fold_norm = is_fused<Block> && tile_m <= max_folded_m;
+
+/// Stands in for a part that an instance does without.
+struct Unused {
+  __device__ explicit Unused(const auto&... /*arguments*/) {}
+};
 
 /// What all of a block's roles know.
-template <class Scheduler>
+template <class P>
 struct Block {
+  /// Calls `visit(weight, map, half)` for the weight of its tile, or for each half of a gate's.
+  __device__ void for_each_weight(auto visit) const {
+    if constexpr (is_fused<Block>) {
+      const int index = work.place.batch;
+      visit(params.projections[index].weight,
+            index == 0 ? params.weight_map : params.other_maps[index - 1], 0);
+      if (params.is_gated()) visit(params.projections[1].weight, params.other_maps[0], 1);
+    } else {
+      visit(params.weight, params.weight_map, 0);
+    }
+  }
+
+  /// That a stage receives.
+  [[nodiscard]] __device__ int weight_bytes() const {
+    if constexpr (is_fused<Block>) {
+      return params.weight_bytes;
+    } else {
+      return params.layout.weight_bytes;
+    }
+  }
+
   [[nodiscard]] __device__ Stage first_stage() const { return {params.layout, shared}; }
   [[nodiscard]] __device__ int split() const { return params.scheduler.split().value(); }
 
@@ -67,19 +103,19 @@ struct Block {
     }
   }
 
-  const Params<Scheduler>& params;
+  const P& params;
   std::uint32_t shared;
   Work work;
 };
 
 /// Run by the first warpgroup. Gets memory moving half a microsecond before TMA can.
 template <class F, DType stored>
-__device__ void prefetch_head(const auto& block) {
+__device__ void prefetch_head(const auto& block, const Input& weight) {
   constexpr int line = slab_bytes / sizeof(Bits);
   const auto& [params, shared, work] = block;
   const Window window =
       with_major<reach_of(F::is_packed, f16)>(params.weight_major, [&]<class B>(B) {
-        return F::template window<stored, B::value>(block.params.weight, block.work.place.batch,
+        return F::template window<stored, B::value>(weight, block.work.place.batch,
                                                     block.work.place.col,
                                                     block.work.first_step * block.params.tile_k);
       });
@@ -103,8 +139,9 @@ __device__ void set_up(const auto& block, int warp, int consumer_warps) {
     if (warp == 3) block.previous_kernel_ended().init(1);
   } else {
     const int input = warp - consumer_warps;
-    ptx::prefetch_tensor_map(input == weight_input ? block.params.weight_map
-                                                   : block.params.token_map);
+    block.for_each_weight([&](const Input&, const CUtensorMap& map, int) {
+      ptx::prefetch_tensor_map(input == weight_input ? map : block.params.token_map);
+    });
 #pragma unroll 1
     for (int i = 0; i < stages; ++i) first.full(input, i).init(1);
   }
@@ -128,7 +165,9 @@ __device__ void weight_producer(const auto& block) {
     int offset = 0;
 #pragma unroll 1
     do {
-      visit(at, offset);
+      block.for_each_weight([&](const Input&, const CUtensorMap& map, int half) {
+        visit(map, at, offset + half * (boxes.stride / 2));
+      });
       at.x += boxes.next.x;
       at.y += boxes.next.y;
       offset += boxes.stride;
@@ -137,9 +176,9 @@ __device__ void weight_producer(const auto& block) {
   Stage stage = block.first_stage();
   const auto load = [&](int step) {
     const ptx::Barrier full = stage.full(weight_input);
-    full.arrive_expecting(params.layout.weight_bytes);
-    for_each_box(step, [&](ptx::Coord at, int offset) {
-      ptx::tma_load(params.weight_map, at, stage.data() + offset, full, ptx::Eviction::first);
+    full.arrive_expecting(block.weight_bytes());
+    for_each_box(step, [&](const CUtensorMap& map, ptx::Coord at, int offset) {
+      ptx::tma_load(map, at, stage.data() + offset, full, ptx::Eviction::first);
     });
     stage.advance();
   };
@@ -167,7 +206,8 @@ __device__ void weight_producer(const auto& block) {
 #pragma unroll 1
   for (int ahead = step; ahead < end; ++ahead, due += pacing.prefetch_interval) {
     if (!spin_until([&] { return has_come(due); })) break;
-    for_each_box(ahead, [&](ptx::Coord at, int) { ptx::tma_prefetch(params.weight_map, at); });
+    for_each_box(ahead,
+                 [&](const CUtensorMap& map, ptx::Coord at, int) { ptx::tma_prefetch(map, at); });
   }
 
   ptx::pdl_wait();
@@ -190,13 +230,25 @@ __device__ void token_producer(const auto& block) {
   const int batch = params.tokens_are_batched ? work.place.batch : 0;
   Stage stage = block.first_stage();
   int k = work.first_step * params.tile_k;
+  constexpr bool may_fold = may_fold_norm<decltype(block), tile_m>;
+  bool holds_loads = false;
+  if constexpr (may_fold) {
+    if (params.norm.weight != nullptr) ptx::prefetch_tensor_map(params.norm_map);
+    holds_loads = params.norm.holds_loads;
+  }
   ptx::pdl_wait();
-  block.previous_kernel_ended().arrive();
+  if (!holds_loads) block.previous_kernel_ended().arrive();
 #pragma unroll 1
   for (int step = 0; step < work.steps; ++step, stage.advance()) {
     if (step >= params.layout.stages) stage.wait_until_empty();
     const ptx::Barrier full = stage.full(token_input);
     full.arrive_expecting(params.token_bytes);
+    if constexpr (may_fold) {
+      if (params.norm.weight != nullptr) {
+        ptx::tma_load(params.norm_map, {k, 0, 0}, norm_weight_in(stage, params.layout, shared),
+                      full, ptx::Eviction::normal);
+      }
+    }
     std::uint32_t slab = stage.data() + params.layout.token_offset;
     const int end = k + params.tile_k;
 #pragma unroll 1
@@ -216,7 +268,7 @@ __device__ void token_producer(const auto& block) {
 
 /// `slabs`, in each stage, is a constant if the weight passes through registers.
 template <class F, class Math, Major token_major, Major weight_major, int tile_m>
-__device__ __forceinline__ auto mainloop(const auto& block, int warp, auto slabs) {
+__device__ __forceinline__ auto mainloop(const auto& block, int warp, auto slabs, auto& norm) {
   constexpr int panel_m = token_major == Major::k ? tile_m : std::min(tile_m, +panel_rows);
   using Tokens = ptx::SharedTile<token_major, token_major == Major::k ? slab_bytes : 2 * panel_m,
                                  panel_m * slab_bytes>;
@@ -226,9 +278,18 @@ __device__ __forceinline__ auto mainloop(const auto& block, int warp, auto slabs
   constexpr int promoted = transposes_bytes && tile_m >= 64 ? tile_m / 2 : tile_m;
   WarpgroupMma<Math::dtype, Math::accumulate, tile_m, promoted> mma;
   mma.clear();
+  const auto normalise = [&](const Stage& stage) {
+    if constexpr (may_fold_norm<decltype(block), tile_m>) {
+      if (norm.is_used()) norm.template apply<Math::dtype>(stage);
+    }
+  };
+  // A packed weight's fragments leave no registers for that while the tensor cores work.
+  constexpr bool normalises_ahead = may_fold_norm<decltype(block), tile_m> && !F::is_packed;
   Stage stage = block.first_stage();
+  if constexpr (normalises_ahead) normalise(stage);
 #pragma unroll 1
   for (int step = 0; step < work.steps; ++step, stage.advance()) {
+    if constexpr (!normalises_ahead) normalise(stage);
     stage.wait_until_full(weight_input);
     const auto weight = F::template read_slabs<Math::dtype, weight_major>(
         stage.data(), warp, params.tile_n, slabs, params.weight_boxes);
@@ -251,6 +312,11 @@ __device__ __forceinline__ auto mainloop(const auto& block, int warp, auto slabs
       }
       tokens = tokens.plus_bytes(tile_m * slab_bytes);
     } while (++slab < slabs);
+    if (normalises_ahead && step + 1 < work.steps) {
+      Stage next = stage;
+      next.advance();
+      normalise(next);
+    }
     // The stage goes back only when its reads have finished, and as soon as they have.
     if constexpr (!decltype(mma)::promotes) mma.wait();
     if (ptx::lane_index() == 0) stage.empty().arrive();
@@ -260,53 +326,98 @@ __device__ __forceinline__ auto mainloop(const auto& block, int warp, auto slabs
   return accumulators;
 }
 
+/// What a consumer warp multiplies.
+struct Strip {
+  int index;           ///< Among the tile's strips of D.
+  int col, end_col;    ///< In D.
+  int first_slot = 0;  ///< Of the reduction buffer.
+  bool is_up = false;  ///< It is of a gate's second weight, so another warp finishes it.
+};
+
+__device__ Strip strip_of(const auto& block, int warp) {
+  const auto& params = block.params;
+  const TilePlace& place = block.work.place;
+  if constexpr (is_fused<decltype(block)>) {
+    const FusedParams::Projection& projection = params.projections[place.batch];
+    const bool is_up = params.is_gated() && warp >= params.gate_strips;
+    const int index = is_up ? warp - params.gate_strips : warp;
+    return {index, projection.first_col + place.col + index * fragment_n,
+            projection.first_col + min(place.col + params.tile_cols, projection.weight.length),
+            is_up ? params.gate_slots : 0, is_up};
+  } else {
+    return {warp, place.col + warp * fragment_n,
+            min(place.col + params.tile_n, static_cast<int>(params.epilogue.n))};
+  }
+}
+
 /// Run by each warp of the warpgroups, for its strip of D.
 template <class F, DType stored, int tile_m>
 __device__ void consumer(const auto& block, int warp) {
   // The same, but not known to be uniform: the uniform datapath is slow to branch on.
-  const int strip = static_cast<int>(threadIdx.x / ptx::warp_size);
+  const int self = static_cast<int>(threadIdx.x / ptx::warp_size);
+  constexpr bool fused = is_fused<decltype(block)>;
+  constexpr bool may_fold = may_fold_norm<decltype(block), tile_m>;
   const auto& params = block.params;
   const TilePlace& place = block.work.place;
   const int part = block.work.slot;
   const int split = block.split();
 
   // All that can be is worked out now, while there is nothing else to do.
-  const int col = place.col + strip * fragment_n;
-  const int end_col = min(place.col + params.tile_n, static_cast<int>(params.epilogue.n));
-  const int fragments = ptx::pinned(col < end_col ? params.fragments : 0);
-  const Deal deal(strip, params.fragments, part, params.scheduler.split());
-  const std::uint32_t buffer =
-      block.shared + params.layout.reduction_offset + ptx::lane_index() * sizeof(float4);
+  const Strip strip = strip_of(block, self);
+  const int fragments = ptx::pinned(strip.col < strip.end_col ? params.fragments : 0);
+  const Deal deal(strip.index, params.fragments, part, params.scheduler.split());
+  const std::uint32_t buffer = block.shared + params.layout.reduction_offset +
+                               strip.first_slot * fragment_bytes +
+                               ptx::lane_index() * sizeof(float4);
   std::uint32_t outgoing = ptx::pinned(buffer + deal.first_outgoing_slot * fragment_bytes);
   std::uint32_t incoming = ptx::pinned(buffer + deal.first_incoming_slot * fragment_bytes);
   int owner = ptx::pinned(deal.first_owner);
   const int first_owned = ptx::pinned(deal.first_owned);
-  const ptx::Barrier landed = block.partials_landed(strip);
-  if (ptx::lane_index() == 0) {
-    landed.arrive_expecting(fragments == 0 ? 0 : deal.owned * (split - 1) * fragment_bytes);
-  }
+  const ptx::Barrier landed = block.partials_landed(self);
+  const auto expect_partials = [&] {
+    if (ptx::lane_index() == 0) {
+      landed.arrive_expecting(fragments == 0 ? 0 : deal.owned * (split - 1) * fragment_bytes);
+    }
+  };
+  if (!strip.is_up) expect_partials();
+  std::conditional_t<may_fold, FoldedNorm<tile_m>, Unused> norm(params, block.shared, block.work);
   ptx::pdl_wait();
+  if constexpr (may_fold) {
+    if (norm.is_used()) {
+      with_constant<bf16, f16>(params.dtype,
+                               [&]<class Type>(Type) { norm.template measure<Type::value>(); });
+      if (params.norm.holds_loads && threadIdx.x == 0) block.previous_kernel_ended().arrive();
+    }
+  }
   // fp8's second set of accumulators leaves few registers for C.
-  constexpr int c_depth = std::min(tile_m / fragment_m, stored != e4m3 ? 4 : tile_m < 64 ? 2 : 0);
+  constexpr int c_depth = fused ? 0
+                                : std::min(tile_m / fragment_m, stored != e4m3 ? 4
+                                                                : tile_m < 64  ? 2
+                                                                               : 0);
   FragmentStore<prefetches_scales(stored) ? tile_m : 0, c_depth> store(
-      params.epilogue, params.store_mode, place.batch, col, end_col,
+      params.epilogue, params.store_mode, place.batch, strip.col, strip.end_col,
       {first_owned, fragments, split});
+  const std::conditional_t<fused, FusedEpilogue, Unused> epilogue(
+      params, place.batch, place.col + strip.index * fragment_n);
 
   const auto accumulators =
       with_arithmetic<stored>(params.dtype, params.accumulate, [&]<class Math>(Math) {
         // Few tokens cost little to repack, so with a packed weight they are K-major too.
-        return with_major<reach_of(F::is_packed, stored)>(params.token_major, [&]<class A>(A) {
-          return with_major<reach_of(F::is_packed, f16)>(params.weight_major, [&]<class B>(B) {
-            const auto run = [&](auto slabs) {
-              return mainloop<F, Math, A::value, B::value, tile_m>(block, warp, slabs);
-            };
-            if constexpr (F::is_packed) {
-              constexpr int most = max_slabs(tile_m, stored, F::format);
-              return with_constant<most, std::max(most / 2, 1), 1>(params.layout.slabs, run);
-            } else {
-              return run(params.layout.slabs);
-            }
-          });
+        // A layer is fused only if all its inputs are.
+        return with_major<reach_of(F::is_packed || fused, stored)>(params.token_major, [&]<class A>(
+                                                                                           A) {
+          return with_major<reach_of(F::is_packed || fused, f16)>(
+              params.weight_major, [&]<class B>(B) {
+                const auto run = [&](auto slabs) {
+                  return mainloop<F, Math, A::value, B::value, tile_m>(block, warp, slabs, norm);
+                };
+                if constexpr (F::is_packed) {
+                  constexpr int most = max_slabs(tile_m, stored, F::format);
+                  return with_constant<most, std::max(most / 2, 1), 1>(params.layout.slabs, run);
+                } else {
+                  return run(params.layout.slabs);
+                }
+              });
         });
       });
 
@@ -322,26 +433,44 @@ __device__ void consumer(const auto& block, int warp) {
       outgoing += split * fragment_bytes;
     }
   }
+  if (strip.is_up) {
+    // Its barrier now also says that this block's own share is in place.
+    __syncwarp();
+    return expect_partials();
+  }
   landed.wait(0);
-  store.store([&](DType accumulate) {
-    const std::uint32_t end = incoming + split * fragment_bytes;
-    float4 total = ptx::load_shared(incoming);
+  const auto add_shares = [&](std::uint32_t& slot, DType accumulate) {
+    const std::uint32_t end = slot + split * fragment_bytes;
+    float4 total = ptx::load_shared(slot);
 #pragma unroll 1
-    while ((incoming += fragment_bytes) != end) {
-      total =
-          add_partials(total, ptx::load_shared(incoming), size_of(stored) == 2 ? accumulate : f32);
+    while ((slot += fragment_bytes) != end) {
+      total = add_partials(total, ptx::load_shared(slot), size_of(stored) == 2 ? accumulate : f32);
     }
     return total;
-  });
+  };
+  if constexpr (fused) {
+    if (params.is_gated()) block.partials_landed(self + params.gate_strips).wait(0);
+    std::uint32_t incoming_up = incoming + params.gate_slots * fragment_bytes;
+    store.store([&](DType accumulate) {
+      return epilogue.finish(
+          [&](int half) { return add_shares(half == 0 ? incoming : incoming_up, accumulate); });
+    });
+  } else {
+    store.store([&](DType accumulate) { return add_shares(incoming, accumulate); });
+  }
 }
 
-template <class Scheduler, class F, DType stored, int tile_m>
+template <class P, class F, DType stored, int tile_m>
 __global__ void __launch_bounds__(threads_of(max_tile_n_of(tile_m, stored, F::is_packed)), 2)
-    skinny_tma_kernel(const __grid_constant__ Params<Scheduler> params) {
+    skinny_tma_kernel(const __grid_constant__ P params) {
   extern __shared__ __align__(1024) std::byte memory[];
-  const Block<Scheduler> block{params, ptx::uniform(ptx::shared_address(memory)),
-                               params.scheduler.work_of(static_cast<int>(blockIdx.x))};
-  if (threadIdx.x < ptx::warpgroup_size) prefetch_head<F, stored>(block);
+  const Block<P> block{params, ptx::uniform(ptx::shared_address(memory)),
+                       params.scheduler.work_of(static_cast<int>(blockIdx.x))};
+  if (threadIdx.x < ptx::warpgroup_size) {
+    block.for_each_weight([&](const Input& weight, const CUtensorMap&, int) {
+      prefetch_head<F, stored>(block, weight);
+    });
+  }
 
   const int warp = ptx::warp_index();
   const int consumer_warps = static_cast<int>(blockDim.x / ptx::warp_size) - producer_warps;
@@ -371,7 +500,7 @@ runtime::Kernel<Params<Scheduler>> kernel_for(const Descriptor& weight, int tile
       if constexpr (takes(F::format, Stored::value)) {
         constexpr int most = max_tile_m_of(Stored::value, F::is_packed);
         with_constant<8, 16, 32, 64, most>(tile_m, [&]<class Tile>(Tile) {
-          kernel = skinny_tma_kernel<Scheduler, F, Stored::value, Tile::value>;
+          kernel = skinny_tma_kernel<Params<Scheduler>, F, Stored::value, Tile::value>;
         });
       }
     });
@@ -380,5 +509,13 @@ runtime::Kernel<Params<Scheduler>> kernel_for(const Descriptor& weight, int tile
 }
 
 template runtime::Kernel<Params<SplitScheduler>> kernel_for(const Descriptor&, int);
+
+runtime::Kernel<FusedParams> fused_kernel_for(const Format& format, int tile_m) {
+  return with_format(format, [&]<class F>(F) {
+    return with_constant<8, 16, 32, 64, max_skinny_m>(tile_m, [&]<class Tile>(Tile) {
+      return &skinny_tma_kernel<FusedParams, F, f16, Tile::value>;
+    });
+  });
+}
 
 }  // namespace tilewright::sm90_skinny

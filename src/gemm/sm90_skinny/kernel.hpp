@@ -3,15 +3,23 @@
 
 #include <cuda.h>
 
+#include <array>
+
 #include "formats/input.hpp"
 #include "formats/tma_plan.hpp"
 #include "gemm/epilogue/fragment_store.hpp"
+#include "gemm/scheduler/layer_scheduler.hpp"
 #include "gemm/scheduler/split_scheduler.hpp"
+#include "gemm/sm90_skinny/fused.hpp"
 #include "gemm/sm90_skinny/layout.hpp"
 #include "gemm/sm90_skinny/pacing.hpp"
 #include "runtime/launch.hpp"
 
 namespace tilewright::sm90_skinny {
+
+/// The inputs of a `Stage`.
+inline constexpr int weight_input = 0;
+inline constexpr int token_input = 1;
 
 template <SplitKScheduler Scheduler>
 struct Params {
@@ -31,10 +39,45 @@ struct Params {
   Epilogue epilogue;
 };
 
+/// For a layer. `weight_map` is its first weight's, and `epilogue` only stores.
+///
+/// Under a gate, a stage has rows of the first weight and then the same rows of the second, each in
+/// whole strips. The warps that multiply the first finish both.
+struct FusedParams : Params<LayerScheduler<max_fused_weights>> {
+  struct Projection {
+    Input weight;
+    Operand bias;
+    int first_col;  ///< In D.
+  };
+
+  struct Norm {
+    const Bits* weight;  ///< Null if there is no norm.
+    Input tokens;
+    int run_shift;  ///< 2 to this power consumer threads take each token.
+    float inverse_k, eps, offset;
+    bool holds_loads;
+  };
+
+  [[nodiscard]] constexpr bool is_gated() const { return gate_strips != 0; }
+
+  CUtensorMap other_maps[max_fused_weights - 1];
+  CUtensorMap norm_map;
+  int weight_bytes;  ///< That a stage receives.
+  int tile_cols;     ///< Of D.
+  int gate_strips;   ///< Of each weight.
+  int gate_slots;    ///< Of the reduction buffer, for each weight.
+  Activation activation;
+  Norm norm;
+  std::array<Projection, max_fused_weights> projections;
+};
+
 /// Only the fp8 kernels' fast stores take scales. The others save the registers.
 [[nodiscard]] constexpr bool prefetches_scales(DType dtype) { return dtype == e4m3; }
 
 template <class Scheduler>
 [[nodiscard]] runtime::Kernel<Params<Scheduler>> kernel_for(const Descriptor& weight, int tile_m);
+
+/// For a weight of a 16-bit type.
+[[nodiscard]] runtime::Kernel<FusedParams> fused_kernel_for(const Format& format, int tile_m);
 
 }  // namespace tilewright::sm90_skinny

@@ -2,7 +2,8 @@
 //
 //   | barriers | stage 0 | stage 1 | ... | padding | reduction buffer |
 //
-// A stage holds some slabs of the weight, and then as many of the tokens.
+// A stage holds some slabs of the weight, and then as many of the tokens. A folded norm keeps its
+// weight in the padding.
 #pragma once
 
 #include <algorithm>
@@ -50,9 +51,15 @@ inline constexpr int producer_warps = 2;
 /// Half an SM, so that the next launch can move in and start loading while this one finishes.
 inline constexpr int shared_budget = 113 * 1024;
 
+/// What a fused layer adds.
+struct Fusion {
+  int weights_a_tile = 1;  ///< Each has a reduction buffer of its own.
+  int norm_bytes = 0;      ///< For each stage.
+};
+
 struct Layout : Pipeline {
   /// With at most `steps` stages, as a short K needs no more.
-  constexpr Layout(const Config& config, const Descriptor& weight, int steps)
+  constexpr Layout(const Config& config, const Descriptor& weight, int steps, Fusion fusion = {})
       : slabs(config.tile_k / slab_k(weight.dtype)),
         weight_bytes(slabs * config.tile_n * row_bytes(*weight.format, weight.dtype)),
         token_offset(round_up(weight_bytes, swizzle_bytes)) {
@@ -61,14 +68,16 @@ struct Layout : Pipeline {
     const int overread = (round_up(config.tile_n, group_n) - config.tile_n) * slab_bytes;
     const int padding =
         weight.is_packed() ? 0 : std::max(overread - (stage_bytes - weight_bytes), 0);
-    const int reduction = fragment_bytes * Deal::slots(ceil_div(config.tile_n, fragment_n),
-                                                       config.tile_m / fragment_m, config.split);
+    const int strips = ceil_div(config.tile_n / fusion.weights_a_tile, fragment_n);
+    const int reduction = fusion.weights_a_tile * fragment_bytes *
+                          Deal::slots(strips, config.tile_m / fragment_m, config.split);
     // A buffer that reuses the stages costs a barrier across the cluster, so a small one is worth
     // part of a stage.
     const int reserved = reduction <= 8 * 1024 ? reduction : 0;
-    stages = std::min({(shared_budget - barrier_bytes - padding - reserved) / stage_bytes,
+    const int room = shared_budget - barrier_bytes - reserved;
+    stages = std::min({(room - padding) / stage_bytes, room / (stage_bytes + fusion.norm_bytes),
                        int{max_stages}, steps});
-    const int used = end() + padding;
+    const int used = end() + std::max(padding, stages * fusion.norm_bytes);
     reduction_offset = used + reduction <= shared_budget ? used : barrier_bytes;
     total_bytes = std::max(used, reduction_offset + reduction);
   }

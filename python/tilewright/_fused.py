@@ -1,0 +1,89 @@
+"""Fused layers: the choice between a direct call and PyTorch's dispatcher, and their outputs."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+from . import _frameworks, _native
+from ._hints import NO_HINTS, Hints, current, scope
+from ._weight import Weight
+
+
+def run(
+    x: Any,
+    weights: Sequence[Any],
+    biases: Sequence[Any],
+    rms_norm: Any,
+    gated: bool,
+    activation: str | None,
+    constant_weight: bool,
+    out: Any,
+    out_dtype: object,
+    kernel: str | None,
+    hints: Hints,
+) -> Any:
+    """Return the layer's outputs. With no weights, its one output is the normalised `x`."""
+    norm_weight, eps, offset = _parts_of(rms_norm)
+    torch = _frameworks.torch
+    is_traced = torch is not None and torch.compiler.is_dynamo_compiling()
+    defaults = current(NO_HINTS) if is_traced else scope.get()
+    if torch is not None and torch._C._is_any_autocast_enabled() and out is None:
+        import tilewright.torch._layer_autocast as casting
+
+        x, weights, biases, is_cast = casting.autocast(x, weights, biases, rms_norm is not None)
+        constant_weight = constant_weight and not is_cast
+
+    arguments = (
+        x, weights, biases, norm_weight, eps, offset, gated, activation, constant_weight, out,
+        out_dtype, kernel, defaults, hints,
+    )  # fmt: skip
+    result = None if is_traced else _native.fused_linear(False, *arguments)
+    if result is None:
+        import tilewright.torch._layer_dispatch as dispatch
+
+        result = dispatch.fused_linear(*arguments)
+        if isinstance(result, tuple):
+            return result
+    return (result,) if gated or len(weights) < 2 else _split(result, weights)
+
+
+def normalise(x: Any, weight: Any, rms_norm: Any, hints: Hints) -> Any:
+    """The norm alone, for a product with `weight` that has more than a layer can fuse."""
+    dtype = weight.dense_dtype if isinstance(weight, Weight) else getattr(weight, "dtype", None)
+    is_cast = str(getattr(x, "dtype", "")).endswith("float32") and str(dtype).endswith("float16")
+    own = {name: value for name, value in hints.items() if name == "batch_invariant"}
+    out_dtype = dtype if is_cast else None
+    return run(x, (), (), rms_norm, False, None, False, None, out_dtype, None, own)[0]
+
+
+def is_projection(weight: Any, bias: Any) -> bool:
+    """`linear` also takes a vector for its weight, and broadcasts its bias."""
+    shape = weight.dense_shape if isinstance(weight, Weight) else getattr(weight, "shape", ())
+    return len(shape) == 2 and (bias is None or tuple(getattr(bias, "shape", ())) == (shape[0],))
+
+
+def _parts_of(rms_norm: Any) -> tuple[Any, Any, Any]:
+    if rms_norm is None:
+        return None, 0.0, 0.0
+    if not isinstance(rms_norm, tuple | list) or len(rms_norm) not in (2, 3) or rms_norm[0] is None:
+        raise _native.Error("rms_norm must be (weight, eps) or (weight, eps, offset)")
+    return rms_norm[0], rms_norm[1], rms_norm[2] if len(rms_norm) == 3 else 0.0
+
+
+def _split(result: Any, weights: Sequence[Any]) -> Any:
+    sizes = [each.dense_shape[0] if isinstance(each, Weight) else each.shape[0] for each in weights]
+    if _frameworks.is_tensor(result):
+        return tuple(result.split_with_sizes(sizes, -1))
+    ends = accumulate(sizes)
+    return tuple(result[..., end - size : end] for size, end in zip(sizes, ends, strict=True))
+
+
+def biases_of(bias: Any, count: int) -> Sequence[Any]:
+    """One for each of so many weights, or none at all."""
+    if bias is None:
+        return ()
+    if not isinstance(bias, tuple | list) or len(bias) != count:
+        raise _native.Error(
+            f"bias must be a tuple with an array or None for each of {count} weights"
+        )
+    return bias

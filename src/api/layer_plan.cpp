@@ -1,0 +1,351 @@
+#include "api/layer_plan.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <span>
+#include <utility>
+
+#include "core/canonical.hpp"
+#include "core/integer.hpp"
+#include "gemm/sm90_skinny/fused.hpp"
+#include "select/roofline.hpp"
+
+namespace tilewright {
+namespace {
+
+using Step = LayerPlan::Step;
+
+/// In bytes.
+std::int64_t distance(const void* from, const void* to) {
+  return reinterpret_cast<std::intptr_t>(to) - reinterpret_cast<std::intptr_t>(from);
+}
+
+/// A new view of the workspace, whose rows start on cache lines.
+Matrix reserve(LayerPlan& plan, DType dtype, std::int64_t rows, std::int64_t cols) {
+  const std::int64_t pitch = round_up(cols, 128 / size_of(dtype));
+  const std::size_t offset = LayerPlan::origin + plan.views_bytes;
+  plan.views_bytes += round_up<std::size_t>(rows * pitch * size_of(dtype), 256);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it is an offset until the plan is run.
+  return strided(reinterpret_cast<const void*>(offset), dtype, rows, cols, pitch, 1);
+}
+
+/// Of the norm's or the gate's own kernel, which like the repacking one only streams memory.
+double pass_us(double bytes, const Profile& profile) {
+  const Constants& constants = profile.constants;
+  return constants.repack_us + transfer_us(bytes, profile.memory_gb_per_s * constants.repack_share);
+}
+
+double norm_us(const LayerCall& call, const Profile& profile) {
+  const int bytes = size_of(call.x.dtype) + size_of(call.dtype());
+  return pass_us(real(call.x.rows) * real(call.x.cols) * bytes, profile);
+}
+
+/// Returns what the products read.
+Matrix add_norm(LayerPlan& plan, const LayerCall& call, const Profile& profile) {
+  Matrix input = call.x;
+  input.dtype = call.dtype();
+  if (!call.options.rms_norm || is_empty(input)) return input;
+  input = reserve(plan, input.dtype, input.rows, input.cols);
+  plan.norm = norm_pass(call.x, *call.options.rms_norm, input);
+  plan.us += norm_us(call, profile);
+  return input;
+}
+
+// In steps.
+
+/// Whether they are dense, and laid out alike.
+bool are_alike(const Part& first, const Part& second) {
+  return !first.format->is_packed() && !second.format->is_packed() &&
+         first.view.row_stride == second.view.row_stride &&
+         first.view.col_stride == second.view.col_stride;
+}
+
+/// As one, if the second carries on where the first ends, as views of a merged weight do.
+std::optional<Part> merged(Part first, const Part& second) {
+  const auto carries_on = [&](const auto& one, const auto& next, std::int64_t stride) {
+    return distance(one.data, next.data) == first.view.rows * stride * size_of(one.dtype);
+  };
+  if (!are_alike(first, second) || !carries_on(first.view, second.view, first.view.row_stride) ||
+      first.bias.has_value() != second.bias.has_value()) {
+    return {};
+  }
+  if (first.bias && second.bias) {
+    if (first.bias->dtype != second.bias->dtype || first.bias->stride != second.bias->stride ||
+        !carries_on(*first.bias, *second.bias, first.bias->stride)) {
+      return {};
+    }
+    first.bias->size += second.bias->size;
+  }
+  first.view.rows += second.view.rows;
+  first.view.is_constant &= second.view.is_constant;
+  return first;
+}
+
+/// Two weights of one shape are a batch, wherever they lie. A batch has only one bias.
+std::optional<Part> paired(Part first, const Part& second) {
+  if (!are_alike(first, second) || first.view.rows != second.view.rows || first.bias ||
+      second.bias) {
+    return {};
+  }
+  const std::int64_t bytes = distance(first.view.data, second.view.data);
+  if (bytes <= 0 || bytes % 16 != 0) return {};  // TMA could not follow such a stride.
+  first.view = first.view.batched(2, bytes / size_of(first.view.dtype));
+  first.view.is_constant &= second.view.is_constant;
+  return first;
+}
+
+/// Leaves out the empty ones, and merges those that can be.
+std::vector<Part> merged(std::span<const Part> parts) {
+  std::vector<Part> all;
+  all.reserve(parts.size());
+  for (const Part& part : parts) {
+    if (part.view.rows == 0) continue;
+    if (const std::optional<Part> both = all.empty() ? std::nullopt : merged(all.back(), part)) {
+      all.back() = *both;
+    } else {
+      all.push_back(part);
+    }
+  }
+  return all;
+}
+
+void add_products(LayerPlan& plan, const Matrix& input, const std::vector<Part>& parts,
+                  const Matrix& output, const LayerOptions& options, const Target& target,
+                  const Config* forced, bool pairs) {
+  std::int64_t col = 0;
+  const auto step_of = [&](const Part& part, std::int64_t first) {
+    const std::int64_t cols = part.view.rows;
+    const Matrix d =
+        columns(output, first, cols).batched(part.view.batch, cols * output.col_stride);
+    const Prepared prepared =
+        prepare(with_call(input, part, d, options, canonicalise), target, forced);
+    plan.is_confined |= prepared.is_confined;
+    return Step{prepared.product, prepared.plan};
+  };
+  plan.steps.reserve(parts.size());
+  for (std::size_t i = 0; i < parts.size(); col += parts[i++].view.rows) {
+    Step step = step_of(parts[i], col);
+    const bool may_pair = pairs && i > 0 && plan.steps.back().product.problem.batch == 1;
+    if (const std::optional<Part> pair = may_pair ? paired(parts[i - 1], parts[i]) : std::nullopt) {
+      const Step both = step_of(*pair, col - pair->view.rows);
+      if (both.plan.estimate.us < plan.steps.back().plan.estimate.us + step.plan.estimate.us) {
+        plan.steps.back() = both;
+        continue;
+      }
+    }
+    plan.steps.push_back(step);
+  }
+}
+
+LayerPlan plan_steps(const LayerCall& call, const Target& target, const Config* forced,
+                     bool pairs) {
+  LayerPlan plan;
+  const Matrix& y = call.y;
+  const Matrix input = add_norm(plan, call, *target.profile);
+  if (!call.options.gated) {
+    add_products(plan, input, merged(call.parts), y, call.options, target, forced, pairs);
+  } else {
+    // In the order of their addresses, in which alone they can be one product.
+    const bool is_swapped = distance(call.parts[0].view.data, call.parts[1].view.data) < 0;
+    const std::array parts{call.parts[is_swapped ? 1 : 0], call.parts[is_swapped ? 0 : 1]};
+    const Matrix both = reserve(plan, y.dtype, y.rows, 2 * y.cols);
+    add_products(plan, input, merged(parts), both, {.hints = call.options.hints}, target, forced,
+                 pairs);
+    plan.gate = {.rows = y.rows,
+                 .cols = y.cols,
+                 .gate = operand_of(columns(both, is_swapped ? y.cols : 0, y.cols)),
+                 .up = operand_of(columns(both, is_swapped ? 0 : y.cols, y.cols)),
+                 .y = operand_of(y),
+                 .activation = call.options.activation};
+    plan.us += pass_us(3 * real(y.rows) * real(y.cols) * size_of(y.dtype), *target.profile);
+  }
+  std::size_t scratch = 0;
+  for (const Step& step : plan.steps) {
+    plan.us += step.plan.estimate.us;
+    scratch = std::max(scratch, step.plan.workspace_bytes);
+  }
+  plan.workspace_bytes = plan.views_bytes + scratch;
+  return plan;
+}
+
+// In one launch.
+
+/// All that the choice of a fused kernel depends on.
+struct FusedProblem {
+  Problem problem;  ///< Of all the weights, as if they were merged.
+  std::array<std::int64_t, sm90_skinny::max_fused_weights> cols{};  ///< Of D, for each.
+  bool is_gated = false;
+  bool can_fold_norm = false;
+  double norm_us = 0;  ///< Of its own kernel, if there is a norm.
+  const Profile* profile = nullptr;
+  int max_cluster = any_cluster;
+
+  friend bool operator==(const FusedProblem&, const FusedProblem&) = default;
+};
+
+struct FusedChoice {
+  Problem problem{};  ///< As it was costed.
+  Plan plan{};        ///< Its configuration is null if none will do.
+  bool folds_norm = false;
+  double us = 0;  ///< With the norm.
+};
+
+/// What a folded norm adds to each wave of blocks: a trip to L2, and the reading of every token.
+double folding_us(const Problem& problem, const Estimate& estimate) {
+  constexpr double latency_us = 0.4;
+  constexpr double elements_a_us = 40'000;
+  return std::ceil(estimate.waves) * (latency_us + real(problem.m * problem.k) / elements_a_us);
+}
+
+FusedChoice cost_of(const Config& config, const FusedProblem& layer) {
+  if (!sm90_skinny::can_fuse(config, layer.is_gated)) return {};
+  // Each weight ends in a tile of its own.
+  const int tile_cols = layer.is_gated ? config.tile_n / 2 : config.tile_n;
+  Problem padded = layer.problem;
+  padded.n = 0;
+  for (const std::int64_t cols : layer.cols) padded.n += ceil_div(cols, tile_cols) * config.tile_n;
+  padded.n = std::max(padded.n, padded.m);  // The tokens are the skinny side, even if N is shorter.
+  if (refusal(config, padded, *layer.profile, layer.max_cluster)) return {};
+  const Plan plan = plan_for(config, padded, *layer.profile);
+  const double folded_us = folding_us(padded, plan.estimate);
+  const bool folds = layer.can_fold_norm && folded_us < layer.norm_us;
+  return {padded, plan, folds, plan.estimate.us + (folds ? folded_us : layer.norm_us)};
+}
+
+/// A model has few kinds of layer, so a thread's last choices are enough of a cache.
+FusedChoice choose(const FusedProblem& layer) {
+  thread_local std::array<std::pair<FusedProblem, FusedChoice>, 32> cache;
+  thread_local std::size_t misses = 0;
+  for (const auto& [known, choice] : cache) {
+    if (known == layer) return choice;
+  }
+  FusedChoice best;
+  for (const Config& config : catalog()) {
+    if (layer.problem.m < config.min_m || layer.problem.m > config.max_m) continue;
+    const FusedChoice choice = cost_of(config, layer);
+    if (choice.plan.config != nullptr && (best.plan.config == nullptr || choice.us < best.us)) {
+      best = choice;
+    }
+  }
+  cache.at(misses++ % cache.size()) = {layer, best};
+  return best;
+}
+
+/// Under `batch_invariant` it would add the squares in another order than the norm's own kernel.
+bool can_fold_norm(const LayerCall& call) {
+  const Matrix& x = call.x;
+  if (!call.options.rms_norm || call.options.hints.batch_invariant) return false;
+  const Matrix weight = as_row(call.options.rms_norm->weight);
+  return x.rows <= sm90_skinny::max_folded_m && x.dtype == call.dtype() &&
+         weight.dtype == x.dtype && layer::has_whole_octets(operand_of(weight), x.cols) &&
+         layer::has_whole_octets(operand_of(x), x.cols);
+}
+
+/// A product for each weight that is not empty, or none if the kernel cannot take them all.
+std::vector<Product> fusable_products(const LayerCall& call, const Matrix& input) {
+  std::vector<Product> products;
+  products.reserve(call.parts.size());
+  for (const Part& part : call.parts) {
+    if (part.view.rows == 0) continue;
+    // Only the inputs are wanted, and an output with no strides leaves their sides as they are.
+    const Matrix output = strided(nullptr, call.y.dtype, input.rows, part.view.rows, 0, 0);
+    const Problem& problem =
+        products.emplace_back(with_call(input, part, output, call.options, canonicalise)).problem;
+    if (problem.a.major != Major::k || problem.b.major != Major::k ||
+        problem.b.format != products.front().problem.b.format) {
+      return {};
+    }
+  }
+  if (products.size() > sm90_skinny::max_fused_weights) products.clear();
+  return products;
+}
+
+std::optional<LayerPlan> plan_fused(const LayerCall& call, const Target& target,
+                                    const Config* forced) {
+  const Profile& profile = *target.profile;
+  if (profile.architecture != 90 || call.x.rows > max_skinny_m || size_of(call.dtype()) != 2) {
+    return {};
+  }
+  LayerPlan plan;
+  const Matrix input = add_norm(plan, call, profile);
+  plan.fused_products = fusable_products(call, input);
+  if (plan.fused_products.empty()) return {};
+  std::vector<Product> folded;
+  if (can_fold_norm(call)) folded = fusable_products(call, call.x);
+
+  FusedProblem layer{.problem = plan.fused_products.front().problem,
+                     .is_gated = call.options.gated,
+                     .can_fold_norm = !folded.empty(),
+                     .norm_us = plan.us,
+                     .profile = &profile};
+  layer.problem.has_aligned_output = layer::has_whole_octets(operand_of(call.y), call.y.cols);
+  for (std::size_t i = 0; i < plan.fused_products.size(); ++i) {
+    const Problem& own = plan.fused_products[i].problem;
+    if (i == 0 || !layer.is_gated) layer.cols.at(i) = own.n;
+    layer.problem.b.is_constant &= own.b.is_constant;
+  }
+  const auto choose_within = [&](int max_cluster) {
+    layer.max_cluster = max_cluster;
+    return forced != nullptr ? cost_of(*forced, layer) : choose(layer);
+  };
+  FusedChoice choice = choose_within(any_cluster);
+  if (choice.plan.config == nullptr) return {};
+  if (const std::optional<int> limit = target.confines(*choice.plan.config)) {
+    plan.is_confined = true;
+    choice = choose_within(*limit);
+    if (choice.plan.config == nullptr) return {};
+  }
+
+  // One product with nothing folded in is what the plain kernel is tuned for.
+  if (!choice.folds_norm && !layer.is_gated && merged(call.parts).size() == 1) return {};
+
+  plan.fused = {{choice.problem, {}}, choice.plan};
+  plan.us = choice.us;
+  plan.folds_norm = choice.folds_norm;
+  if (plan.folds_norm) {
+    plan.fused_products = std::move(folded);
+    plan.views_bytes = 0;
+  }
+  plan.workspace_bytes = plan.views_bytes;
+  return plan;
+}
+
+}  // namespace
+
+layer::Norm norm_pass(const Matrix& x, const RmsNorm& norm, const Matrix& y) {
+  return {.rows = x.rows,
+          .cols = x.cols,
+          .x = operand_of(x),
+          .weight = operand_of(as_row(norm.weight)),
+          .y = operand_of(y),
+          .eps = norm.eps,
+          .offset = norm.offset};
+}
+
+Refusal layer_refusal(const LayerCall& call, const Target& target, const Config& config) {
+  if (const Refusal reason = refusal(config, *target.profile)) return reason;
+  if (plan_fused(call, target, &config)) return {};
+  for (const Step& step : plan_steps(call, target, nullptr, /*pairs=*/false).steps) {
+    const Problem& problem = step.product.problem;
+    if (const Refusal reason = refusal(config, problem, *target.profile)) return reason;
+    if (const std::optional<int> limit = target.confines(config)) {
+      return refusal(config, problem, *target.profile, *limit);
+    }
+  }
+  return {};
+}
+
+LayerPlan plan_layer(const LayerCall& call, const Target& target, const Config* forced) {
+  if (is_empty(call.y)) return {};
+  std::optional<LayerPlan> fused;
+  if (forced != nullptr) fused = plan_fused(call, target, forced);
+  if (fused && forced != nullptr) return *std::move(fused);
+  LayerPlan steps = plan_steps(call, target, forced, /*pairs=*/forced == nullptr);
+  if (!fused) return steps;
+  steps.is_confined = fused->is_confined = steps.is_confined || fused->is_confined;
+  return fused->us <= steps.us ? *std::move(fused) : std::move(steps);
+}
+
+}  // namespace tilewright

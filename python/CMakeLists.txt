@@ -16,10 +16,9 @@ endif()
 set(stage ${PROJECT_BINARY_DIR}/python/tilewright)
 
 add_library(tilewright_python MODULE
-  src/calls.cpp src/cupy.cpp src/embedding.cpp src/framework.cpp src/geometry.cpp src/graphs.cpp
-  src/layer.cpp
-  src/module.cpp src/numpy.cpp src/product.cpp src/pytorch.cpp src/tables.cpp src/values.cpp
-  src/weight.cpp)
+  src/aten.cpp src/calls.cpp src/cupy.cpp src/embedding.cpp src/framework.cpp src/geometry.cpp
+  src/graphs.cpp src/layer.cpp src/module.cpp src/numpy.cpp src/operators.cpp src/product.cpp
+  src/pytorch.cpp src/tables.cpp src/values.cpp src/weight.cpp)
 target_compile_definitions(tilewright_python PRIVATE
   Py_LIMITED_API=0x030A0000 TILEWRIGHT_VERSION="${PROJECT_VERSION}")
 set(compilers
@@ -27,7 +26,8 @@ set(compilers
 set_source_files_properties(src/module.cpp PROPERTIES
   COMPILE_DEFINITIONS TILEWRIGHT_COMPILERS="${compilers}")
 target_include_directories(tilewright_python SYSTEM PRIVATE ${tvm_ffi}/include)
-target_link_libraries(tilewright_python PRIVATE tilewright tilewright_internal Python::Module)
+target_link_libraries(tilewright_python PRIVATE
+  tilewright tilewright_internal Python::Module ${CMAKE_DL_LIBS})
 set_target_properties(tilewright_python PROPERTIES
   PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
   LIBRARY_OUTPUT_DIRECTORY ${stage})

@@ -45,6 +45,21 @@ class Given {
     return named_[i];
   }
 
+  /// The positional values that are left, as a tuple.
+  Object take_positional() {
+    const std::size_t count = positional_.size() - std::min(taken_, positional_.size());
+    Object tuple = own(PyTuple_New(static_cast<Py_ssize_t>(count)));
+    for (Py_ssize_t i = 0; taken_ < positional_.size(); ++i) {
+      PyTuple_SetItem(tuple.get(), i, share(positional_[taken_++]).release());
+    }
+    return tuple;
+  }
+
+  Object take_keywords() {
+    taken_ += named_.size();
+    return keywords();
+  }
+
   void refuse_leftovers() const {
     if (taken_ == positional_.size() + named_.size()) return;
     PyErr_SetString(PyExc_TypeError, "unexpected argument");

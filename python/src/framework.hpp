@@ -19,6 +19,7 @@ enum class Access : std::uint8_t {
   read,      ///< May give a copy, if the memory does not hold the values as they are.
   operand,   ///< Likewise, for a product, whose derivatives and subclasses are seen to.
   write,     ///< The caller's `out`.
+  output,    ///< The `out` of PyTorch's own operator, which sees to its gradient and version.
   held,      ///< Kept by an object between calls, which sees to its gradient itself.
   allocated  ///< Fresh from `Framework::empty`, so most checks are needless.
 };
@@ -26,6 +27,13 @@ enum class Access : std::uint8_t {
 [[nodiscard]] constexpr bool may_copy(Access access) {
   return access == Access::read || access == Access::operand;
 }
+
+/// What a call needs besides its kernel, to mean what the framework expects.
+enum class Need : std::uint8_t {
+  nothing,
+  gradient,   ///< A node in reverse-mode autograd.
+  dispatcher  ///< A tracer, a mode, a transform or a subclass wants to see it.
+};
 
 /// Refuses a tensor that wraps others, or is a shape alone. PyTorch's dispatcher may know better.
 class NoMemory : public Error {
@@ -36,6 +44,14 @@ class NoMemory : public Error {
 /// An array, and the object that keeps its memory alive.
 struct Operand : Array {
   Object owner;
+};
+
+/// The little of an array that a product's rules ask about.
+struct Outline {
+  DType dtype = f32;
+  Device device = host;
+  int rank = 0;
+  std::int64_t first_size = 1;
 };
 
 /// An array of uint8, int32 or int64.
@@ -95,11 +111,33 @@ class Framework {
   /// Whether memory that is allocated and freed during a capture stays the graph's.
   [[nodiscard]] virtual bool allocates_for_graphs() const { return false; }
 
-  /// Whether a call on these arrays, or `None`s, must be a registered operator to mean what the
-  /// framework expects: it needs a derivative, or a tracer, a mode or a subclass wants to see it.
-  [[nodiscard]] virtual bool needs_operator(std::span<PyObject* const> /*objects*/) const {
+  /// For a call on these objects, of which only the arrays count.
+  [[nodiscard]] virtual Need need_of(std::span<PyObject* const> /*objects*/) const {
+    return Need::nothing;
+  }
+
+  [[nodiscard]] bool needs_operator(std::span<PyObject* const> objects) const {
+    return need_of(objects) != Need::nothing;
+  }
+
+  /// Whether the profiler or `__torch_function__` might see an operator's call on these objects.
+  [[nodiscard]] virtual bool is_watched(std::span<PyObject* const> /*objects*/) const {
     return false;
   }
+
+  /// Whether these are plain, dense arrays or `None`s, whose types the framework's own product and
+  /// ours both take, in code that nothing traces or transforms.
+  [[nodiscard]] virtual bool are_ordinary(std::span<PyObject* const> /*objects*/) const {
+    return false;
+  }
+
+  /// Gives nothing for an array that is not dense, or whose type or device we do not take.
+  [[nodiscard]] virtual std::optional<Outline> outline(PyObject* /*array*/) const {
+    return std::nullopt;
+  }
+
+  /// Whether its dimensions have names, which a result should inherit.
+  [[nodiscard]] virtual bool has_names(PyObject* /*array*/) const { return false; }
 
   /// Refuses a call that a tracer is recording, which would see the allocation and not the kernel.
   virtual void refuse_tracing() const {}

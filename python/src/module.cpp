@@ -5,11 +5,13 @@
 
 #include "api/internal.hpp"
 #include "arguments.hpp"
+#include "aten.hpp"
 #include "embedding.hpp"
 #include "framework.hpp"
 #include "graphs.hpp"
 #include "layer.hpp"
 #include "object.hpp"
+#include "operators.hpp"
 #include "product.hpp"
 #include "tilewright/explain.hpp"
 #include "tilewright/sparse.hpp"
@@ -182,6 +184,11 @@ PyObject* make_module() {
   static std::array methods{
       method<multiply>("multiply"),
       method<fused_linear>("fused_linear"),
+      method<run_operator>("run_operator"),
+      method<call_operator>("call_operator"),
+      method<are_ordinary>("are_ordinary"),
+      method<run_aten>("run_aten"),
+      method<stand_in>("stand_in"),
       method<explain_product>("explain"),
       method<resolve_hints>("resolve_hints"),
       method<name_output_type>("name_output_type"),

@@ -72,6 +72,16 @@ inline Object attribute(PyObject* object, const char* name) {
   return own(PyObject_GetAttrString(object, name));
 }
 
+/// A part of the Python package that the extension calls back, imported on first use. See
+/// `instance` for why it has no guard.
+template <Name module, Name name>
+const Object& package_attribute() {
+  static const Object* found = nullptr;
+  if (found == nullptr)
+    found = new Object(attribute<name>(import_module(module.text.data()).get()));
+  return *found;
+}
+
 template <class... Arguments>
 Object call(const Object& function, Arguments... arguments) {
   if constexpr (sizeof...(arguments) == 0) return own(PyObject_CallNoArgs(function.get()));

@@ -32,13 +32,28 @@ class Product {
                  .activation = to_activation(arguments.activation),
                  .hints = to_hints(arguments.scope, arguments.hints, a_.dtype),
                  .kernel = to_name(arguments.kernel, "kernel")},
-        writes_out_(arguments.out != Py_None) {
+        marks_out_(arguments.out != Py_None && arguments.otherwise != Py_None) {
     read_constant(arguments);
     read_addends(arguments);
     read_scales(arguments);
     read_output(arguments);
     geometry_.fold();
   }
+
+  /// Whether it is what a layer computes: rows times a dense matrix, and perhaps a plain bias.
+  [[nodiscard]] bool is_affine() const {
+    const auto is_row_major = [](const Array& array) {
+      return array.rank() >= 2 && array.from_end(0).stride == 1 && !array.is_empty();
+    };
+    const bool has_plain_bias =
+        !bias_ || (bias_->rank() == 1 && bias_->from_end(0).size == d_.from_end(0).size);
+    return is_row_major(a_) && is_row_major(b_) && b_.rank() == 2 && d_.dtype == a_.dtype &&
+           has_plain_bias && !c_ && !scale_a_ && !scale_b_ && options_.alpha == 1 &&
+           options_.activation == Activation::none;
+  }
+
+  /// The tensor that `run` will fill and return.
+  [[nodiscard]] PyObject* result() const { return d_.owner.get(); }
 
   Object run() {
     Calls calls{geometry_, a_,      b_, address_of(c_), address_of(scale_a_), address_of(scale_b_),
@@ -60,7 +75,7 @@ class Product {
       }
       without_gil([&] { calls.run(); });
     }
-    if (writes_out_) framework_->mark_written(d_.owner.get());
+    if (marks_out_) framework_->mark_written(d_.owner.get());
     return std::move(d_.owner);
   }
 
@@ -123,10 +138,10 @@ class Product {
       reject("out_dtype is ", name_of(dtype), ", but must be f32 or the type of ", a_.name, ", ",
              name_of(a_.dtype));
     }
-    if (!writes_out_) {
+    if (arguments.out == Py_None) {
       d_ = allocate("the result", geometry_.result_shape(), dtype);
     } else {
-      d_ = view(arguments.out, "out", Access::write);
+      d_ = view(arguments.out, "out", marks_out_ ? Access::write : Access::output);
       if (is_typed && d_.dtype != dtype) {
         reject("out is ", name_of(d_.dtype), " but out_dtype is ", name_of(dtype));
       }
@@ -144,7 +159,7 @@ class Product {
   std::optional<Operand> scale_a_;
   std::optional<Operand> scale_b_;
   Operand d_;
-  bool writes_out_;
+  bool marks_out_;
 };
 
 }  // namespace
@@ -154,13 +169,24 @@ Object multiply(const ProductArguments& arguments) {
   if (arguments.otherwise == Py_None) return Product(arguments, form).run();
   const std::array arrays{arguments.a,       arguments.b,       arguments.bias, arguments.c,
                           arguments.scale_a, arguments.scale_b, arguments.out};
-  if (!framework_of(arguments.a, first_name(form)).needs_operator(arrays)) {
-    try {
-      return Product(arguments, form).run();
-    } catch (const NoMemory&) {  // NOLINT(bugprone-empty-catch): fake tensors are the operator's.
-    }
-  }
+  const Need need = framework_of(arguments.a, first_name(form)).need_of(arrays);
   // Null passes an exception on without a throw. Activation checkpointing raises one routinely.
+  try {
+    if (need == Need::nothing) return Product(arguments, form).run();
+    if (need == Need::gradient && arguments.out == Py_None) {
+      if (Product product(arguments, form); product.is_affine()) {
+        // The node comes first, so that checkpointing can stop before a product it does not need.
+        const Object& record = package_attribute<"tilewright.torch._affine", "record">();
+        const Object rest = own(PyTuple_Pack(4, product.result(), arguments.is_linear,
+                                             arguments.scope, arguments.hints));
+        Object result(PyObject_CallFunctionObjArgs(record.get(), arguments.a, arguments.b,
+                                                   arguments.bias, rest.get(), nullptr));
+        if (result) product.run();
+        return result;
+      }
+    }
+  } catch (const NoMemory&) {  // NOLINT(bugprone-empty-catch): fake tensors are the operator's.
+  }
   return Object(PyObject_CallFunctionObjArgs(arguments.otherwise, arguments.is_linear, arguments.a,
                                              arguments.b, arguments.given.keywords().get(),
                                              nullptr));

@@ -28,7 +28,7 @@ struct ProductArguments : Arguments {
 
 /// A call that must go through PyTorch's dispatcher is handed on, as `otherwise(is_linear, a, b,
 /// keywords)`. With `None` for that, it is an operator's own work: the dispatcher has seen to its
-/// gradients, modes and tracers.
+/// gradients, modes and tracers, and to the version of `out`.
 [[nodiscard]] Object multiply(const ProductArguments& arguments);
 
 }  // namespace tilewright::python

@@ -1,9 +1,11 @@
 // PyTorch tensors, through DLPack's C exchange interface. That describes memory and nothing more,
 // so whatever else gives a tensor its meaning (gradients, a lazy sign) is checked here.
+#include <dlfcn.h>
 #include <dlpack/dlpack.h>
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <optional>
 
 #include "api/internal.hpp"
@@ -23,6 +25,22 @@ const DLPackExchangeAPI& find_exchange(PyObject* tensor_class) {
   }
   if (header == nullptr) reject("this PyTorch lacks version ", DLPACK_MAJOR_VERSION, " of DLPack");
   return *reinterpret_cast<const DLPackExchangeAPI*>(header);
+}
+
+/// `ForwardADLevel::try_get_by_idx`. Python's record misses a level that compiled code opened.
+using FindLevel = std::shared_ptr<void> (*)(std::uint64_t index);
+
+/// Null if this PyTorch lacks it.
+FindLevel look_up_find_level() {
+  void* library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+  if (library == nullptr) return nullptr;
+  return reinterpret_cast<FindLevel>(
+      dlsym(library, "_ZN5torch8autograd14ForwardADLevel14try_get_by_idxEm"));
+}
+
+/// Null if this build of PyTorch lacks it.
+Object optional_attribute(PyObject* object, const char* name) {
+  return PyObject_HasAttrString(object, name) != 0 ? attribute(object, name) : nullptr;
 }
 
 std::optional<DType> dtype_of(DLDataType type) {
@@ -90,7 +108,7 @@ class PyTorch final : public Framework {
 
   [[nodiscard]] Operand view(PyObject* tensor, std::string_view name,
                              Access access) const override {
-    if (access != Access::operand && access != Access::allocated) {
+    if (access != Access::operand && access != Access::output && access != Access::allocated) {
       refuse_what_needs_operator(tensor, name, access);
     }
     DLTensor memory;
@@ -149,14 +167,12 @@ class PyTorch final : public Framework {
   // A tensor from DLPack's allocator could be neither resized nor given to `record_stream`.
   [[nodiscard]] Object empty(PyObject* like, const Shape& shape,
                              std::optional<DType> dtype) const override {
+    if (Object tensor = empty_without_dispatch(like, shape, dtype)) return tensor;
     // PyTorch reads `new_empty(2, 3)` in half the time of `new_empty((2, 3))`.
     const Object arguments =
         shape.empty() ? own(Py_BuildValue("(O())", like)) : to_tuple(shape, like);
     Object keywords;
-    if (dtype) {
-      const char* name = dtype == f32 ? "float32" : (dtype == f16 ? "float16" : "bfloat16");
-      keywords = own(Py_BuildValue("{sO}", "dtype", attribute(torch_.get(), name).get()));
-    }
+    if (dtype) keywords = own(Py_BuildValue("{sO}", "dtype", torch_dtype(*dtype).get()));
     return own(PyObject_Call(new_empty_.get(), arguments.get(), keywords.get()));
   }
 
@@ -170,17 +186,56 @@ class PyTorch final : public Framework {
 
   [[nodiscard]] bool allocates_for_graphs() const override { return true; }
 
-  [[nodiscard]] bool needs_operator(std::span<PyObject* const> objects) const override {
+  [[nodiscard]] Need need_of(std::span<PyObject* const> objects) const override {
+    if (is_intercepted()) return Need::dispatcher;
     const bool records_gradients = is_true(call(is_grad_enabled_));
-    const auto is_special = [&](PyObject* object) {
-      return object != Py_None &&
-             PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(tensor_class_.get())) !=
-                 0 &&
-             (dispatches_in_python(object) || (records_gradients && requires_gradient(object)));
+    bool needs_gradient = false;
+    for (PyObject* object : objects) {
+      if (!is_tensor(object)) continue;
+      if (dispatches_in_python(object)) return Need::dispatcher;
+      needs_gradient = needs_gradient || (records_gradients && requires_gradient(object));
+    }
+    // torch.func needs no test here: its tensors have no memory, which is found on the way.
+    if (!needs_gradient) return Need::nothing;
+    return is_true(call(is_transforming_)) ? Need::dispatcher : Need::gradient;
+  }
+
+  [[nodiscard]] bool is_watched(std::span<PyObject* const> objects) const override {
+    const auto is_subclass = [&](PyObject* object) {
+      return is_tensor(object) && !is_plain(object);
     };
-    // torch.func needs no test: its tensors have no memory, which is found on the way.
-    return has_dispatch_mode() || is_true(call(is_tracing_)) || may_have_tangents() ||
-           std::ranges::any_of(objects, is_special);
+    return find_level_ == nullptr || is_true(call(is_profiling_)) ||
+           is_true(call(has_function_mode_)) || std::ranges::any_of(objects, is_subclass);
+  }
+
+  [[nodiscard]] bool are_ordinary(std::span<PyObject* const> objects) const override {
+    if (is_intercepted() || is_true(call(is_transforming_))) return false;
+    std::optional<DType> first;
+    for (PyObject* object : objects) {
+      if (object == Py_None) continue;
+      const std::optional<Outline> tensor = is_plain(object) ? outline(object) : std::nullopt;
+      if (!tensor || tensor->dtype == e4m3) return false;
+      if (!first) first = tensor->dtype;
+      PyObject* kind = tensor->device == host ? interned<"cpu">() : interned<"cuda">();
+      if (tensor->dtype != first && !is_true(call(is_autocast_enabled_, kind))) return false;
+    }
+    return true;
+  }
+
+  [[nodiscard]] std::optional<Outline> outline(PyObject* tensor) const override {
+    DLTensor memory;
+    if (exchange_->dltensor_from_py_object_no_sync(tensor, &memory) != 0) {
+      PyErr_Clear();
+      return std::nullopt;
+    }
+    const std::optional<DType> dtype = dtype_of(memory.dtype);
+    const std::optional<Device> device = device_of(memory.device);
+    if (!dtype || !device) return std::nullopt;
+    return Outline{*dtype, *device, memory.ndim, memory.ndim == 0 ? 1 : memory.shape[0]};
+  }
+
+  [[nodiscard]] bool has_names(PyObject* tensor) const override {
+    return has_names_ && is_true(call(has_names_, tensor));
   }
 
   void refuse_tracing() const override {
@@ -194,6 +249,44 @@ class PyTorch final : public Framework {
   void mark_written(PyObject* tensor) const override { call(increment_version_, tensor); }
 
  private:
+  [[nodiscard]] bool is_tensor(PyObject* object) const {
+    return object != Py_None &&
+           PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(tensor_class_.get())) != 0;
+  }
+
+  [[nodiscard]] bool is_plain(PyObject* tensor) const {
+    return type_of(tensor) == tensor_class_.get() || type_of(tensor) == parameter_class_.get();
+  }
+
+  [[nodiscard]] bool is_intercepted() const {
+    return has_dispatch_mode() || is_true(call(is_tracing_)) || may_have_tangents();
+  }
+
+  [[nodiscard]] Object torch_dtype(DType dtype) const {
+    if (dtype == f32) return attribute<"float32">(torch_.get());
+    return dtype == f16 ? attribute<"float16">(torch_.get()) : attribute<"bfloat16">(torch_.get());
+  }
+
+  /// As Inductor's code allocates. Like PyTorch's own products, it spares the result two trips
+  /// through the dispatcher, and the NaNs of deterministic mode. Null if it would not do.
+  [[nodiscard]] Object empty_without_dispatch(PyObject* like, const Shape& shape,
+                                              std::optional<DType> dtype) const {
+    const std::optional<Outline> model = is_plain(like) ? outline(like) : std::nullopt;
+    if (!model || has_dispatch_mode()) return nullptr;
+    const Device device = model->device;
+    const Object& allocate = device == host ? empty_on_host_ : empty_on_current_gpu_;
+    if (!allocate || (device != host && PyLong_AsLong(call(current_gpu_).get()) != device.index)) {
+      return nullptr;
+    }
+    Shape strides(shape.size(), 1);
+    for (std::size_t i = shape.size(); i > 1; --i) {
+      const std::int64_t size = std::max<std::int64_t>(shape[i - 1], 1);
+      if (__builtin_mul_overflow(strides[i - 1], size, &strides[i - 2])) return nullptr;
+    }
+    const Object type = dtype ? torch_dtype(*dtype) : attribute<"dtype">(like);
+    return call(allocate, to_tuple(shape).get(), to_tuple(strides).get(), type.get());
+  }
+
   [[nodiscard]] bool has_dispatch_mode() const {
     return PyLong_AsLong(call(count_dispatch_modes_).get()) != 0;
   }
@@ -205,16 +298,16 @@ class PyTorch final : public Framework {
   }
 
   [[nodiscard]] bool dispatches_in_python(PyObject* tensor) const {
-    return type_of(tensor) != tensor_class_.get() &&
-           attribute<"__torch_dispatch__">(type_of(tensor)) != plain_dispatch_;
+    return !is_plain(tensor) && attribute<"__torch_dispatch__">(type_of(tensor)) != plain_dispatch_;
   }
 
   [[nodiscard]] static bool requires_gradient(PyObject* tensor) {
     return is_true(attribute<"requires_grad">(tensor));
   }
 
-  /// The public test is slow, so it is skipped where a private variable shows it to be needless.
+  /// The test of a tensor is slow, so it is skipped while no level of forward mode is open.
   [[nodiscard]] bool may_have_tangents() const {
+    if (find_level_ != nullptr) return find_level_(0) != nullptr;
     PyObject* level = entry_of<"_current_level">(PyModule_GetDict(forward_ad_.get()));
     return !PyLong_CheckExact(level) || PyLong_AsLong(level) >= 0;
   }
@@ -264,18 +357,29 @@ class PyTorch final : public Framework {
 
   Object torch_ = import_module("torch");
   Object tensor_class_ = attribute(torch_.get(), "Tensor");
+  Object parameter_class_ = attribute(import_module("torch.nn").get(), "Parameter");
   const DLPackExchangeAPI* exchange_ = &find_exchange(tensor_class_.get());
   Object plain_dispatch_ = attribute(tensor_class_.get(), "__torch_dispatch__");
   Object is_grad_enabled_ = attribute(torch_.get(), "is_grad_enabled");
-  Object is_tracing_ = attribute(attribute(torch_.get(), "_C").get(), "_is_tracing");
-  Object count_dispatch_modes_ =
-      attribute(attribute(torch_.get(), "_C").get(), "_len_torch_dispatch_stack");
+  Object is_autocast_enabled_ = attribute(torch_.get(), "is_autocast_enabled");
+  Object core_ = attribute(torch_.get(), "_C");
+  Object is_tracing_ = attribute(core_.get(), "_is_tracing");
+  Object is_transforming_ = attribute(core_.get(), "_are_functorch_transforms_active");
+  Object is_profiling_ = attribute(attribute(core_.get(), "_autograd").get(), "_profiler_enabled");
+  Object has_function_mode_ = attribute(core_.get(), "_is_torch_function_mode_enabled");
+  Object count_dispatch_modes_ = attribute(core_.get(), "_len_torch_dispatch_stack");
+  Object current_gpu_ = optional_attribute(core_.get(), "_cuda_getDevice");
+  Object guards_ = attribute(attribute(core_.get(), "_dynamo").get(), "guards");
+  Object empty_on_host_ = optional_attribute(guards_.get(), "_empty_strided_cpu");
+  Object empty_on_current_gpu_ = optional_attribute(guards_.get(), "_empty_strided_cuda");
   Object forward_ad_ = import_module("torch.autograd.forward_ad");
+  FindLevel find_level_ = look_up_find_level();
   Object increment_version_ =
       attribute(import_module("torch.autograd.graph").get(), "increment_version");
 
   // Unbound, which spares every call a search through the tensor's classes.
   Object new_empty_ = attribute(tensor_class_.get(), "new_empty");
+  Object has_names_ = optional_attribute(tensor_class_.get(), "has_names");
   Object is_neg_ = attribute(tensor_class_.get(), "is_neg");
   Object storage_offset_ = attribute(tensor_class_.get(), "storage_offset");
   Object untyped_storage_ = attribute(tensor_class_.get(), "untyped_storage");

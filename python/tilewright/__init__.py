@@ -8,7 +8,7 @@ from ._explain import Candidate, Explanation, explain
 from ._native import Error, __version__
 from ._products import gated_linear, hints, linear, matmul
 from .embedding._tables import EmbeddingTables
-from .models import accelerate, load_checkpoint, route
+from .models import accelerate, disable, enable, load_checkpoint, route
 
 if TYPE_CHECKING:
     from . import optim as optim
@@ -28,7 +28,9 @@ __all__ = [
     "Explanation",
     "__version__",
     "accelerate",
+    "disable",
     "embedding",
+    "enable",
     "explain",
     "gated_linear",
     "hints",

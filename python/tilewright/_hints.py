@@ -1,8 +1,6 @@
 """Scoped defaults for the numerical hints."""
 
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
 from . import _native
@@ -15,24 +13,27 @@ _this_module = sys.modules[__name__]
 # Tasks share the dictionaries that they inherit, so none is ever changed.
 scope: ContextVar[Hints] = ContextVar("tilewright.hints", default=NO_HINTS)
 
-# Inside a `route`, it opens another such block.
-router: ContextVar[Callable[[], AbstractContextManager[object]] | None] = ContextVar(
-    "tilewright.router", default=None
-)
+# Those of `enable`, which lie outside every scope. This too is replaced, and never changed.
+of_process: Hints = NO_HINTS
 
 # The scopes that code opens while `torch.compile` traces it. This is empty whenever code runs.
 traced_scopes: list[Hints] = []
 
 
+def active() -> Hints:
+    """The hints of the process and of the scope."""
+    return of_process | scope.get() if of_process else scope.get()
+
+
 def __getattr__(name: str) -> tuple[tuple[str, object], ...]:
-    """The scope as the module's attribute `scope_items`.
+    """The active hints as the module's attribute `scope_items`.
 
     `torch.compile` cannot trace a context variable. It can read an attribute, and it then checks
     that before each call of the compiled code.
     """
     if name != "scope_items":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return tuple(scope.get().items())
+    return tuple(active().items())
 
 
 def current(defaults: Hints) -> Hints:

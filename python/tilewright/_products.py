@@ -1,12 +1,12 @@
 """The products' signatures, and the choice between a direct call and PyTorch's dispatcher."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, Literal, TypeVar, overload
 
 from . import _frameworks, _fused, _native
-from ._hints import NO_HINTS, Hints, checked, current, scope, traced_scopes
+from ._hints import NO_HINTS, Hints, active, checked, current, scope, traced_scopes
 
 Array = TypeVar("Array")
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
@@ -35,13 +35,13 @@ def hints(**defaults: object) -> Iterator[None]:
         finally:
             traced_scopes.pop()
         return
-    if torch is not None:
-        from .torch import _recomputation  # noqa: F401
-    token = scope.set(scope.get() | checked(defaults))
-    try:
+    with ExitStack() as stack:
+        stack.callback(scope.reset, scope.set(scope.get() | checked(defaults)))
+        if torch is not None:
+            from .torch import _recomputation, _routing  # noqa: F401
+
+            stack.enter_context(_routing.hinted())
         yield
-    finally:
-        scope.reset(token)
 
 
 def _dispatch(is_linear: bool, a: Any, b: Any, options: dict[str, Any]) -> Any:
@@ -77,7 +77,7 @@ def prepare(defaults: Hints = NO_HINTS) -> tuple[Callable[..., Any], Hints]:
         return _multiply_cast_or_traced, current(defaults)
     casts = torch is not None and torch._C._is_any_autocast_enabled()
     multiply = _multiply_cast_or_traced if casts else _multiply_eagerly
-    return multiply, scope.get() | defaults if defaults else scope.get()
+    return multiply, active() | defaults if defaults else active()
 
 
 def matmul(

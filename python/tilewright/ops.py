@@ -7,4 +7,6 @@ from .embedding import _operators as _operators
 from .torch import _dispatch as _dispatch
 from .torch import _layer as _layer
 
+_dispatch.inform_dtensor()
+
 __all__: list[str] = []

@@ -1,5 +1,6 @@
 """One way to make, read and check arrays on NumPy, PyTorch's CPU and PyTorch's GPU."""
 
+import contextlib
 import math
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import tilewright as tw
 from tilewright.torch import _operators
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -64,6 +66,15 @@ class Operators(TorchDispatchMode):
         if func.namespace == "tilewright":
             self.calls.append(_operators.read(func, args)[1])
         return func(*args, **(kwargs or {}))
+
+
+@contextlib.contextmanager
+def enabled(**hints):
+    tw.enable(**hints)
+    try:
+        yield
+    finally:
+        tw.disable()
 
 
 def jit_trace(*arguments, **keywords):

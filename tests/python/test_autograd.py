@@ -1,12 +1,15 @@
 """Gradients of products, against PyTorch's own in float64."""
 
+import weakref
+
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.utils.checkpoint import checkpoint
 
 import tilewright as tw
-from backends import ACTIVATIONS, Operators, exact
+from backends import ACTIVATIONS, Operators, exact, needs_gpu
 
 
 def leaf(tensors, *shape, dtype="f32"):
@@ -211,6 +214,53 @@ def test_autocast_uses_the_active_type(tensors, dtype, mode):
         result.sum().backward()
         assert weight.grad.dtype == torch.float32
         torch.testing.assert_close(weight.grad[0], x.detach().sum(0), atol=0.05, rtol=0)
+
+
+def test_autocast_casts_a_weight_once_for_as_long_as_pytorch_does(tensors):
+    x, weight = leaf(tensors, 3, 8, dtype="bf16"), leaf(tensors, 5, 8)
+
+    def copy_used():
+        result = tw.linear(x, weight)
+        return result.grad_fn.saved_tensors[1]
+
+    with torch.autocast(tensors.name, torch.bfloat16):
+        with torch.no_grad():
+            tw.linear(x, weight)
+        with torch.autocast(tensors.name, torch.bfloat16):
+            first = weakref.ref(copy_used())
+        assert copy_used() is first()
+        assert first().requires_grad
+        with torch.no_grad():
+            weight.mul_(2)
+        assert torch.equal(copy_used(), weight.bfloat16())
+        last = weakref.ref(copy_used())
+    assert last() is None
+    with torch.autocast(tensors.name, torch.bfloat16, cache_enabled=False):
+        assert copy_used() is not copy_used()
+
+
+@needs_gpu
+def test_a_graph_makes_its_own_cast_of_a_weight():
+    x, weight = torch.ones(3, 8, device="cuda"), torch.ones(5, 8, device="cuda").requires_grad_()
+    with torch.autocast("cuda"), torch.no_grad():
+        tw.linear(x, weight)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            result = tw.linear(x, weight)
+    weight.data.mul_(2)
+    graph.replay()
+    assert result.eq(16).all()
+
+
+def test_checkpointing_does_not_repeat_a_last_product_that_it_does_not_need(tensors):
+    x, weight, finished = leaf(tensors, 3, 8), leaf(tensors, 8, 8), []
+
+    def block(x):
+        finished.append(tw.linear(x.exp(), weight))
+        return finished[-1]
+
+    checkpoint(block, x, use_reentrant=False).sum().backward()
+    assert len(finished) == 1
+    torch.testing.assert_close(x.grad, x.exp() * weight.sum(0))
 
 
 def test_autocast_withdraws_the_promise_about_a_weight_that_it_copies(tensors):

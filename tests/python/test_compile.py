@@ -194,3 +194,24 @@ def test_tracing_does_not_list_the_modules_that_other_threads_may_be_importing()
     guards = torch._dynamo.explain(layer)(torch.ones(2, 2)).out_guards
     assert guards
     assert not [guard.name for guard in guards if "sys.modules" in guard.name]
+
+
+def test_an_operators_shortcut_hides_it_from_no_observer():
+    linear, x = torch.ops.tilewright.linear.default, torch.ones(3, 3)
+    seen = []
+
+    class Mode(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            seen.append(func)
+            return func(*args, **(kwargs or {}))
+
+    with Mode():
+        linear(x, x)
+    assert seen == [linear]
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        linear(x, x)
+    assert "tilewright::linear" in [event.name for event in profile.events()]
+    assert linear(x, x, bias=x[0].clone().requires_grad_()).requires_grad
+    assert linear(x, weight=x, alpha=2.0).eq(6).all()
+    with pytest.raises(RuntimeError, match="Expected a value of type 'Tensor'"):
+        linear(x, "x")

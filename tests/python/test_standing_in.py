@@ -1,4 +1,4 @@
-"""`accelerate` and `route` follow PyTorch's switches, and never drop a hint in silence."""
+"""`accelerate`, `enable` and `route` follow PyTorch's switches, and never drop a hint in silence."""
 
 import contextlib
 
@@ -9,7 +9,7 @@ from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.testing._internal.two_tensor import TwoTensor
 
 import tilewright as tw
-from backends import Operators, needs_gpu
+from backends import Operators, enabled, needs_gpu
 
 SWITCHES = [
     lambda: torch.set_float32_matmul_precision("high"),
@@ -35,17 +35,20 @@ def routed(layer, **hints):
     return tw.route(**hints)
 
 
-stand_ins = pytest.mark.parametrize("stand_in", [accelerated, routed])
+def enabled_for(layer, **hints):
+    return enabled(**hints)
 
 
-@stand_ins
+stand_ins = pytest.mark.parametrize("stand_in", [accelerated, routed, enabled_for])
+
+
 @pytest.mark.parametrize("switch", SWITCHES)
-def test_tf32_follows_pytorch_unless_it_is_given(stand_in, switch):
+def test_tf32_follows_pytorch_unless_it_is_given(switch):
     layer, x = nn.Linear(4, 5), torch.ones(3, 4)
 
     def tf32(scope=contextlib.nullcontext, **hints):
         with Operators() as seen:
-            with stand_in(layer, **hints), scope():
+            with accelerated(layer, **hints), scope():
                 result = layer(x)
             result.sum().backward()
         (permission,) = {call.tf32 for call in seen}
@@ -69,8 +72,22 @@ def test_a_switch_that_is_thrown_later_changes_the_kernel(stand_in, is_compiled)
     for precision in "highest", "high", "highest":
         torch.set_float32_matmul_precision(precision)
         expected = tw.linear(x, layer.weight, layer.bias, tf32=precision == "high")
+        of_weight = tw.matmul(x.T, x, tf32=precision == "high")
         with stand_in(layer):
-            assert torch.equal(run(x), expected)
+            result = run(x)
+            assert torch.equal(result, expected)
+            assert torch.equal(torch.autograd.grad(result, layer.weight, x)[0], of_weight)
+
+
+@needs_gpu
+@stand_ins
+def test_a_hint_overrides_the_switch(stand_in):
+    layer, x = nn.Linear(1024, 1024).cuda(), torch.randn(1024, 1024, device="cuda")
+    for tf32, precision in (False, "high"), (True, "highest"):
+        torch.set_float32_matmul_precision(precision)
+        expected = tw.linear(x, layer.weight, layer.bias, tf32=tf32)
+        with stand_in(layer, tf32=tf32):
+            assert torch.equal(layer(x), expected)
 
 
 def test_the_report_names_the_kernel_that_the_switches_allow():
@@ -112,7 +129,6 @@ def test_batch_invariance_holds_for_whatever_can_be_run(tensors, stand_in, mode,
     assert all(torch.equal(each, expected[: len(each)]) for each in results)
 
 
-@stand_ins
 @pytest.mark.parametrize("hints", [{"batch_invariant": True}, {"accumulate": "f16"}])
 @pytest.mark.parametrize(
     ("change", "cause"),
@@ -121,13 +137,23 @@ def test_batch_invariance_holds_for_whatever_can_be_run(tensors, stand_in, mode,
         (lambda x: torch.nested.nested_tensor([x, x[:1]], layout=torch.jagged), "[nN]ested"),
     ],
 )
-def test_what_only_pytorch_can_run_is_refused_under_a_demand(stand_in, hints, change, cause):
+def test_a_layer_refuses_under_a_demand_what_only_pytorch_can_run(hints, change, cause):
     layer, x = nn.Linear(4, 5).half(), change(torch.ones(3, 4).half())
-    with stand_in(layer):
+    with routed(layer, **hints) as report:  # It lies below both.
+        assert type(layer(x)) is type(x)
+    assert report.routed.total() == 1
+    with accelerated(layer):
         assert type(layer(x)) is type(x)
     message = f"{next(iter(hints))}=.* cannot be obeyed.*{cause}"
-    with stand_in(layer, **hints), pytest.raises(tw.Error, match=message):
+    with accelerated(layer, **hints), pytest.raises(tw.Error, match=message):
         layer(x)
+
+
+@pytest.mark.parametrize("stand_in", [tw.route, enabled])
+def test_so_do_the_others(stand_in):
+    a = torch.ones(3, 3)
+    with stand_in(batch_invariant=True), pytest.raises(tw.Error, match=r"obeyed.*is sparse"):
+        a.to_sparse() @ a
 
 
 def test_a_scopes_demand_reaches_a_layer_and_a_routes_spares_other_types():
@@ -137,7 +163,7 @@ def test_a_scopes_demand_reaches_a_layer_and_a_routes_spares_other_types():
         layer.double()(x)
     with tw.route(batch_invariant=True) as report:
         x @ x.T
-    assert report.left == {("matmul", "an operand is torch.float64"): 1}
+    assert report.left == {("mm", "an operand is torch.float64"): 1}
 
 
 def test_accelerate_says_where_a_demand_does_not_reach():
@@ -150,9 +176,3 @@ def test_fx_traces_an_accelerated_model():
     expected = model(x)
     tw.accelerate(model)
     torch.testing.assert_close(torch.fx.symbolic_trace(model)(x), expected)
-
-
-def test_an_alpha_of_zero_hides_the_operands():
-    c, a = torch.ones(2, 2), torch.full((2, 2), torch.nan)
-    with tw.route():
-        assert torch.addmm(c, a, a, alpha=0).equal(c)

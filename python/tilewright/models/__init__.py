@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from .. import _hints, _products
+from .. import _frameworks, _hints, _products
 
 if TYPE_CHECKING:
     from torch import nn
@@ -43,20 +43,44 @@ def accelerate(
     return _accelerate.accelerate(model, sparse, tokens, device, _hints.checked(hints))
 
 
+def enable(**hints: object) -> None:
+    """Run PyTorch's matrix products on Tilewright, in every thread, until `disable`.
+
+    They are taken below autograd, so that includes `einsum`, backward passes, `torch.func` and
+    the library calls of compiled code. What Tilewright cannot take stays with PyTorch. Unless
+    `tf32` is given, float32 products follow PyTorch's own switches.
+
+    Args:
+        **hints: As `hints` takes them, for the whole process. Any scope overrides them, and a
+            second call replaces them.
+    """
+    from ..torch import _recomputation, _routing  # noqa: F401
+
+    _routing.enable(_hints.checked(hints))
+
+
+def disable() -> None:
+    """Undo `enable`, and drop its hints. PyTorch's products are then wholly its own again."""
+    if _frameworks.torch is not None:
+        from ..torch import _routing
+
+        _routing.disable()
+
+
 @contextmanager
 def route(**hints: object) -> Iterator["RouteReport"]:
-    """Run this thread's `mm`, `bmm`, `matmul`, `@`, `addmm`, `baddbmm` and `linear` on Tilewright.
+    """`enable`, for this thread's products inside the block, and for their gradients.
 
-    What it cannot take stays with PyTorch. The report counts both, with reasons. Unless `tf32` is
-    given, float32 products follow PyTorch's own switches.
+    The report counts the products that were taken, and those that were left, with reasons.
 
     Args:
         **hints: As `hints` takes them, for the whole block.
     """
-    from ._route import RouteReport, routing
+    from ..torch import _routing
+    from ._route import RouteReport
 
     report = RouteReport()
-    with _products.hints(**hints), routing(report):
+    with _products.hints(**hints), _routing.routing(report):
         yield report
 
 

@@ -33,12 +33,15 @@ class Accelerated(nn.Module):
     _was_trainable = True
 
     def forward(self, input: Tensor) -> Any:
-        weight, bias, hints = self.weight, self.bias, self._hints
+        held, hints = self._parameters, self._hints
+        # `Module.__getattr__` would look there too, but only after an exception.
+        weight: Any = held["weight"] if "weight" in held else self.weight
+        bias = held["bias"] if "bias" in held else self.bias
         dtype = weight.dtype
         is_packed = dtype is torch.uint8  # Unlike `==`, this is a bool under `torch.fx` too.
         if not is_packed and obstacle_to_running(hints, input, weight, bias):
             return super().forward(input)
-        if dtype == torch.float32:
+        if dtype is torch.float32:
             hints = with_switches(hints)
         is_linear = is_packed or not self.is_transposed
         multiply, scope = prepare(hints)

@@ -1,13 +1,73 @@
 """A product's operands under `torch.autocast`."""
 
+import functools
+import threading
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ._utils import uncompiled
 from ._weight import TensorWeight
 
-_CASTABLE = (torch.float16, torch.bfloat16, torch.float32)
+_CASTS = {
+    torch.float16: Tensor.half,
+    torch.bfloat16: Tensor.bfloat16,
+    torch.float32: Tensor.float,
+}
+
+
+class _Cache(threading.local):
+    """The weights that this thread has cast since it entered autocast.
+
+    PyTorch keeps such a cache for its own operators, but offers no way into it.
+    """
+
+    def __init__(self) -> None:
+        # By the weight's id: the weight, which keeps that id taken; its state; and the copy.
+        self.casts: dict[int, tuple[Tensor, object, Tensor]] = {}
+
+
+_cache = _Cache()
+_clear_pytorchs_cache = torch.clear_autocast_cache
+
+
+@functools.wraps(_clear_pytorchs_cache)
+@uncompiled
+def _clear_both_caches() -> None:
+    _cache.casts.clear()
+    _clear_pytorchs_cache()
+
+
+torch.clear_autocast_cache = _clear_both_caches
+
+
+def _may_be_cached(weight: Tensor) -> bool:
+    """By PyTorch's rule, but never for a tracer or a CUDA graph, which would outlive the copy."""
+    return (
+        not torch.compiler.is_dynamo_compiling()
+        and weight.requires_grad
+        and weight.is_leaf
+        and weight.dtype is torch.float32
+        and torch.is_autocast_cache_enabled()
+        and not (weight._is_view() or weight.is_inference())
+        and not (torch._C._is_tracing() or torch.compiler.is_compiling())
+        and not torch._C._are_functorch_transforms_active()
+        and not (weight.is_cuda and torch._C._cuda_isCurrentStreamCapturing())
+    )
+
+
+def _cast(array: Any, dtype: torch.dtype) -> Any:
+    if not isinstance(array, Tensor) or array.dtype is dtype or array.dtype not in _CASTS:
+        return array
+    if not _may_be_cached(array):
+        return _CASTS[dtype](array)
+    casts = _cache.casts
+    state = dtype, array._version, torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+    entry = casts.get(id(array))
+    if entry is None or entry[1] != state:
+        entry = casts[id(array)] = array, state, _CASTS[dtype](array)
+    return entry[2]
 
 
 def autocast(a: Any, b: Any, options: dict[str, Any]) -> tuple[Any, Any]:
@@ -15,24 +75,22 @@ def autocast(a: Any, b: Any, options: dict[str, Any]) -> tuple[Any, Any]:
 
     A float32 addend may stay as it is.
     """
-    if not isinstance(a, Tensor) or a.dtype not in _CASTABLE or options.get("out") is not None:
+    if not isinstance(a, Tensor) or a.dtype not in _CASTS or options.get("out") is not None:
         return a, b
-    if not (a.is_cuda or a.is_cpu) or not torch.is_autocast_enabled(a.device.type):
+    device = "cuda" if a.is_cuda else "cpu" if a.is_cpu else None
+    if device is None or not torch.is_autocast_enabled(device):
         return a, b
-    is_packed = isinstance(b, TensorWeight)
-    dtype = b.dense_dtype if is_packed else torch.get_autocast_dtype(a.device.type)
-    if dtype not in _CASTABLE:
+    dtype = b.dense_dtype if isinstance(b, TensorWeight) else torch.get_autocast_dtype(device)
+    if dtype not in _CASTS:
         return a, b
 
-    def cast(array: Any, types: tuple[torch.dtype, ...]) -> Any:
-        return array.to(dtype) if isinstance(array, Tensor) and array.dtype in types else array
-
+    for name in "bias", "c":
+        addend = options.get(name)
+        if addend is not None and getattr(addend, "dtype", None) is not torch.float32:
+            options[name] = _cast(addend, dtype)
+    cast_a, cast_b = _cast(a, dtype), _cast(b, dtype)
     # The promise does not cover a copy.
     constant = "b" if options.get("constant_weight") is True else options.get("constant")
-    promised = b if constant == "b" else a if constant == "a" else None
-    if isinstance(promised, Tensor) and promised.dtype in _CASTABLE and promised.dtype != dtype:
+    if (constant == "a" and cast_a is not a) or (constant == "b" and cast_b is not b):
         options["constant"], options["constant_weight"] = None, False
-    for name in "bias", "c":
-        if (addend := options.get(name)) is not None:
-            options[name] = cast(addend, _CASTABLE[:2])
-    return cast(a, _CASTABLE), cast(b, _CASTABLE)
+    return cast_a, cast_b

@@ -19,7 +19,7 @@ from . import _rules
 from ._gradients import Backward, save, through_activation
 from ._operators import TENSORS, Call, Form
 from ._suitability import is_exporting_to_onnx
-from ._utils import narrow, widen
+from ._utils import narrow, untraced, widen
 from ._weight import TensorWeight
 
 
@@ -85,13 +85,12 @@ _BACKENDS = {torch._C.DispatchKeySet(key).raw_repr() for key in (DispatchKey.CPU
 
 def _autograd_kernel(operator: Any, keys: Any, *arguments: Any) -> Any:
     form, call = operators.read(operator, arguments)
-    # Compiled code comes this way, and a redispatch is slow.
-    if keys.raw_repr() & _BELOW_AUTOGRAD in _BACKENDS:
+    if keys.raw_repr() & _BELOW_AUTOGRAD in _BACKENDS:  # A redispatch is slow.
         return Product.apply(form.run_kernel, form, call, *call[:TENSORS])
     return _differentiate(operator, keys & torch._C._after_autograd_keyset, arguments, form, call)
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@untraced
 def _differentiate(operator: Any, keys: Any, arguments: Any, form: Form, call: Call) -> Any:
     if torch._C._len_torch_dispatch_stack():
         if is_exporting_to_onnx():

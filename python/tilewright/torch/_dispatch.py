@@ -13,23 +13,27 @@ from . import _recomputation, _rules  # noqa: F401
 from ._autograd import Product
 from ._operators import LINEAR, MATMUL, TENSORS, Call
 from ._suitability import is_distributed, is_exporting_to_onnx
-from ._utils import DTYPES, holds
+from ._utils import DTYPES, constant_when_traced, holds, untraced
 from ._weight import TensorWeight
-
-if torch.distributed.is_available():
-    from . import _sharding  # noqa: F401
 
 _OPTIONAL_ARRAYS = (*Call._fields[2:TENSORS], "out")
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@constant_when_traced
 def _resolve_hints(scope: Hints, hints: Hints, inputs_are_f16: bool) -> tuple[str, bool, bool]:
     return _native.resolve_hints(scope, hints, inputs_are_f16=inputs_are_f16)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@constant_when_traced
 def _output_type(out_dtype: object) -> torch.dtype:
     return DTYPES[_native.name_output_type(out_dtype)]
+
+
+@constant_when_traced
+def inform_dtensor() -> None:
+    """Importing DTensor takes seconds, so its rules wait until it is in use."""
+    if torch.distributed.is_available():
+        from . import _sharding  # noqa: F401
 
 
 def _is_number(value: object) -> bool:
@@ -120,6 +124,7 @@ def multiply(is_linear: bool, a: Any, b: Any, options: dict[str, Any]) -> Any:
         out_dtype = out.dtype
     constant = "b" if options.get("constant_weight") else options.get("constant")
     if is_distributed(a) or is_distributed(b):
+        inform_dtensor()
         constant = None  # The promise does not cover a redistributed copy.
     if b.dtype == torch.uint8:
         b = _as_packed(b)
@@ -138,4 +143,4 @@ def multiply(is_linear: bool, a: Any, b: Any, options: dict[str, Any]) -> Any:
     return result if out is None else _copy_to(out, result)
 
 
-_untraced_multiply = torch.compiler.disable(multiply)  # type: ignore[no-untyped-call]
+_untraced_multiply = untraced(multiply)

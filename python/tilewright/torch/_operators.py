@@ -1,6 +1,6 @@
 """The products as PyTorch operators: their schemas, their work, and the shapes of their results."""
 
-from functools import partial
+from functools import partial, update_wrapper
 from typing import Any, NamedTuple
 
 import torch
@@ -77,10 +77,6 @@ def _as_weight(packed: Tensor, n: int) -> Any:
     return weight
 
 
-def _run_dense(is_linear: bool, *arguments: Any) -> Any:
-    return Form(is_linear).run_kernel(Call(*arguments))
-
-
 def _run_sparse(n: int, *arguments: Any) -> Any:
     return Form(True, n).run_kernel(Call(*arguments))
 
@@ -136,23 +132,27 @@ def _define(name: str, parameters: str, work: Any, fake: Any) -> Any:
     # Any strides will do, but a copy that the compiler made would not be constant.
     tags = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
     library.define(f"{name}({parameters}) -> Tensor", tags=tags)  # type: ignore[no-untyped-call]
+    operator = getattr(torch.ops.tilewright, name).default
+    # A trip through the dispatcher takes as long as a launch, and compiled code needs none.
+    # The operator's hash is its binding's, so this must come before all else.
+    operator._op = update_wrapper(partial(_native.call_operator, operator._op, work), operator._op)
     library.impl(name, work, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
     for key in "Negative", "ZeroTensor":  # Likewise for these, which the extension copies itself.
         library.impl(name, torch.library.fallthrough_kernel, key)  # type: ignore[no-untyped-call]
     torch.library.register_fake(f"tilewright::{name}", fake, lib=library)
-    return getattr(torch.ops.tilewright, name).default
+    return operator
 
 
 matmul = _define(
     "matmul",
     f"Tensor a, Tensor b, {_TERMS}",
-    partial(_run_dense, False),
+    partial(_native.run_operator, False),
     partial(_fake_dense, False),
 )
 linear = _define(
     "linear",
     f"Tensor x, Tensor weight, {_TERMS}",
-    partial(_run_dense, True),
+    partial(_native.run_operator, True),
     partial(_fake_dense, True),
 )
 # A tracer sees only the count of a packed weight's bytes, so `n` gives its rows.

@@ -12,17 +12,16 @@ from typing import Any
 from torch.utils import checkpoint
 
 from .. import _hints
+from . import _routing
 
 
 def _in_present_scope(function: Callable[..., Any]) -> Callable[..., Any]:
-    hints, router = _hints.scope.get(), _hints.router.get()
+    hints, is_routed = _hints.scope.get(), _routing.present() is not None
 
     def repeat(*arguments: Any, **keywords: Any) -> Any:
         with ExitStack() as stack:
             stack.callback(_hints.scope.reset, _hints.scope.set(hints))
-            stack.callback(_hints.router.reset, _hints.router.set(None))
-            if router is not None:
-                stack.enter_context(router())
+            stack.enter_context(_routing.repeating(is_routed))
             return function(*arguments, **keywords)
 
     return repeat

@@ -12,12 +12,12 @@ from torch.autograd import forward_ad
 
 from .. import _hints, _native
 from .._hints import Hints
+from ._utils import constant_when_traced
 from ._weight import TensorWeight
 
 TYPES = (torch.float16, torch.bfloat16, torch.float32)
 # Any other subclass may have its own idea of a product, as quantised weights do.
 _PLAIN = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
-_STRIDED = torch.strided
 _CUBLAS_MAY_USE_TF32 = os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
 
 
@@ -25,7 +25,7 @@ def is_distributed(tensor: object) -> bool:
     return type(tensor) not in _PLAIN and _is_dtensor(type(tensor))
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@constant_when_traced
 def _is_dtensor(kind: type) -> bool:
     return issubclass(kind, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
 
@@ -58,7 +58,7 @@ def obstacle_in(tensor: Any, insists: bool = False) -> str | None:
             return f"is a {type(tensor).__name__}"
     if tensor.dtype not in TYPES:
         return f"is {tensor.dtype}"
-    return "is sparse or nested" if tensor.is_nested or tensor.layout is not _STRIDED else None
+    return "is sparse or nested" if tensor.is_nested or tensor.layout is not torch.strided else None
 
 
 def _obstacle(first: Tensor, others: tuple[Any, ...], insists: bool) -> str | None:
@@ -66,20 +66,12 @@ def _obstacle(first: Tensor, others: tuple[Any, ...], insists: bool) -> str | No
         return f"an operand {obstacle}"
     if not (first.is_cuda or first.is_cpu):
         return f"an operand is on {first.device.type}"
-    dtype = first.dtype
     for other in others:
-        if other is None or (kind := type(other)) is TensorWeight:
+        if other is None or type(other) is TensorWeight:
             continue
-        if (
-            kind in _PLAIN
-            and other.dtype is dtype
-            and other.layout is _STRIDED
-            and not other.is_nested
-        ):
-            continue  # The usual operand, in less time.
         if obstacle := obstacle_in(other, insists):
             return f"an operand {obstacle}"
-        if other.dtype != dtype and not torch.is_autocast_enabled(first.device.type):
+        if other.dtype != first.dtype and not torch.is_autocast_enabled(first.device.type):
             return "the operands' types differ"
     # PyTorch's own operators pass through these in far less host time.
     is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
@@ -90,23 +82,26 @@ def _obstacle(first: Tensor, others: tuple[Any, ...], insists: bool) -> str | No
     )
 
 
-def obstacle_to_running(defaults: Hints, first: Tensor, *others: Tensor | None) -> str | None:
-    """Why a product is left to PyTorch, if it is. Every call of a layer asks this.
+def obstacle_to_running(defaults: Hints, first: Tensor, weight: Tensor, bias: Any) -> str | None:
+    """Why a layer's call is left to PyTorch, if it is.
 
     Raises:
         Error: It would have to be left, and a hint would be lost.
     """
+    if not torch.compiler.is_dynamo_compiling() and _native.are_ordinary(first, weight, bias):
+        return None  # In a fraction of the time.
     if is_exporting_to_onnx():
         return "it is being exported to ONNX"
-    obstacle = _obstacle(first, others, False)
-    if obstacle and demand_on(first, defaults):
-        obstacle = _obstacle(first, others, insists=True)
-        refuse_to_drop_hints(first, defaults, obstacle)
+    obstacle = _obstacle(first, (weight, bias), insists=False)
+    if obstacle and isinstance(first, Tensor) and not first.is_meta:
+        hints, dtype = _hints.current(defaults), _type_computed_in(first)
+        if demand_among(hints, dtype) and (obstacle := _obstacle(first, (weight, bias), True)):
+            refuse_to_drop(hints, dtype, obstacle)
     return obstacle
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _pytorch_allows_tf32() -> bool:
+@constant_when_traced
+def pytorch_allows_tf32() -> bool:
     """Every one of its switches sets this, and compiled code is guarded on them."""
     precision = torch._C._get_fp32_precision_getter("cuda", "matmul")
     return precision == "tf32" and _CUBLAS_MAY_USE_TF32
@@ -114,7 +109,7 @@ def _pytorch_allows_tf32() -> bool:
 
 def with_switches(defaults: Hints) -> Hints:
     """The hints for a float32 product that stands in for PyTorch's."""
-    if not _pytorch_allows_tf32() or "tf32" in _hints.current(defaults):
+    if not pytorch_allows_tf32() or "tf32" in _hints.current(defaults):
         return defaults
     return {"tf32": True, **defaults}
 
@@ -125,20 +120,17 @@ def demand_among(hints: Hints, dtype: torch.dtype) -> str | None:
         return "batch_invariant=True"
     if dtype == torch.float16 and hints.get("accumulate") == "f16":
         return "accumulate='f16'"
-    if dtype == torch.float32 and hints.get("tf32") is False and _pytorch_allows_tf32():
+    if dtype == torch.float32 and hints.get("tf32") is False and pytorch_allows_tf32():
         return "tf32=False"
     return None
 
 
-def demand_on(first: Tensor, defaults: Hints) -> str | None:
-    if not isinstance(first, Tensor) or first.is_meta:
-        return None
-    dtype, device = first.dtype, "cuda" if first.is_cuda else "cpu"
-    if dtype in TYPES and torch.is_autocast_enabled(device):
-        dtype = torch.get_autocast_dtype(device)
-    return demand_among(_hints.current(defaults), dtype)
-
-
-def refuse_to_drop_hints(first: Tensor, defaults: Hints, obstacle: str | None) -> None:
-    if obstacle and (demand := demand_on(first, defaults)):
+def refuse_to_drop(hints: Hints, dtype: torch.dtype, obstacle: str) -> None:
+    if demand := demand_among(hints, dtype):
         raise _native.Error(f"{demand} cannot be obeyed, as only PyTorch can run this: {obstacle}")
+
+
+def _type_computed_in(first: Tensor) -> torch.dtype:
+    device = "cuda" if first.is_cuda else "cpu"
+    is_cast = first.dtype in TYPES and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if is_cast else first.dtype

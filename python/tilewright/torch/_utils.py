@@ -25,6 +25,17 @@ def uncompiled(function: _Function) -> _Function:
     return function
 
 
+def constant_when_traced(function: _Function) -> _Function:
+    """`torch.compiler.assume_constant_result`, which would import the compiler."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def untraced(function: _Function) -> _Function:
+    """`torch.compiler.disable`, but the compiler is imported only by the first call."""
+    return torch._disable_dynamo(function)  # type: ignore[return-value]
+
+
 def holds(condition: Any) -> bool:
     """False where it turns on a size that depends on data, so the other branch must be general."""
     if isinstance(condition, torch.SymBool):

@@ -78,7 +78,8 @@ class TensorWeight(Weight, torch.Tensor):
                 self._operand = _versioned(self._plain)
                 self._operand._weight = self.detach()
             # The compiler's CUDA graphs would otherwise copy the bytes for each call.
-            torch._dynamo.mark_static_address(self._operand, guard=False)
+            # This is `mark_static_address`, which would import the compiler.
+            self._operand._dynamo_static_input_type = "unguarded"
         operand: torch.Tensor = self._operand
         return operand
 

@@ -1,0 +1,159 @@
+#include "aten.hpp"
+
+#include <array>
+#include <optional>
+#include <string_view>
+
+#include "api/internal.hpp"
+#include "framework.hpp"
+#include "product.hpp"
+
+namespace tilewright::python {
+namespace {
+
+struct Rule {
+  explicit Rule(PyObject* fields)
+      : a_rank(static_cast<int>(PyLong_AsLong(PyTuple_GetItem(fields, 0)))),
+        b_rank(static_cast<int>(PyLong_AsLong(PyTuple_GetItem(fields, 1)))),
+        adds(PyTuple_GetItem(fields, 2) == Py_True),
+        is_in_place(PyTuple_GetItem(fields, 3) == Py_True),
+        activates(PyTuple_GetItem(fields, 4) == Py_True) {}
+
+  int a_rank;
+  int b_rank;
+  bool adds;
+  bool is_in_place;
+  bool activates;
+};
+
+/// `[addend,] a, b[, out_dtype], *, beta=1, alpha=1, use_gelu=False, out=None`. The dispatcher
+/// leaves out a keyword that has its default.
+class AtenCall {
+ public:
+  AtenCall(PyObject* rule, PyObject* positional, PyObject* keywords)
+      : rule_(rule),
+        addend_(rule_.adds ? PyTuple_GetItem(positional, 0) : Py_None),
+        a_(item(positional, 0)),
+        b_(item(positional, 1)),
+        out_dtype_(item(positional, 2)),
+        out_(rule_.is_in_place ? addend_ : entry_of<"out">(keywords)),
+        alpha_(entry_of<"alpha">(keywords)),
+        beta_(entry_of<"beta">(keywords)),
+        uses_gelu_(entry_of<"use_gelu">(keywords) == Py_True) {}
+
+  [[nodiscard]] bool is_ordinary() const {
+    return pytorch().are_ordinary(std::array{a_, b_, addend_, out_});
+  }
+
+  /// What `matmul` would allow and ATen does not, if anything. `run` checks the rest.
+  [[nodiscard]] std::string_view obstacle() const {
+    const auto a = pytorch().outline(a_), b = pytorch().outline(b_);
+    if (!a || !b) return "the operands' types differ";
+    if (a->rank != rule_.a_rank || b->rank != rule_.b_rank ||
+        (a->rank == 3 && a->first_size != b->first_size)) {
+      return "the operands' shapes do not suit the function";
+    }
+    if (out_dtype_ != Py_None && a->device == host) return "only CUDA has out_dtype";
+    const Object dtype = attribute<"dtype">(a_);
+    PyObject* result_type = out_dtype_ == Py_None ? dtype.get() : out_dtype_;
+    if (out_ != Py_None && attribute<"dtype">(out_).get() != result_type) {
+      return "out has another type";
+    }
+    if (!rule_.adds) return {};
+    const Object addend_type = attribute<"dtype">(addend_);
+    if (addend_type != dtype && addend_type.get() != result_type) {
+      return "the operands' types differ";
+    }
+    if (alpha_ != Py_None && PyObject_IsTrue(alpha_) == 0) {
+      return "alpha is 0, so the operands must not be read";
+    }
+    return {};
+  }
+
+  [[nodiscard]] Object run(Given& given, PyObject* scope) const {
+    const Outline a = pytorch().outline(a_).value_or(Outline{});
+    if (pytorch().has_names(a_) || pytorch().has_names(b_)) reject("an operand has names");
+    const bool has_columns = rule_.b_rank > 1;
+    const Object hints = own(PyDict_New()), one = to_python(1);
+    // cuBLAS has no tf32 for vectors.
+    if (a.dtype == f32 && has_columns && entry_of<"tf32">(scope) == Py_None && allows_tf32()) {
+      set_entry(hints, "tf32", to_python(true));
+    }
+    // An epilogue adds a bias in less time than it does C.
+    const bool is_bias = rule_.adds && beta_ == Py_None && has_columns &&
+                         pytorch().outline(addend_).value_or(Outline{}).rank == 1;
+    const bool is_c = rule_.adds && !is_bias;
+    PyObject* beta = beta_ == Py_None ? one.get() : beta_;
+    return multiply({{given},
+                     /*otherwise=*/Py_None,
+                     /*is_linear=*/Py_False,
+                     a_,
+                     b_,
+                     is_bias ? addend_ : Py_None,
+                     is_c ? addend_ : Py_None,
+                     /*scale_a=*/Py_None,
+                     /*scale_b=*/Py_None,
+                     out_,
+                     out_dtype_,
+                     activation(a.device),
+                     alpha_ == Py_None ? nullptr : alpha_,
+                     is_c ? beta : nullptr,
+                     /*constant=*/Py_None,
+                     /*constant_weight=*/Py_False,
+                     /*kernel=*/Py_None,
+                     scope,
+                     hints.get()});
+  }
+
+ private:
+  /// Counts from the first factor.
+  [[nodiscard]] PyObject* item(PyObject* positional, Py_ssize_t index) const {
+    index += rule_.adds ? 1 : 0;
+    return index < PyTuple_Size(positional) ? PyTuple_GetItem(positional, index) : Py_None;
+  }
+
+  [[nodiscard]] static bool allows_tf32() {
+    return is_true(
+        call(package_attribute<"tilewright.torch._suitability", "pytorch_allows_tf32">()));
+  }
+
+  [[nodiscard]] PyObject* activation(Device device) const {
+    if (!rule_.activates) return Py_None;
+    if (!uses_gelu_) return interned<"relu">();
+    // PyTorch approximates it on a GPU alone.
+    return device == host ? interned<"gelu">() : interned<"gelu_tanh">();
+  }
+
+  Rule rule_;
+  PyObject* addend_;
+  PyObject* a_;
+  PyObject* b_;
+  PyObject* out_dtype_;
+  PyObject* out_;
+  PyObject* alpha_;
+  PyObject* beta_;
+  bool uses_gelu_;
+};
+
+}  // namespace
+
+Object run_aten(const AtenArguments& arguments) {
+  const AtenCall product(arguments.rule, arguments.positional.get(), arguments.keywords.get());
+  const std::string_view obstacle = product.obstacle();
+  return obstacle.empty() ? product.run(arguments.given, arguments.hints) : to_python(obstacle);
+}
+
+Object stand_in(const StandInArguments& arguments) {
+  const Object hints = own(PyObject_CallNoArgs(arguments.find_hints));
+  const AtenCall product(arguments.rule, arguments.positional.get(), arguments.keywords.get());
+  if (hints.get() != Py_None && product.is_ordinary() && product.obstacle().empty()) {
+    try {
+      return product.run(arguments.given, hints.get());
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): `otherwise` meets it again.
+    }
+  }
+  return Object(
+      PyObject_Call(arguments.otherwise, arguments.positional.get(), arguments.keywords.get()));
+}
+
+}  // namespace tilewright::python

@@ -1,0 +1,260 @@
+"""`enable` and `route`: kernels that stand in for ATen's products, for as long as they are wanted.
+
+They are registered under BackendSelect, the last dispatch key before a device's. Autograd,
+autocast, transforms, modes and subclasses have all had their turn by then. No kernel is replaced,
+so PyTorch has nothing to warn of, and a redispatch finds whichever kernel the device has.
+"""
+
+import ctypes
+import functools
+import sys
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+from torch._C import DispatchKey
+
+from .. import _hints, _native
+from .._hints import NO_HINTS, Hints
+from . import _aten
+from ._utils import uncompiled
+
+_Kernel = Callable[..., Any]
+_Registration = tuple[Any, str, _Kernel]  # An operator, a dispatch key and a kernel.
+
+
+class Report(Protocol):
+    routed: Counter[str]
+    left: Counter[tuple[str, str]]
+
+
+class Route(NamedTuple):
+    """It lies in PyTorch's thread-local state, which a backward pass takes to autograd's threads.
+
+    Attributes:
+        is_settled: The hints are those of a forward call, and the present scope has no say.
+    """
+
+    report: Report | None
+    hints: Hints
+    is_settled: bool = False
+
+
+_ROUTE = "tilewright.route"
+
+
+def present() -> Route | None:
+    return torch._C._get_obj_in_tls(_ROUTE)[0] if torch._C._is_key_in_tls(_ROUTE) else None
+
+
+def _make_present(route: Route | None) -> None:
+    box = [route]
+    references = sys.getrefcount(box)
+    torch._C._stash_obj_in_tls(_ROUTE, box)
+    if sys.getrefcount(box) == references:  # PyTorch 2.11 later drops a reference it never took.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(box))
+
+
+def _present_report() -> Report | None:
+    route = present()
+    return None if route is None else route.report
+
+
+def _hints_under(route: Route | None) -> Hints:
+    if route is None:
+        return _hints.active()
+    return route.hints if route.is_settled else _hints.of_process | route.hints | _hints.scope.get()
+
+
+_BELOW = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
+
+
+def _hand_on(operator: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """Run the device's own kernel. To be given its keys would slow every other call."""
+    keys = torch._C._dispatch_tls_local_include_set()
+    for each in *arguments, *keywords.values():
+        if isinstance(each, Tensor):
+            keys = keys | torch._C._dispatch_keys(each)
+    return operator.redispatch(keys & _BELOW, *arguments, **keywords)
+
+
+def _note_left(name: str, reason: str) -> None:
+    if (report := _present_report()) is not None and not torch.compiler.is_compiling():
+        report.left[name, reason] += 1
+
+
+@uncompiled
+def _hints_of_an_unreported_call() -> Hints | None:
+    return _hints.active() if _switchboard.is_enabled and not _switchboard.routes else None
+
+
+@functools.cache
+def _stand_in(operator: Any) -> _Kernel:
+    name = operator.overloadpacket.__name__
+    rule, name = _aten.RULES[name], name.strip("_")
+
+    @uncompiled
+    def kernel(*arguments: Any, **keywords: Any) -> Any:
+        if (route := present()) is not None or _switchboard.is_enabled:
+            outcome = _aten.attempt(rule, _hints_under(route), arguments, keywords)
+            if not isinstance(outcome, str):
+                if route is not None and route.report is not None:
+                    route.report.routed[name] += 1
+                return outcome
+            _note_left(name, outcome)
+        return _hand_on(operator, arguments, keywords)
+
+    if rule is _aten.DOT:
+        return kernel
+    return functools.partial(_native.stand_in, rule, _hints_of_an_unreported_call, kernel)
+
+
+def _observer(operator: Any, name: str) -> _Kernel:
+    @uncompiled
+    def kernel(*arguments: Any, **keywords: Any) -> Any:
+        _note_left(name, "it multiplies inside PyTorch")
+        return _hand_on(operator, arguments, keywords)
+
+    return kernel
+
+
+def _carrier(operator: Any, key: str) -> _Kernel:
+    """Autograd's kernel, whose node then remembers the route and the hints of its forward call."""
+    original = torch.library.get_kernel(operator, key)
+    rule = _aten.RULES.get(operator.overloadpacket.__name__)
+    stand_in = _stand_in(operator) if rule is not None and not rule.is_in_place else None
+
+    @uncompiled
+    def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Any:
+        if not torch.is_grad_enabled():
+            if stand_in is not None and _native.are_ordinary(*arguments):  # Nothing lies between.
+                return stand_in(*arguments, **keywords)
+            return original.call_boxed(keys, *arguments, **keywords)
+        result = original.call_boxed(keys, *arguments, **keywords)
+        if (route := present()) is not None or (_switchboard.is_enabled and _hints.scope.get()):
+            with torch._C.DisableTorchFunction():
+                # A write to a view leaves its node with the base.
+                node = (result._base if result._is_view() else result).grad_fn
+            if node is not None:
+                node.register_prehook(functools.partial(_resume, _hints_under(route)))
+        return result
+
+    return kernel
+
+
+@uncompiled
+def _resume(hints: Hints, _: object) -> None:
+    """Route one node. Autograd restores the thread-local state after each."""
+    route = present()
+    _make_present(Route(None if route is None else route.report, hints, is_settled=True))
+    if route is None:  # The block has ended. If the pass fails, dropping the callback closes this.
+        rest_of_pass = ExitStack()
+        rest_of_pass.enter_context(_switchboard.counting("routes"))
+        torch.autograd.Variable._execution_engine.queue_callback(rest_of_pass.close)
+
+
+@functools.cache
+def _stand_ins() -> list[_Registration]:
+    return [(each, "BackendSelect", _stand_in(each)) for each in _aten.products()]
+
+
+@functools.cache
+def _observers() -> list[_Registration]:
+    return [(each, "BackendSelect", _observer(each, name)) for each, name in _aten.opaque()]
+
+
+@functools.cache
+def _carriers() -> list[_Registration]:
+    keys = "AutogradCPU", "AutogradCUDA"
+    return [(each, key, _carrier(each, key)) for each in _aten.differentiable() for key in keys]
+
+
+class _Switchboard:
+    """Keeps each set of kernels registered for just as long as something needs it."""
+
+    def __init__(self) -> None:
+        self.is_enabled = False
+        self.routes = self.scopes = 0  # How many are open, in all threads.
+        self._lock = threading.RLock()
+        self._libraries: dict[Callable[[], list[_Registration]], Any] = {}
+        # Another thread may be inside one of these, waiting for the interpreter.
+        self._retired: deque[list[object]] = deque(maxlen=256)
+
+    @uncompiled
+    def set_enabled(self, is_enabled: bool) -> None:
+        with self._lock:
+            self.is_enabled = is_enabled
+            self._update()
+
+    @contextmanager
+    def counting(self, what: str) -> Iterator[None]:
+        try:
+            self._count(what, 1)
+            yield
+        finally:
+            self._count(what, -1)
+
+    @uncompiled
+    def _count(self, what: str, change: int) -> None:
+        with self._lock:
+            setattr(self, what, getattr(self, what) + change)
+            self._update()
+
+    def _update(self) -> None:
+        self._switch(_stand_ins, self.routes > 0 or self.is_enabled)
+        self._switch(_observers, self.routes > 0)
+        self._switch(_carriers, self.routes > 0 or (self.is_enabled and self.scopes > 0))
+
+    def _switch(self, kernels: Callable[[], list[_Registration]], is_wanted: bool) -> None:
+        if is_wanted and kernels not in self._libraries:
+            library = self._libraries[kernels] = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+            for operator, key, kernel in kernels():
+                library.impl(operator, kernel, key, with_keyset=key != "BackendSelect")  # type: ignore[no-untyped-call]
+        elif not is_wanted and (library := self._libraries.pop(kernels, None)):
+            self._retired.append([torch.library.get_kernel(*each[:2]) for each in kernels()])
+            library._destroy()
+
+
+_switchboard = _Switchboard()
+
+
+def enable(hints: Hints) -> None:
+    _hints.of_process = hints
+    _switchboard.set_enabled(True)
+
+
+def disable() -> None:
+    _switchboard.set_enabled(False)
+    _hints.of_process = NO_HINTS
+
+
+def hinted() -> AbstractContextManager[None]:
+    """For a scope of hints, which under `enable` must reach its products' backward passes."""
+    return _switchboard.counting("scopes")
+
+
+@contextmanager
+def _within(route: Route | None) -> Iterator[None]:
+    outer = present()
+    _make_present(route)
+    try:
+        yield
+    finally:
+        _make_present(outer)
+
+
+@contextmanager
+def routing(report: Report | None) -> Iterator[None]:
+    with _switchboard.counting("routes"), _within(Route(report, _hints.scope.get())):
+        yield
+
+
+def repeating(is_routed: bool) -> AbstractContextManager[None]:
+    """For a checkpoint's repeat, which goes the way of its first run, and not that of its node."""
+    if is_routed:
+        return routing(_present_report())
+    return hinted() if present() is None else _within(None)

@@ -67,7 +67,7 @@ WAYS = {
     "out": lambda x, w: torch.matmul(x, w, out=x.new_empty(0)),
     "in place": lambda x, w: torch.zeros_like(x).addmm_(x, w),
     "thread": lambda x, w: in_a_thread(torch.mm, x, w),
-    "inference mode": lambda x, w: torch.inference_mode()(functional.linear)(x, w),
+    "inference mode": torch.inference_mode()(functional.linear),
     "vmap": lambda x, w: torch.vmap(lambda row: row @ w)(x),
     "jvp": lambda x, w: torch.func.jvp(lambda x: x @ w, (x * 0,), (x,))[1],
     "backward": lambda x, w: gradient(torch.mm, x, w),

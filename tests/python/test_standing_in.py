@@ -1,4 +1,4 @@
-"""`accelerate`, `enable` and `route` follow PyTorch's switches, and never drop a hint in silence."""
+"""`accelerate`, `enable` and `route` follow PyTorch's switches, and drop no hint in silence."""
 
 import contextlib
 

@@ -65,7 +65,7 @@ def opaque() -> Iterator[tuple[Any, str]]:
 
 
 def _run(rule: Rule, hints: Hints, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    a, b = arguments[rule.adds : rule.adds + 2]
+    a = arguments[rule.adds]
     if a.dtype not in TYPES:
         return f"an operand is {a.dtype}"
     out = keywords.get("out")

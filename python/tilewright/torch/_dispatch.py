@@ -128,7 +128,7 @@ def multiply(is_linear: bool, a: Any, b: Any, options: dict[str, Any]) -> Any:
         constant = None  # The promise does not cover a redistributed copy.
     if b.dtype == torch.uint8:
         b = _as_packed(b)
-    hints = _resolve_hints(options["scope"], options["hints"], a.dtype == torch.float16)
+    hints: Any = _resolve_hints(options["scope"], options["hints"], a.dtype == torch.float16)
     alpha, beta = float(options.get("alpha", 1)), float(options.get("beta", 0))
     arrays: Any = a, b, *terms
     rest: Any = out_dtype, options.get("activation"), alpha, beta, constant, options.get("kernel")

@@ -5,10 +5,12 @@ autocast, transforms, modes and subclasses have all had their turn by then. No k
 so PyTorch has nothing to warn of, and a redispatch finds whichever kernel the device has.
 """
 
+import atexit
 import ctypes
 import functools
 import sys
 import threading
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -51,7 +53,15 @@ def present() -> Route | None:
     return torch._C._get_obj_in_tls(_ROUTE)[0] if torch._C._is_key_in_tls(_ROUTE) else None
 
 
+@functools.cache
+def _pause_at_exit() -> None:
+    """A thread that has just ended needs the interpreter once more, to drop its route. It would
+    abort the process if shutdown began while it waited."""
+    atexit.register(time.sleep, 0.02)
+
+
 def _make_present(route: Route | None) -> None:
+    _pause_at_exit()
     box = [route]
     references = sys.getrefcount(box)
     torch._C._stash_obj_in_tls(_ROUTE, box)

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 from torch._C._dynamo import eval_frame
+from torch._compile import _disable_dynamo
 
 DTYPES = {
     "f16": torch.float16,
@@ -33,7 +34,7 @@ def constant_when_traced(function: _Function) -> _Function:
 
 def untraced(function: _Function) -> _Function:
     """`torch.compiler.disable`, but the compiler is imported only by the first call."""
-    return torch._disable_dynamo(function)  # type: ignore[return-value]
+    return cast(_Function, _disable_dynamo(function))
 
 
 def holds(condition: Any) -> bool:

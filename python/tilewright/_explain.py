@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from . import _native
-from ._hints import scope
+from ._hints import active
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def explain(
     fields = _native.explain(
         m, n, k, dtype, layout=layout, batch=batch, sparse=sparse, out_dtype=out_dtype,
         reads_c=reads_c, bias=bias, activation=activation, constant=constant, device=device,
-        scope=scope.get(), hints=hints, gated=gated, rms_norm=rms_norm,
+        scope=active(), hints=hints, gated=gated, rms_norm=rms_norm,
     )  # fmt: skip
     fields.setdefault("steps", [fields["kernel"]])
     fields["candidates"] = [Candidate(**each) for each in fields["candidates"]]

@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import Any
 
 from . import _frameworks, _native
-from ._hints import NO_HINTS, Hints, current, scope
+from ._hints import NO_HINTS, Hints, active, current
 from ._weight import Weight
 
 
@@ -26,7 +26,7 @@ def run(
     norm_weight, eps, offset = _parts_of(rms_norm)
     torch = _frameworks.torch
     is_traced = torch is not None and torch.compiler.is_dynamo_compiling()
-    defaults = current(NO_HINTS) if is_traced else scope.get()
+    defaults = current(NO_HINTS) if is_traced else active()
     if torch is not None and torch._C._is_any_autocast_enabled() and out is None:
         import tilewright.torch._layer_autocast as casting
 

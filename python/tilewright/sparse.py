@@ -4,7 +4,7 @@ from typing import Any, Literal, TypeVar
 
 from . import _native
 from ._frameworks import detached, is_cupy_array, is_tensor
-from ._hints import scope
+from ._hints import active
 from ._weight import Weight, allow_in_checkpoints
 
 __all__ = ["Weight", "load", "pack", "prune", "speedup"]
@@ -95,7 +95,7 @@ def speedup(
     return _native.speedup(
         m, n, k, dtype, layout=layout, batch=batch, sparse=True, out_dtype=out_dtype,
         reads_c=reads_c, bias=bias, activation=activation, constant=constant, device=device,
-        scope=scope.get(), hints=hints,
+        scope=active(), hints=hints,
     )  # fmt: skip
 
 

@@ -19,7 +19,7 @@ from .._hints import NO_HINTS
 from . import _autograd, _rules  # noqa: F401
 from . import _operators as operators
 from ._suitability import is_exporting_to_onnx
-from ._utils import holds
+from ._utils import holds, untraced
 
 # A tracer sees only the count of a packed weight's bytes, so `rows` then gives each weight's N.
 # With no weights, the result is the normalised `x`.
@@ -213,7 +213,7 @@ def _autograd_kernel(keys: Any, *arguments: Any) -> Any:
     return _differentiate(keys, layer)
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@untraced
 def _differentiate(keys: Any, layer: Layer) -> Any:
     def fused() -> Any:
         with torch._C._AutoDispatchBelowAutograd():

@@ -11,6 +11,7 @@ from .. import _native
 from .._hints import Hints
 from . import _dispatch, _layer
 from ._suitability import is_distributed
+from ._utils import untraced
 from ._weight import TensorWeight
 
 
@@ -87,11 +88,12 @@ def _separately_on_ranks(layer: _layer.Layer) -> Any:
         raise _native.Error(
             "batch_invariant=True cannot be obeyed, as only PyTorch can normalise a DTensor"
         )
+    _dispatch.inform_dtensor()
     # The promise does not cover a redistributed copy.
     return _layer.separately(layer._replace(constant=False))
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@untraced
 def _refuse(*arguments: Any) -> Any:
     """The extension names the fault. It may also be only that Dynamo could not tell the types."""
     return _native.fused_linear(*arguments)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal, TypeVar, overload
 
 from . import _frameworks, _fused, _native
@@ -54,15 +54,25 @@ def _dispatch(is_linear: bool, a: Any, b: Any, options: dict[str, Any]) -> Any:
 _multiply_eagerly = partial(_native.multiply, _dispatch)
 
 
-def _multiply_cast_or_traced(is_linear: bool, a: Any, b: Any, **options: Any) -> Any:
-    torch = _frameworks.torch
-    if torch._C._is_any_autocast_enabled():
+@cache
+def _multiply_under_autocast() -> Callable[..., Any]:
+    from .torch._autocast import autocast
+
+    def multiply(is_linear: bool, a: Any, b: Any, **options: Any) -> Any:
+        if _frameworks.torch.compiler.is_dynamo_compiling():  # It may have skipped the caller.
+            return _multiply_traced(is_linear, a, b, **options)
+        a, b = autocast(a, b, options)
+        return _multiply_eagerly(is_linear, a, b, **options)
+
+    return multiply
+
+
+def _multiply_traced(is_linear: bool, a: Any, b: Any, **options: Any) -> Any:
+    if _frameworks.torch._C._is_any_autocast_enabled():
         import tilewright.torch._autocast as casting
 
         a, b = casting.autocast(a, b, options)
-    if torch.compiler.is_dynamo_compiling():
-        return _dispatch(is_linear, a, b, options)
-    return _multiply_eagerly(is_linear, a, b, **options)
+    return _dispatch(is_linear, a, b, options)
 
 
 def prepare(defaults: Hints = NO_HINTS) -> tuple[Callable[..., Any], Hints]:
@@ -74,9 +84,9 @@ def prepare(defaults: Hints = NO_HINTS) -> tuple[Callable[..., Any], Hints]:
     """
     torch = _frameworks.torch
     if torch is not None and torch.compiler.is_dynamo_compiling():
-        return _multiply_cast_or_traced, current(defaults)
+        return _multiply_traced, current(defaults)
     casts = torch is not None and torch._C._is_any_autocast_enabled()
-    multiply = _multiply_cast_or_traced if casts else _multiply_eagerly
+    multiply = _multiply_under_autocast() if casts else _multiply_eagerly
     return multiply, active() | defaults if defaults else active()
 
 

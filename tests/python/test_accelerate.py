@@ -90,10 +90,18 @@ def test_the_report_says_why_a_layer_is_left_alone():
     assert "wide                left alone: its weight is torch.float64" in str(report)
 
 
+def with_compiled_autograd(layer, x):
+    loss = layer(x).square().sum()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        loss.backward()
+    return layer.weight.grad
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "use",
     [
+        with_compiled_autograd,
         lambda layer, x: layer.double()(x.double()),
         lambda layer, x: torch.vmap(layer)(x),
         lambda layer, x: torch.func.grad(lambda x: layer(x).sum())(x),

@@ -232,6 +232,21 @@ def test_compiled_code_is_routed(tensors):
             assert compiled().max().item() == expected
 
 
+def test_a_report_counts_what_compiled_code_runs_and_not_what_it_traces():
+    compiled = torch.compile(torch.nn.Linear(4, 5), dynamic=True, backend="aot_eager")
+    with tw.route() as report:
+        compiled(torch.ones(3, 4)).sum().backward()
+    assert (report.routed, report.left) == ({"addmm": 1, "mm": 1}, {})
+
+
+def test_a_block_inside_a_compiled_function():
+    def function(x):
+        with tw.route() as report:
+            return (x @ x).sin(), report
+
+    assert torch.compile(function, backend="aot_eager")(torch.ones(3, 3))[1].routed == {"mm": 1}
+
+
 @pytest.mark.skipif(not hasattr(torch.Tensor, "has_names"), reason="needs named tensors")
 @pytest.mark.filterwarnings("ignore:Named tensors")
 def test_names_are_not_dropped_in_silence():

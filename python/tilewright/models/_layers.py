@@ -35,8 +35,8 @@ class Accelerated(nn.Module):
     def forward(self, input: Tensor) -> Any:
         held, hints = self._parameters, self._hints
         # `Module.__getattr__` would look there too, but only after an exception.
-        weight: Any = held["weight"] if "weight" in held else self.weight
-        bias = held["bias"] if "bias" in held else self.bias
+        weight: Any = held["weight"] if "weight" in held else self.weight  # noqa: SIM401
+        bias = held["bias"] if "bias" in held else self.bias  # noqa: SIM401
         dtype = weight.dtype
         is_packed = dtype is torch.uint8  # Unlike `==`, this is a bool under `torch.fx` too.
         if not is_packed and obstacle_to_running(hints, input, weight, bias):

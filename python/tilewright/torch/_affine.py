@@ -21,10 +21,8 @@ def _multiply_traced(is_linear: bool, a: Tensor, b: Tensor, **options: Any) -> A
     return _dispatch.multiply(is_linear, a, b, options)
 
 
-class Affine(torch.autograd.function._SingleLevelFunction):
+class Affine(torch.autograd.Function):
     """The extension applies it to a result that it has allocated, and then runs the kernel."""
-
-    apply: Any
 
     @staticmethod
     @uncompiled
@@ -58,4 +56,5 @@ class Affine(torch.autograd.function._SingleLevelFunction):
         return of_x, of_weight, of_bias, None
 
 
-record = Affine.apply
+# `Function.apply` only adds Python to this, for torch.func, which never comes here.
+record = super(torch.autograd.Function, Affine).apply  # type: ignore[misc]

@@ -50,7 +50,7 @@ def _may_be_cached(weight: Tensor) -> bool:
         and weight.is_leaf
         and weight.dtype is torch.float32
         and torch.is_autocast_cache_enabled()
-        and not (weight._is_view() or weight.is_inference())
+        and not weight.is_inference()
         and not (torch._C._is_tracing() or torch.compiler.is_compiling())
         and not torch._C._are_functorch_transforms_active()
         and not (weight.is_cuda and torch._C._cuda_isCurrentStreamCapturing())

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 from torch._C import DispatchKey
+from torch._subclasses.fake_tensor import FakeTensor
 
 from .. import _hints, _native
 from .._hints import NO_HINTS, Hints
@@ -49,6 +50,7 @@ class Route(NamedTuple):
 _ROUTE = "tilewright.route"
 
 
+@uncompiled
 def present() -> Route | None:
     return torch._C._get_obj_in_tls(_ROUTE)[0] if torch._C._is_key_in_tls(_ROUTE) else None
 
@@ -60,6 +62,7 @@ def _pause_at_exit() -> None:
     atexit.register(time.sleep, 0.02)
 
 
+@uncompiled
 def _make_present(route: Route | None) -> None:
     _pause_at_exit()
     box = [route]
@@ -92,8 +95,9 @@ def _hand_on(operator: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
     return operator.redispatch(keys & _BELOW, *arguments, **keywords)
 
 
-def _note_left(name: str, reason: str) -> None:
-    if (report := _present_report()) is not None and not torch.compiler.is_compiling():
+def _note_left(name: str, reason: str, arguments: tuple[Any, ...]) -> None:
+    report = _present_report()
+    if report is not None and not any(isinstance(each, FakeTensor) for each in arguments):
         report.left[name, reason] += 1
 
 
@@ -115,7 +119,7 @@ def _stand_in(operator: Any) -> _Kernel:
                 if route is not None and route.report is not None:
                     route.report.routed[name] += 1
                 return outcome
-            _note_left(name, outcome)
+            _note_left(name, outcome, arguments)
         return _hand_on(operator, arguments, keywords)
 
     if rule is _aten.DOT:
@@ -126,7 +130,7 @@ def _stand_in(operator: Any) -> _Kernel:
 def _observer(operator: Any, name: str) -> _Kernel:
     @uncompiled
     def kernel(*arguments: Any, **keywords: Any) -> Any:
-        _note_left(name, "it multiplies inside PyTorch")
+        _note_left(name, "it multiplies inside PyTorch", arguments)
         return _hand_on(operator, arguments, keywords)
 
     return kernel

@@ -56,4 +56,12 @@ else()
   cmake_path(ABSOLUTE_PATH package_dir BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX})
   file(RELATIVE_PATH package_to_lib ${package_dir} ${CMAKE_INSTALL_FULL_LIBDIR})
   set_property(TARGET tilewright_python PROPERTY INSTALL_RPATH $ORIGIN/${package_to_lib})
+
+  # PyTorch finds its compile back ends in packages' metadata, which only pip would write.
+  set(metadata ${PROJECT_BINARY_DIR}/python/tilewright.dist-info)
+  file(WRITE ${metadata}/METADATA
+       "Metadata-Version: 2.1\nName: tilewright\nVersion: ${PROJECT_VERSION}\n")
+  file(WRITE ${metadata}/entry_points.txt
+       "[torch_dynamo_backends]\ntilewright = tilewright.compiler:backend\n")
+  install(DIRECTORY ${metadata} DESTINATION ${TILEWRIGHT_PYTHON_INSTALL_DIR} ${component})
 endif()

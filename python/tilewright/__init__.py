@@ -11,14 +11,15 @@ from .embedding._tables import EmbeddingTables
 from .models import accelerate, disable, enable, load_checkpoint, route
 
 if TYPE_CHECKING:
+    from . import compiler as compiler
     from . import optim as optim
 else:
 
     def __getattr__(name):
-        """`optim` needs PyTorch, so it is imported when it is first asked for."""
-        if name != "optim":
+        """These need PyTorch, so each is imported when it is first asked for."""
+        if name not in ("compiler", "optim"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return import_module(".optim", __name__)
+        return import_module(f".{name}", __name__)
 
 
 __all__ = [

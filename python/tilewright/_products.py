@@ -29,9 +29,12 @@ def hints(**defaults: object) -> Iterator[None]:
     """
     torch = _frameworks.torch
     if torch is not None and torch.compiler.is_dynamo_compiling():
+        import tilewright.torch._dispatch as dispatch
+
         traced_scopes.append(defaults)
         try:
-            yield
+            with torch.fx.traceback.annotate({"tilewright": dispatch.traced_hints(*traced_scopes)}):
+                yield
         finally:
             traced_scopes.pop()
         return

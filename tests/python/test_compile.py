@@ -164,6 +164,17 @@ def test_an_exported_program_is_saved_and_runs_at_another_size(strict):
     assert torch.equal(torch.export.load(stored).module()(x), layer(x))
 
 
+def test_an_exported_program_with_a_scope_inside_is_saved():
+    class Scoped(Layer):
+        def forward(self, x):
+            with tw.hints(accumulate=torch.float16):
+                return super().forward(x)
+
+    layer, stored, x = Scoped(4, 5).half(), io.BytesIO(), torch.randn(3, 4).half()
+    torch.export.save(torch.export.export(layer, (x,), strict=True), stored)
+    assert torch.equal(torch.export.load(stored).module()(x), layer(x))
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("trace", [jit_trace, lambda function, x: make_fx(function)(x)])
 def test_a_trace_records_the_product(trace):

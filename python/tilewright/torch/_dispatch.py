@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._hints import Hints
+from .._hints import Hints, checked
 from . import _recomputation, _rules  # noqa: F401
 from ._autograd import Product
 from ._operators import LINEAR, MATMUL, TENSORS, Call
@@ -30,6 +30,12 @@ def _output_type(out_dtype: object) -> torch.dtype:
 
 
 @constant_when_traced
+@constant_when_traced
+def traced_hints(*scopes: Hints) -> tuple[tuple[str, object], ...]:
+    """What the compile back end reads from a node. An exported program must be able to store it."""
+    return tuple(checked({name: hint for each in scopes for name, hint in each.items()}).items())
+
+
 def inform_dtensor() -> None:
     """Importing DTensor takes seconds, so its rules wait until it is in use."""
     if torch.distributed.is_available():

@@ -35,9 +35,14 @@ _ARGUMENTS = {name: f"bench --suite {name}" for name in _SUITES} | {
 _SCRIPTS = {
     "counters": "scripts/ladder_counters.py",
     "embedding_training": "examples/embedding_training.py",
-    "llama": "examples/llama_decode.py",
 }
-NAMES = (*_ARGUMENTS, *_SCRIPTS)
+# Each is a choice of benchmarks/run.py's programs.
+_PROGRAMS = {
+    "serving": "serving-*",
+    "llama": "compiled-* graphed-*",
+    "programs": "lora-* train-* bert-* prefill-* generate-* layers-*",
+}
+NAMES = (*_ARGUMENTS, *_PROGRAMS, *_SCRIPTS)
 
 
 class NotMeasured(Exception):
@@ -54,6 +59,9 @@ class Results:
         """A run that fails leaves no result, not even an earlier one."""
         if name in _SCRIPTS:
             command = [sys.executable, str(ROOT / _SCRIPTS[name])]
+        elif name in _PROGRAMS:
+            script = str(ROOT / "benchmarks/run.py")
+            command = [sys.executable, script, *_PROGRAMS[name].split(), "--json"]
         else:
             command = [PROGRAM, *_ARGUMENTS[name].split(), "--json"]
         staged = {"TILEWRIGHT_CLI": PROGRAM, "PYTHONPATH": str(Path(PROGRAM).parents[1] / "python")}
@@ -76,7 +84,7 @@ class Results:
             sys.exit(f"{self._path(name)} is damaged: {error}")
 
     def devices(self) -> set[str]:
-        reports = (self[name] for name in _ARGUMENTS if self._path(name).exists())
+        reports = (self[name] for name in _ARGUMENTS | _PROGRAMS if self._path(name).exists())
         return {report["device"] for report in reports if "device" in report}
 
     def _path(self, name: str) -> Path:

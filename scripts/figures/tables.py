@@ -36,6 +36,17 @@ KINDS = {
     "small_f16": "Small f16",
 }
 
+# The ways in which benchmarks/run.py runs a program, besides the stock one.
+VARIANTS = {
+    "products": "Products alone",
+    "layers": "Fused layers",
+    "tuned": "Stock with `coordinate_descent_tuning`",
+    "accelerate": "`accelerate`",
+    "2:4": "With 2:4 weights",
+    "enable": "`enable`",
+    "backend": "Compile back end",
+}
+
 
 def _cell(spelling: str, value: float | None) -> str:
     return "" if value is None else spelling.format(value)
@@ -325,6 +336,16 @@ def ladder(results: Results) -> str:
     return "\n\n".join([figures, *charts])
 
 
+def whole_programs(results: Results, run: str) -> str:
+    def row(result: Any) -> list[str]:
+        variants = result.get("variants")
+        ratios = (times(dig(variants, name, "speedup")) for name in VARIANTS)
+        return [f"`{result['program']}`", whole(dig(variants, "stock", "time_us")), *ratios]
+
+    heading = " | ".join(["Program", "Stock, us", *VARIANTS.values()])
+    return table(heading, map(row, results[run]["results"]))
+
+
 def printed(results: Results, run: str) -> str:
     return f"```text\n{results.text(run)}\n```"
 
@@ -338,7 +359,8 @@ TABLES: dict[str, Callable[[Results], str]] = {
     **{each.__name__: each for each in (lookups, ragged_lookups, other_lookups, updates)},
     "embedding_card": embedding_card,
     **{run: partial(products, run=run) for run in ("unaligned", "types", "batched", "epilogues")},
-    **{run: partial(printed, run=run) for run in ("llama", "embedding_training")},
+    **{run: partial(whole_programs, run=run) for run in ("serving", "llama", "programs")},
+    "embedding_training": partial(printed, run="embedding_training"),
     "counters": lambda results: results.text("counters"),
     **{f"{run}_tokens": partial(by_tokens, run=run) for run in ("decode", "middle")},
     "everyday": partial(

@@ -38,6 +38,11 @@ def tables_in(pages):
     return [pair for page in pages for pair in MARKED.findall(page.read_text())]
 
 
+def whole_program(name):
+    command = [sys.executable, ROOT / "benchmarks/run.py", name, "--cpu", "--tiny", "--json"]
+    return json.loads(subprocess.check_output(command))
+
+
 def test_the_manual_marks_every_table_and_no_other():
     assert {name for name, _ in tables_in(PAGES)} == set(TABLES)
 
@@ -49,7 +54,8 @@ def test_every_figure_reads_what_the_program_writes(root):
         result["group"] = group
     reports = dict.fromkeys(NAMES, run_json("bench", "1x16x64", "2x16x64", "--best"))
     reports |= dict.fromkeys(("sparse", "sparse_fp8", "verdict"), sparse)
-    reports |= dict.fromkeys(("counters", "embedding_training", "llama"), "As printed")
+    reports |= dict.fromkeys(("counters", "embedding_training"), "As printed")
+    reports |= dict.fromkeys(("serving", "llama", "programs"), whole_program("layers-train"))
     reports |= {f"ladder_{t}": run_json("ladder", "8x8x8", "--dtype", t) for t in ("f32", "f16")}
     reports |= {name: run_json("bench", "--suite", name) for name in ("decision", "embedding")}
     reports["host"] = run_json("bench", "--suite", "host")

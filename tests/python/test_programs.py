@@ -109,16 +109,6 @@ def test_the_dlrm_example_learns_on_two_ranks():
     run_on_ranks(train_dlrm)
 
 
-def test_the_llama_example_times_every_variant(run, tensors):
-    main = runpy.run_path(str(EXAMPLES / "llama_decode.py"))["main"]
-    on_cpu = tensors.name == "cpu"
-    output = run(main, "--sizes", "tiny", "--batches", 3, *["--cpu"] * on_cpu)
-    rows = [line.split() for line in output.splitlines() if line.endswith("x")]
-    assert [row[2] for row in rows] == (["eager"] if on_cpu else ["graph", "eager"])
-    assert all(float(row[column]) > 0 for row in rows for column in (3, 4, 6))
-    assert on_cpu or "took 0 more bytes" in output
-
-
 def test_the_host_benchmark_reports_every_case(run, monkeypatch):
     monkeypatch.setattr(_host_bench, "CALLS_PER_ROUND", 2)
     report = json.loads(run(_host_bench.main, "--json"))

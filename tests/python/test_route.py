@@ -239,6 +239,16 @@ def test_a_report_counts_what_compiled_code_runs_and_not_what_it_traces():
     assert (report.routed, report.left) == ({"addmm": 1, "mm": 1}, {})
 
 
+def test_compiling_inside_a_block_does_not_harm_compiling_after_it():
+    layer = torch.nn.Linear(4, 5)
+    torch.ops.aten.addmm.default._dispatch_cache.clear()  # As in a new process.
+    for scope in tw.route, contextlib.nullcontext:
+        torch.compiler.reset()
+        with scope():
+            result = torch.compile(layer, backend="aot_eager")(torch.ones(3, 4))
+        assert torch.autograd.grad(result.sum(), layer.weight)[0].eq(3).all()
+
+
 def test_a_block_inside_a_compiled_function():
     def function(x):
         with tw.route() as report:

@@ -224,13 +224,18 @@ class _Switchboard:
         self._switch(_carriers, self.routes > 0 or (self.is_enabled and self.scopes > 0))
 
     def _switch(self, kernels: Callable[[], list[_Registration]], is_wanted: bool) -> None:
-        if is_wanted and kernels not in self._libraries:
+        if is_wanted == (kernels in self._libraries):
+            return
+        if is_wanted:
             library = self._libraries[kernels] = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
             for operator, key, kernel in kernels():
                 library.impl(operator, kernel, key, with_keyset=key != "BackendSelect")  # type: ignore[no-untyped-call]
-        elif not is_wanted and (library := self._libraries.pop(kernels, None)):
+        else:
             self._retired.append([torch.library.get_kernel(*each[:2]) for each in kernels()])
-            library._destroy()
+            self._libraries.pop(kernels)._destroy()
+        # The compiler's dispatcher remembers which keys have kernels, and would lose gradients.
+        for operator, _, _ in kernels():
+            operator._dispatch_cache.clear()
 
 
 _switchboard = _Switchboard()

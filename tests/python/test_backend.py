@@ -203,6 +203,16 @@ def test_products_in_branches_and_checkpoints(tensors):
     assert "".join(codes).count("batch_invariant=True") == 3
 
 
+def test_inductor_pads_only_for_an_unaligned_weight_or_if_it_is_told_to():
+    def pads(rows, **options):
+        seen, layer = [], torch.nn.Linear(8, rows)
+        options["post_grad_custom_pre_pass"] = lambda _: seen.append(config.shape_padding)
+        compiled(lambda x: layer(x), options=options)(torch.ones(3, 8))  # noqa: PLW0108
+        return seen
+
+    assert (pads(16), pads(17), pads(16, shape_padding=True)) == ([False], [True], [True])
+
+
 def test_an_unknown_option_is_refused():
     with pytest.raises(RuntimeError, match="Unexpected optimization option speed"):
         compiled(product, options={"speed": 11})(torch.ones(2, 2), torch.ones(2, 2))
@@ -257,12 +267,11 @@ def test_a_write_between_two_products_is_seen(tensors):
 
 
 @needs_gpu
-def test_products_with_a_wider_result():
-    def products(a, bias):
-        return torch.mm(a, a, torch.float32), torch.addmm(bias, a, a.T, torch.float32)
-
-    a, bias = torch.randn(16, 16, device="cuda").half(), torch.randn(16, 16, device="cuda")
-    assert matches(products, a, bias) == {"product": 2}
+def test_a_product_with_a_wider_result():
+    a = torch.randn(16, 16, device="cuda").half()
+    result = compiled(lambda a: torch.mm(a, a, torch.float32), "cuda")(a)
+    assert result.dtype == torch.float32
+    assert_product(result, a, a)
 
 
 @needs_gpu

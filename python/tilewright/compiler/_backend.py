@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves
 from .. import _hints
 from ..torch._suitability import TYPES, demand_among, with_switches
 from . import _report
+from ._graph import same
 from ._norms import specialize_eps
 from ._pass import ProductsPass
 from ._takeover import PRODUCTS, scope_around
@@ -63,6 +64,13 @@ def _after(rewrite: ProductsPass, model: GraphModule, inputs: Any, **options: An
     return compile_fx.compile_fx_inner(model, inputs, **options)
 
 
+def _default_options(inputs: Sequence[Any]) -> dict[str, Any]:
+    """Inductor pads a product by timing cuBLAS. That hides fusions, and M never needs it here."""
+    weights = (each for each in inputs if isinstance(each, torch.nn.Parameter) and each.ndim == 2)
+    are_aligned = all(same(size % 8, 0) for each in weights for size in each.shape)
+    return {"shape_padding": False} if are_aligned else {}
+
+
 def _required_options(scope: _hints.Hints, inner_scopes: list[_hints.Hints]) -> dict[str, Any]:
     # With PDL, some of Inductor's kernels touch memory before they wait, or never wait. They would
     # race with ours, which let the next kernel start while they still read and write.
@@ -91,7 +99,7 @@ class Backend:
         specialize_eps(model)
         scopes = _guarded_scope(), _inner_scopes(model)
         patches = torch._TorchCompileInductorWrapper(mode, options, None).config  # type: ignore[no-untyped-call]
-        patches |= _required_options(*scopes)
+        patches = _default_options(inputs) | patches | _required_options(*scopes)
         with config.patch(patches):
             # Inductor's patterns would hide some products, but those for asynchronous tensor
             # parallelism must see them first.

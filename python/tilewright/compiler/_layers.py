@@ -20,6 +20,7 @@ from ._graph import (
     calls,
     can_join,
     first,
+    has_even_rows,
     insert,
     is_pointwise,
     is_tensor,
@@ -38,10 +39,14 @@ _SPLITS = aten.split.Tensor, aten.split_with_sizes.default
 _READ_STRIDES = aten.as_strided, aten.as_strided_scatter, aten.sym_stride, aten.sym_storage_offset
 
 
+def _has_same_rows(node: Node) -> bool:
+    return keeps_rows(node) or calls(node, aten.clone.default)
+
+
 def _origin(x: Node) -> tuple[Node, torch.dtype]:
-    """Equal for inputs with the same rows. Each layer reshapes its own, and autocast casts it."""
+    """Equal for inputs with the same rows. Each layer reshapes, copies or casts its own."""
     dtype, casts = value(x).dtype, 0
-    while keeps_rows(x) or (calls(x, CONVERT) and (casts := casts + 1) == 1):
+    while _has_same_rows(x) or (calls(x, CONVERT) and (casts := casts + 1) == 1):
         x = first(x)
     return x, dtype
 
@@ -172,7 +177,7 @@ def _mergeable(node: Node) -> Product | None:
 
 def _products_on(x: Node) -> Iterator[Node]:
     for user in x.users:
-        if keeps_rows(user) or calls(user, CONVERT):
+        if _has_same_rows(user) or calls(user, CONVERT):
             yield from _products_on(user)
         else:
             yield user
@@ -219,6 +224,8 @@ def fuse_norm(node: Node) -> bool:
     x, norm = found
     if any(is_pointwise(base(each)) for each in (x, norm.weight) if each):
         return False  # Inductor computes that in the norm's kernel, and so saves a launch.
+    if not has_even_rows(x):
+        return False  # It would be copied.
     x = reshaped(x, value(product.x).shape, node)
     replace(node, changed(product, x=x, norm=norm).insert(node))
     return True

@@ -1,6 +1,5 @@
 #include "aten.hpp"
 
-#include <array>
 #include <optional>
 #include <string_view>
 
@@ -39,21 +38,24 @@ class AtenCall {
         out_(rule_.is_in_place ? addend_ : entry_of<"out">(keywords)),
         alpha_(entry_of<"alpha">(keywords)),
         beta_(entry_of<"beta">(keywords)),
-        uses_gelu_(entry_of<"use_gelu">(keywords) == Py_True) {}
+        uses_gelu_(entry_of<"use_gelu">(keywords) == Py_True),
+        of_a_(outline(a_)),
+        of_b_(outline(b_)),
+        of_addend_(outline(addend_)) {}
 
+  /// Whether all are plain, dense tensors of the types that we take.
   [[nodiscard]] bool is_ordinary() const {
-    return pytorch().are_ordinary(std::array{a_, b_, addend_, out_});
+    return of_a_.is_plain && of_a_.dtype != e4m3 && of_b_.is_plain &&
+           (!rule_.adds || of_addend_.is_plain) && (out_ == Py_None || outline(out_).is_plain);
   }
 
   /// What `matmul` would allow and ATen does not, if anything. `run` checks the rest.
   [[nodiscard]] std::string_view obstacle() const {
-    const auto a = pytorch().outline(a_), b = pytorch().outline(b_);
-    if (!a || !b) return "the operands' types differ";
-    if (a->rank != rule_.a_rank || b->rank != rule_.b_rank ||
-        (a->rank == 3 && a->first_size != b->first_size)) {
-      return "the operands' shapes do not suit the function";
+    if (of_a_.rank != rule_.a_rank || of_b_.rank != rule_.b_rank ||
+        (of_a_.rank == 3 && of_a_.first_size != of_b_.first_size)) {
+      return "the operands' shapes or types do not suit the function";
     }
-    if (out_dtype_ != Py_None && a->device == host) return "only CUDA has out_dtype";
+    if (out_dtype_ != Py_None && of_a_.device == host) return "only CUDA has out_dtype";
     const Object dtype = attribute<"dtype">(a_);
     PyObject* result_type = out_dtype_ == Py_None ? dtype.get() : out_dtype_;
     if (out_ != Py_None && attribute<"dtype">(out_).get() != result_type) {
@@ -71,17 +73,15 @@ class AtenCall {
   }
 
   [[nodiscard]] Object run(Given& given, PyObject* scope) const {
-    const Outline a = pytorch().outline(a_).value_or(Outline{});
     if (pytorch().has_names(a_) || pytorch().has_names(b_)) reject("an operand has names");
     const bool has_columns = rule_.b_rank > 1;
     const Object hints = own(PyDict_New()), one = to_python(1);
     // cuBLAS has no tf32 for vectors.
-    if (a.dtype == f32 && has_columns && entry_of<"tf32">(scope) == Py_None && allows_tf32()) {
+    if (of_a_.dtype == f32 && has_columns && entry_of<"tf32">(scope) == Py_None && allows_tf32()) {
       set_entry(hints, "tf32", to_python(true));
     }
     // An epilogue adds a bias in less time than it does C.
-    const bool is_bias = rule_.adds && beta_ == Py_None && has_columns &&
-                         pytorch().outline(addend_).value_or(Outline{}).rank == 1;
+    const bool is_bias = rule_.adds && beta_ == Py_None && has_columns && of_addend_.rank == 1;
     const bool is_c = rule_.adds && !is_bias;
     PyObject* beta = beta_ == Py_None ? one.get() : beta_;
     return multiply({{given},
@@ -95,17 +95,23 @@ class AtenCall {
                      /*scale_b=*/Py_None,
                      out_,
                      out_dtype_,
-                     activation(a.device),
+                     activation(),
                      alpha_ == Py_None ? nullptr : alpha_,
                      is_c ? beta : nullptr,
                      /*constant=*/Py_None,
                      /*constant_weight=*/Py_False,
                      /*kernel=*/Py_None,
                      scope,
-                     hints.get()});
+                     hints.get(),
+                     Access::aten});
   }
 
  private:
+  /// What we do not take has no dimensions, and so suits no rule.
+  [[nodiscard]] static Outline outline(PyObject* tensor) {
+    return tensor == Py_None ? Outline{} : pytorch().outline(tensor).value_or(Outline{});
+  }
+
   /// Counts from the first factor.
   [[nodiscard]] PyObject* item(PyObject* positional, Py_ssize_t index) const {
     index += rule_.adds ? 1 : 0;
@@ -117,11 +123,11 @@ class AtenCall {
         call(package_attribute<"tilewright.torch._suitability", "pytorch_allows_tf32">()));
   }
 
-  [[nodiscard]] PyObject* activation(Device device) const {
+  [[nodiscard]] PyObject* activation() const {
     if (!rule_.activates) return Py_None;
     if (!uses_gelu_) return interned<"relu">();
     // PyTorch approximates it on a GPU alone.
-    return device == host ? interned<"gelu">() : interned<"gelu_tanh">();
+    return of_a_.device == host ? interned<"gelu">() : interned<"gelu_tanh">();
   }
 
   Rule rule_;
@@ -133,6 +139,9 @@ class AtenCall {
   PyObject* alpha_;
   PyObject* beta_;
   bool uses_gelu_;
+  Outline of_a_;
+  Outline of_b_;
+  Outline of_addend_;
 };
 
 }  // namespace
@@ -145,10 +154,12 @@ Object run_aten(const AtenArguments& arguments) {
 
 Object stand_in(const StandInArguments& arguments) {
   const Object hints = own(PyObject_CallNoArgs(arguments.find_hints));
-  const AtenCall product(arguments.rule, arguments.positional.get(), arguments.keywords.get());
-  if (hints.get() != Py_None && product.is_ordinary() && product.obstacle().empty()) {
+  if (hints.get() != Py_None) {
+    const AtenCall product(arguments.rule, arguments.positional.get(), arguments.keywords.get());
     try {
-      return product.run(arguments.given, hints.get());
+      if (product.is_ordinary() && product.obstacle().empty()) {
+        return product.run(arguments.given, hints.get());
+      }
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): `otherwise` meets it again.
     }
   }

@@ -19,7 +19,7 @@ enum class Access : std::uint8_t {
   read,      ///< May give a copy, if the memory does not hold the values as they are.
   operand,   ///< Likewise, for a product, whose derivatives and subclasses are seen to.
   write,     ///< The caller's `out`.
-  output,    ///< The `out` of PyTorch's own operator, which sees to its gradient and version.
+  aten,      ///< Of PyTorch's own operator, whose dispatch has seen to all but the arithmetic.
   held,      ///< Kept by an object between calls, which sees to its gradient itself.
   allocated  ///< Fresh from `Framework::empty`, so most checks are needless.
 };
@@ -52,6 +52,7 @@ struct Outline {
   Device device = host;
   int rank = 0;
   std::int64_t first_size = 1;
+  bool is_plain = false;  ///< It is of no subclass.
 };
 
 /// An array of uint8, int32 or int64.

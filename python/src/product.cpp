@@ -23,8 +23,9 @@ const Array* address_of(const std::optional<Operand>& operand) {
 class Product {
  public:
   Product(const ProductArguments& arguments, Form form)
-      : framework_(&framework_of(arguments.a, first_name(form))),
-        a_(framework_->view(arguments.a, first_name(form), Access::operand)),
+      : inputs_(arguments.inputs),
+        framework_(&framework_of(arguments.a, first_name(form))),
+        a_(framework_->view(arguments.a, first_name(form), inputs_)),
         b_(view_b(arguments.b, form)),
         geometry_(a_, b_, form),
         options_{.alpha = arguments.alpha == nullptr ? 1 : to_float(arguments.alpha, "alpha"),
@@ -32,7 +33,7 @@ class Product {
                  .activation = to_activation(arguments.activation),
                  .hints = to_hints(arguments.scope, arguments.hints, a_.dtype),
                  .kernel = to_name(arguments.kernel, "kernel")},
-        marks_out_(arguments.out != Py_None && arguments.otherwise != Py_None) {
+        marks_out_(arguments.out != Py_None && inputs_ != Access::aten) {
     read_constant(arguments);
     read_addends(arguments);
     read_scales(arguments);
@@ -87,8 +88,8 @@ class Product {
   }
 
   [[nodiscard]] Operand view_b(PyObject* object, Form form) const {
-    if (form == Form::matmul) return view(object, "b", Access::operand);
-    if (!is_packed(object)) return view(object, "weight", Access::operand);
+    if (form == Form::matmul) return view(object, "b", inputs_);
+    if (!is_packed(object)) return view(object, "weight", inputs_);
     framework_->check_owns(object, "weight", a_.name);
     return view_packed(object, "weight");
   }
@@ -109,22 +110,22 @@ class Product {
 
   void read_addends(const ProductArguments& arguments) {
     if (arguments.bias != Py_None) {
-      bias_ = view(arguments.bias, "bias", Access::operand);
+      bias_ = view(arguments.bias, "bias", inputs_);
       options_.bias = geometry_.bias_view(*bias_);
     }
     if (arguments.c != Py_None) {
-      c_ = view(arguments.c, "c", Access::operand);
+      c_ = view(arguments.c, "c", inputs_);
       geometry_.attach_c(*c_);
     }
   }
 
   void read_scales(const ProductArguments& arguments) {
     if (arguments.scale_a != Py_None) {
-      scale_a_ = view(arguments.scale_a, "scale_a", Access::operand);
+      scale_a_ = view(arguments.scale_a, "scale_a", inputs_);
       geometry_.attach_scale_a(*scale_a_);
     }
     if (arguments.scale_b != Py_None) {
-      scale_b_ = view(arguments.scale_b, "scale_b", Access::operand);
+      scale_b_ = view(arguments.scale_b, "scale_b", inputs_);
       geometry_.attach_scale_b(*scale_b_);
     }
   }
@@ -141,7 +142,7 @@ class Product {
     if (arguments.out == Py_None) {
       d_ = allocate("the result", geometry_.result_shape(), dtype);
     } else {
-      d_ = view(arguments.out, "out", marks_out_ ? Access::write : Access::output);
+      d_ = view(arguments.out, "out", marks_out_ ? Access::write : Access::aten);
       if (is_typed && d_.dtype != dtype) {
         reject("out is ", name_of(d_.dtype), " but out_dtype is ", name_of(dtype));
       }
@@ -149,6 +150,7 @@ class Product {
     geometry_.attach_d(d_);
   }
 
+  Access inputs_;
   const Framework* framework_;
   Operand a_;
   Operand b_;

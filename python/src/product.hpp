@@ -2,6 +2,7 @@
 #pragma once
 
 #include "arguments.hpp"
+#include "framework.hpp"
 
 namespace tilewright::python {
 
@@ -24,11 +25,12 @@ struct ProductArguments : Arguments {
   PyObject* kernel = optional<"kernel">();
   PyObject* scope = required<"scope">();
   PyObject* hints = required<"hints">();
+  Access inputs = Access::operand;
 };
 
 /// A call that must go through PyTorch's dispatcher is handed on, as `otherwise(is_linear, a, b,
 /// keywords)`. With `None` for that, it is an operator's own work: the dispatcher has seen to its
-/// gradients, modes and tracers, and to the version of `out`.
+/// gradients, modes and tracers.
 [[nodiscard]] Object multiply(const ProductArguments& arguments);
 
 }  // namespace tilewright::python

@@ -108,9 +108,8 @@ class PyTorch final : public Framework {
 
   [[nodiscard]] Operand view(PyObject* tensor, std::string_view name,
                              Access access) const override {
-    if (access != Access::operand && access != Access::output && access != Access::allocated) {
-      refuse_what_needs_operator(tensor, name, access);
-    }
+    const bool is_trusted = access == Access::aten || access == Access::allocated;
+    if (!is_trusted && access != Access::operand) refuse_what_needs_operator(tensor, name, access);
     DLTensor memory;
     if (exchange_->dltensor_from_py_object_no_sync(tensor, &memory) != 0) {
       reject_tensor(tensor, name);
@@ -119,7 +118,7 @@ class PyTorch final : public Framework {
     const std::optional<Device> device = device_of(memory.device);
     if (!dtype || !device) reject_tensor(tensor, name);
 
-    if (access != Access::allocated) {
+    if (!is_trusted) {
       // Autograd passes gradients whose zeros or whose sign are not in memory.
       const bool is_zero = !has_storage(tensor, memory, name);
       if (is_zero && !is_true(call(attribute(tensor, "_is_zerotensor")))) reject_storage(name);
@@ -231,7 +230,8 @@ class PyTorch final : public Framework {
     const std::optional<DType> dtype = dtype_of(memory.dtype);
     const std::optional<Device> device = device_of(memory.device);
     if (!dtype || !device) return std::nullopt;
-    return Outline{*dtype, *device, memory.ndim, memory.ndim == 0 ? 1 : memory.shape[0]};
+    return Outline{*dtype, *device, memory.ndim, memory.ndim == 0 ? 1 : memory.shape[0],
+                   is_plain(tensor)};
   }
 
   [[nodiscard]] bool has_names(PyObject* tensor) const override {

@@ -23,6 +23,7 @@ CALLS = [
     ("mm", torch.mm, ((3, 0), (0, 5))),
     ("mm", functional.linear, ((2, 3, 4), (5, 4))),
     ("bmm", torch.bmm, BATCHES),
+    ("bmm", lambda a, b: a.bmm(torch._neg_view(b)), BATCHES),
     ("bmm", torch.bmm, ((0, 3, 4), (0, 4, 5))),
     ("bmm", torch.matmul, ((2, 1, 3, 4), (6, 4, 5))),
     ("bmm", lambda a, b: torch.einsum("bik,bkj->jbi", a, b), BATCHES),
@@ -55,6 +56,8 @@ def test_each_function_gives_pytorchs_result_and_gradients(tensors, name, functi
     ours, theirs = (torch.autograd.grad(each.sum(), inputs[-2:]) for each in (result, expected))
     torch.testing.assert_close(ours, theirs)
     assert report.routed.total() == 1
+    with enabled():
+        assert torch.equal(function(*inputs), result)
 
 
 @pytest.mark.parametrize("use_gelu", [False, True])
@@ -80,6 +83,13 @@ def test_a_wider_result():
         results = [call() for call in calls]
     assert (report.routed.total(), report.left) == (4, {})
     torch.testing.assert_close(results, [call() for call in calls])
+
+
+def test_a_gradient_of_zeros_that_has_no_memory(tensors):
+    a, b = (tensors.random(*shape, dtype="f32").requires_grad_() for shape in MATRICES)
+    with tw.route():
+        torch.sgn(a @ b).sum().backward()
+    assert not a.grad.any()
 
 
 def test_results_written_in_place(tensors):

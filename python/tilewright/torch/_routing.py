@@ -84,6 +84,11 @@ def _hints_under(route: Route | None) -> Hints:
 
 
 _BELOW = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
+# The keys between autograd's and ours.
+_BETWEEN = (
+    torch._C._after_autograd_keyset.remove(DispatchKey.BackendSelect).raw_repr()
+    & ~_BELOW.raw_repr()
+)
 
 
 def _hand_on(operator: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -103,7 +108,9 @@ def _note_left(name: str, reason: str, arguments: tuple[Any, ...]) -> None:
 
 @uncompiled
 def _hints_of_an_unreported_call() -> Hints | None:
-    return _hints.active() if _switchboard.is_enabled and not _switchboard.routes else None
+    if _switchboard.routes or not _switchboard.is_enabled:
+        return None
+    return _hints.active() if _hints.scope.get() else _hints.of_process
 
 
 @functools.cache
@@ -145,7 +152,8 @@ def _carrier(operator: Any, key: str) -> _Kernel:
     @uncompiled
     def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Any:
         if not torch.is_grad_enabled():
-            if stand_in is not None and _native.are_ordinary(*arguments):  # Nothing lies between.
+            is_next = not keys.raw_repr() & _BETWEEN and _native.are_ordinary(*arguments)
+            if stand_in is not None and is_next:
                 return stand_in(*arguments, **keywords)
             return original.call_boxed(keys, *arguments, **keywords)
         result = original.call_boxed(keys, *arguments, **keywords)

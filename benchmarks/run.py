@@ -24,6 +24,8 @@ def measure_named(name: str, setting: Setting, lock: Path) -> dict[str, Any]:
     try:
         return {"program": name, "variants": measure(PROGRAMS[name], setting, lock)}
     except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "peft":
+            return {"program": name, "skipped": "it needs peft"}
         return {"program": name, "error": f"{type(error).__name__}: {error}"}
 
 
@@ -40,6 +42,8 @@ def measure_all(names: list[str], setting: Setting, jobs: int) -> Iterator[dict[
 def line(result: dict[str, Any]) -> str:
     if "error" in result:
         return f"{result['program']:24} failed: {result['error']}"
+    if "skipped" in result:
+        return f"{result['program']:24} skipped: {result['skipped']}"
     (_, stock), *others = result["variants"].items()
     ratios = "".join(f"  {name} {each['speedup']:.2f}x" for name, each in others)
     return f"{result['program']:24} stock {stock['time_us']:11,.0f} us{ratios}"

@@ -71,6 +71,11 @@ def test_a_wrong_result_has_no_time(run, monkeypatch, capsys, wrong):
     assert "the result of 'ours' is wrong" in failed
 
 
+def test_lora_is_skipped_without_peft(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "peft", None)
+    assert run("lora-1b-512", "--cpu").endswith("skipped: it needs peft\n")
+
+
 def test_an_unknown_program_is_refused(run, capsys):
     with pytest.raises(SystemExit):
         run("serving-70b-*", "--cpu")

@@ -1,5 +1,6 @@
 """Unchanged PyTorch code under `tw.route`."""
 
+import asyncio
 import contextlib
 import threading
 
@@ -11,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 import tilewright as tw
 from backends import enabled, needs_gpu
+from tilewright.torch._route import present
 
 MATRICES = (3, 4), (4, 5)
 BATCHES = (2, 3, 4), (2, 4, 5)
@@ -129,6 +131,19 @@ def test_the_hints_hold_in_this_thread_and_block_alone(tensors):
     torch.ones(2, 2) @ torch.ones(2, 2)
     assert seen == [torch.inf, 64, 1, 64]
     assert report.routed == {"baddbmm": 1, "mm": 1}
+
+
+def test_tasks_keep_their_own_hints_and_may_end_in_any_order(tensors):
+    async def task(**hints):
+        with tw.route(**hints):
+            await asyncio.sleep(0)
+            return overflowing(tensors)
+
+    async def both():
+        return await asyncio.gather(task(), task(accumulate="f16"))
+
+    assert asyncio.run(both()) == [64, torch.inf]
+    assert present() is None
 
 
 @pytest.mark.parametrize(

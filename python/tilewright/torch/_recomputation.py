@@ -12,11 +12,11 @@ from typing import Any
 from torch.utils import checkpoint
 
 from .. import _hints
-from . import _routing
+from . import _route, _routing
 
 
 def _in_present_scope(function: Callable[..., Any]) -> Callable[..., Any]:
-    hints, is_routed = _hints.scope.get(), _routing.present() is not None
+    hints, is_routed = _hints.scope.get(), _route.present() is not None
 
     def repeat(*arguments: Any, **keywords: Any) -> Any:
         with ExitStack() as stack:

@@ -5,16 +5,12 @@ autocast, transforms, modes and subclasses have all had their turn by then. No k
 so PyTorch has nothing to warn of, and a redispatch finds whichever kernel the device has.
 """
 
-import atexit
-import ctypes
 import functools
-import sys
 import threading
-import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,64 +20,20 @@ from torch._subclasses.fake_tensor import FakeTensor
 from .. import _hints, _native
 from .._hints import NO_HINTS, Hints
 from . import _aten
+from ._route import (
+    Report,
+    Route,
+    hints_under,
+    make_present,
+    opened,
+    present,
+    present_report,
+    suspended,
+)
 from ._utils import uncompiled
 
 _Kernel = Callable[..., Any]
 _Registration = tuple[Any, str, _Kernel]  # An operator, a dispatch key and a kernel.
-
-
-class Report(Protocol):
-    routed: Counter[str]
-    left: Counter[tuple[str, str]]
-
-
-class Route(NamedTuple):
-    """It lies in PyTorch's thread-local state, which a backward pass takes to autograd's threads.
-
-    Attributes:
-        is_settled: The hints are those of a forward call, and the present scope has no say.
-    """
-
-    report: Report | None
-    hints: Hints
-    is_settled: bool = False
-
-
-_ROUTE = "tilewright.route"
-
-
-@uncompiled
-def present() -> Route | None:
-    return torch._C._get_obj_in_tls(_ROUTE)[0] if torch._C._is_key_in_tls(_ROUTE) else None
-
-
-@functools.cache
-def _pause_at_exit() -> None:
-    """A thread that has just ended needs the interpreter once more, to drop its route. It would
-    abort the process if shutdown began while it waited."""
-    atexit.register(time.sleep, 0.02)
-
-
-@uncompiled
-def _make_present(route: Route | None) -> None:
-    _pause_at_exit()
-    box = [route]
-    references = sys.getrefcount(box)
-    torch._C._stash_obj_in_tls(_ROUTE, box)
-    if sys.getrefcount(box) == references:  # PyTorch 2.11 later drops a reference it never took.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(box))
-
-
-def _present_report() -> Report | None:
-    route = present()
-    return None if route is None else route.report
-
-
-def _hints_under(route: Route | None) -> Hints:
-    if route is None:
-        return _hints.active()
-    return route.hints if route.is_settled else _hints.of_process | route.hints | _hints.scope.get()
-
 
 _BELOW = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
 # The keys between autograd's and ours.
@@ -101,7 +53,7 @@ def _hand_on(operator: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
 
 
 def _note_left(name: str, reason: str, arguments: tuple[Any, ...]) -> None:
-    report = _present_report()
+    report = present_report()
     if report is not None and not any(isinstance(each, FakeTensor) for each in arguments):
         report.left[name, reason] += 1
 
@@ -121,7 +73,7 @@ def _stand_in(operator: Any) -> _Kernel:
     @uncompiled
     def kernel(*arguments: Any, **keywords: Any) -> Any:
         if (route := present()) is not None or _switchboard.is_enabled:
-            outcome = _aten.attempt(rule, _hints_under(route), arguments, keywords)
+            outcome = _aten.attempt(rule, hints_under(route), arguments, keywords)
             if not isinstance(outcome, str):
                 if route is not None and route.report is not None:
                     route.report.routed[name] += 1
@@ -162,7 +114,7 @@ def _carrier(operator: Any, key: str) -> _Kernel:
                 # A write to a view leaves its node with the base.
                 node = (result._base if result._is_view() else result).grad_fn
             if node is not None:
-                node.register_prehook(functools.partial(_resume, _hints_under(route)))
+                node.register_prehook(functools.partial(_resume, hints_under(route)))
         return result
 
     return kernel
@@ -172,7 +124,7 @@ def _carrier(operator: Any, key: str) -> _Kernel:
 def _resume(hints: Hints, _: object) -> None:
     """Route one node. Autograd restores the thread-local state after each."""
     route = present()
-    _make_present(Route(None if route is None else route.report, hints, is_settled=True))
+    make_present(Route(None if route is None else route.report, hints, thread=None))
     if route is None:  # The block has ended. If the pass fails, dropping the callback closes this.
         rest_of_pass = ExitStack()
         rest_of_pass.enter_context(_switchboard.counting("routes"))
@@ -265,23 +217,13 @@ def hinted() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def _within(route: Route | None) -> Iterator[None]:
-    outer = present()
-    _make_present(route)
-    try:
-        yield
-    finally:
-        _make_present(outer)
-
-
-@contextmanager
 def routing(report: Report | None) -> Iterator[None]:
-    with _switchboard.counting("routes"), _within(Route(report, _hints.scope.get())):
+    with _switchboard.counting("routes"), opened(report):
         yield
 
 
 def repeating(is_routed: bool) -> AbstractContextManager[None]:
     """For a checkpoint's repeat, which goes the way of its first run, and not that of its node."""
     if is_routed:
-        return routing(_present_report())
-    return hinted() if present() is None else _within(None)
+        return routing(present_report())
+    return hinted() if present() is None else suspended()

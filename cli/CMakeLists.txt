@@ -17,6 +17,7 @@ set(measuring
   bench/embedding/operands.cpp
   bench/embedding/workload.cpp
   bench/gemm/everyday.cpp
+  bench/gemm/fused.cpp
   bench/gemm/layer.cpp
   bench/gemm/measure.cpp
   bench/gemm/operands.cpp

@@ -1,7 +1,7 @@
 find_package(GTest 1.12 REQUIRED)
 
 # Tests take longer to optimise than to run. The loops that matter are in the .cu files and the
-# embeddings' reference.
+# references of embeddings and layers.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
 # Programs can then share the precompiled header of a library, which would have -fPIC to their -fPIE.
 set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
@@ -14,6 +14,7 @@ add_library(tilewright_test_support OBJECT
   support/failures.cpp
   support/finish.cpp
   support/gpu.cpp
+  support/layer_trial.cpp
   support/memory.cpp
   support/operand.cpp
   support/quantising.cpp
@@ -28,7 +29,7 @@ tilewright_add_kernels(tilewright_test_support portable
 target_include_directories(tilewright_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tilewright_test_support PUBLIC
   tilewright_internal CUDA::cudart_static GTest::gtest Threads::Threads)
-set_source_files_properties(support/embedding_reference.cpp PROPERTIES
+set_source_files_properties(support/embedding_reference.cpp support/layer_trial.cpp PROPERTIES
   COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 tilewright_precompile(tilewright_test_support cuda_runtime_api.h gtest/gtest.h)
 tilewright_add_sanitized(tilewright_test_support)
@@ -43,6 +44,7 @@ add_executable(tilewright_tests
   api/explain_test.cpp
   api/catalog_test.cpp
   api/invariance_test.cpp
+  api/layer_test.cpp
   api/limits_test.cpp
   api/pack_test.cpp
   api/pack_load_test.cpp

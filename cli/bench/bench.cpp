@@ -169,6 +169,17 @@ bool bench_layers(const Arguments& arguments, Report report) {
                              &LayerResult::right);
 }
 
+bool bench_fused_layers(const Arguments& arguments, Report report) {
+  if (!report.gpu) note("the layers are made much narrower");
+  const Baselines baselines = load_baselines(arguments, /*with_cusparselt=*/false, report);
+  const auto measure = [&](const FusedLayer& layer, std::vector<FusedResult>& results,
+                           const Progress&) {
+    results.push_back(measure_fused(layer, report.device(), baselines));
+  };
+  return std::ranges::all_of(run_jobs<FusedResult>(fused_layers(report.device()), report, measure),
+                             &FusedResult::right);
+}
+
 bool bench_embeddings(const Arguments& arguments, const Report& report) {
   if (!report.gpu) note("the tables and batches are made much smaller");
   const std::vector<Workload> workloads = embedding_workloads(report.device());
@@ -218,7 +229,7 @@ int run_bench(const Arguments& arguments) {
     refuse_other_arguments(suite, arguments, "--all, --kernel and --json",
                            {arguments.all, !arguments.kernel.empty(), arguments.json});
   }
-  if (suite.kind == Kind::layers) {
+  if (suite.kind == Kind::layers || suite.kind == Kind::fused_layers) {
     refuse_other_arguments(suite, arguments, "--no-peers, --no-search and --json",
                            {arguments.no_peers, arguments.no_search, arguments.json});
   }
@@ -234,6 +245,8 @@ int run_bench(const Arguments& arguments) {
     right = bench_embeddings(arguments, report);
   } else if (suite.kind == Kind::layers) {
     right = bench_layers(arguments, report);
+  } else if (suite.kind == Kind::fused_layers) {
+    right = bench_fused_layers(arguments, report);
   } else if (arguments.pack || suite.kind == Kind::packing) {
     right = bench_packing(jobs, arguments, report);
   } else if (arguments.best || suite.kind == Kind::best) {

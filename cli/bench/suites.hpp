@@ -27,6 +27,7 @@ struct Suite {
     best,     ///< As `--best` does.
     packing,  ///< As `--pack` does.
     layers,
+    fused_layers,
     embeddings,
     decisions,
     python_calls,

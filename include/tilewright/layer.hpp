@@ -62,8 +62,8 @@ TILEWRIGHT_API void rms_norm(const Matrix& x, const RmsNorm& norm, const Matrix&
 /// Its candidates are the kernels that can run every product of the layer. Their times and
 /// workspaces, like its own, are the whole layer's; the rest describes the first product.
 struct LayerExplanation : Explanation {
-  /// What runs, in order: "rms_norm", a kernel's name for each product, and "gate". A norm or a
-  /// gate that is folded into a product is no step.
+  /// What runs, in order: "rms_norm", a kernel's name for each product, and "gate". A gate that is
+  /// folded into a product is no step. Nor is such a norm, and the name then ends in "+norm".
   std::vector<std::string> steps;
 };
 

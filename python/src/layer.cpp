@@ -73,35 +73,29 @@ class LayerCall {
     if (projections_.empty() && options_.rms_norm) {
       without_gil([&] { rms_norm(x, *options_.rms_norm, *y, options_.stream); });
     } else {
-      // Dropping this after the launch is safe: the allocator reuses it only later in this stream.
-      Operand workspace;
-      without_gil([&] {
-        tilewright::fused_linear(x, projections_, *y, options_, [&](std::size_t bytes) {
-          if (x_.device == host || (is_captured_ && !framework_->allocates_for_graphs())) {
-            return std::span<std::byte>();
-          }
-          with_gil([&] {
-            const auto elements = ceil_div<std::size_t>(bytes, size_of(x_.dtype));
-            workspace = allocate("the workspace", {static_cast<std::int64_t>(elements)}, x_.dtype);
-          });
-          return std::span(workspace.data, bytes);
-        });
-      });
+      run_layer(x, *y);
     }
     if (writes_out_) framework_->mark_written(y_.owner.get());
     return std::move(y_.owner);
   }
 
  private:
-  static void with_gil(const auto& work) {
-    const PyGILState_STATE state = PyGILState_Ensure();
-    try {
-      work();
-    } catch (...) {
-      PyGILState_Release(state);
-      throw;
-    }
-    PyGILState_Release(state);
+  void run_layer(const Matrix& x, const Matrix& y) const {
+    // A graph's workspace may have to be the library's, which the graph then owns.
+    const bool may_allocate =
+        x_.device != host && (!is_captured_ || framework_->allocates_for_graphs());
+    std::optional<PlannedLayer> layer;
+    std::size_t bytes = 0;
+    without_gil([&] {
+      PlannedLayer& planned = layer.emplace(x, projections_, y, options_);
+      bytes = may_allocate ? planned.workspace_bytes() : 0;
+      if (bytes == 0) planned.run({});
+    });
+    if (bytes == 0) return;
+    // Dropping this after the launch is safe: the allocator reuses it only later in this stream.
+    const auto elements = ceil_div(static_cast<std::int64_t>(bytes), size_of(x_.dtype));
+    const Operand workspace = allocate("the workspace", {elements}, x_.dtype);
+    without_gil([&] { layer.value().run({workspace.data, bytes}); });
   }
 
   [[nodiscard]] Operand view(PyObject* object, std::string_view name,

@@ -149,7 +149,7 @@ def matmul(
 
 
 @overload
-def linear(  # type: ignore[overload-overlap]
+def linear(
     x: Array,
     weight: tuple[Array, ...] | list[Array],
     bias: Sequence[Array | None] | None = None,

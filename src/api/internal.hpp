@@ -45,13 +45,25 @@ namespace tilewright::attempt {
 
 namespace tilewright {
 
-/// Gives a workspace of at least so many bytes, or an empty one to leave that to the library.
-using Allocator = std::function<std::span<std::byte>(std::size_t)>;
+/// A call of `fused_linear` that has been checked and planned, for a caller with its own allocator.
+/// The options must outlive it.
+class TILEWRIGHT_API PlannedLayer {
+ public:
+  PlannedLayer(const Matrix& x, std::span<const Projection> projections, const Matrix& y,
+               const LayerOptions& options);
+  ~PlannedLayer();
+  PlannedLayer(const PlannedLayer&) = delete;
+  PlannedLayer& operator=(const PlannedLayer&) = delete;
 
-/// For a caller with its own allocator, which is asked only if the layer needs a workspace.
-TILEWRIGHT_API void fused_linear(const Matrix& x, std::span<const Projection> projections,
-                                 const Matrix& y, const LayerOptions& options,
-                                 const Allocator& allocate);
+  [[nodiscard]] std::size_t workspace_bytes() const;
+
+  /// Only once. An empty workspace leaves that to the library.
+  void run(std::span<std::byte> workspace);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
 
 }  // namespace tilewright
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "api/internal.hpp"
@@ -47,8 +48,69 @@ Target locate_checked(const LayerCall& call) {
   return {locate(call, call.options.stream), call.options.stream};
 }
 
-void run(const LayerCall& call, const Target& target, LayerPlan& plan,
-         std::span<std::byte> workspace) {
+Candidate summary_of(const LayerPlan& plan) {
+  Candidate candidate;
+  if (plan.fused || !plan.steps.empty()) {
+    const LayerPlan::Step& first = plan.fused ? *plan.fused : plan.steps.front();
+    candidate = candidate_of(first.plan, first.product);
+    if (plan.folds_norm) candidate.kernel = Forced{first.plan.config, true}.name();
+  }
+  candidate.predicted_us = plan.us;
+  candidate.workspace_bytes = plan.workspace_bytes;
+  return candidate;
+}
+
+LayerExplanation describe(const LayerCall& call, const Target& target) {
+  const LayerPlan plan = plan_layer(call, target, Forced::named(call.options.kernel));
+  LayerExplanation explanation;
+  static_cast<Candidate&>(explanation) = summary_of(plan);
+  explanation.device = target.profile->name;
+  explanation.fitted = target.profile->is_fitted;
+  explanation.profile = target.profile->file;
+  if (is_empty(call.y)) return explanation;
+
+  if (plan.norm && !plan.folds_norm) explanation.steps.emplace_back("rms_norm");
+  if (plan.fused) explanation.steps.push_back(explanation.kernel);
+  for (const auto& step : plan.steps) explanation.steps.push_back(step.plan.config->name());
+  if (plan.gate) explanation.steps.emplace_back("gate");
+  for (const Config& config : catalog()) {
+    if (const Refusal reason = layer_refusal(call, target, {&config})) {
+      explanation.ruled_out.emplace(config.name(), *reason);
+      continue;
+    }
+    explanation.candidates.push_back(summary_of(plan_layer(call, target, {&config})));
+    if (const Forced folded{&config, true}; !layer_refusal(call, target, folded)) {
+      explanation.candidates.push_back(summary_of(plan_layer(call, target, folded)));
+    }
+  }
+  std::ranges::stable_sort(explanation.candidates, {}, &Candidate::predicted_us);
+  return explanation;
+}
+
+}  // namespace
+
+struct PlannedLayer::State {
+  State(const Matrix& x, std::span<const Projection> projections, const Matrix& y,
+        const LayerOptions& options)
+      : call(x, projections, y, options),
+        target(locate_checked(call)),
+        plan(plan_layer(call, target, Forced::named(options.kernel))) {}
+
+  LayerCall call;
+  Target target;
+  LayerPlan plan;
+};
+
+PlannedLayer::PlannedLayer(const Matrix& x, std::span<const Projection> projections,
+                           const Matrix& y, const LayerOptions& options)
+    : state_(std::make_unique<State>(x, projections, y, options)) {}
+
+PlannedLayer::~PlannedLayer() = default;
+
+std::size_t PlannedLayer::workspace_bytes() const { return state_->plan.workspace_bytes; }
+
+void PlannedLayer::run(std::span<std::byte> workspace) {
+  auto& [call, target, plan] = *state_;
   const Range range("fused_linear");
   if (is_empty(call.y)) return;
   const LaunchScope scope(target, {plan.workspace_bytes, plan.is_confined}, workspace,
@@ -75,55 +137,9 @@ void run(const LayerCall& call, const Target& target, LayerPlan& plan,
   }
 }
 
-Candidate summary_of(const LayerPlan& plan) {
-  Candidate candidate;
-  if (plan.fused || !plan.steps.empty()) {
-    const LayerPlan::Step& first = plan.fused ? *plan.fused : plan.steps.front();
-    candidate = candidate_of(first.plan, first.product);
-  }
-  candidate.predicted_us = plan.us;
-  candidate.workspace_bytes = plan.workspace_bytes;
-  return candidate;
-}
-
-LayerExplanation describe(const LayerCall& call, const Target& target) {
-  const LayerPlan plan = plan_layer(call, target, forced_by(call.options.kernel));
-  LayerExplanation explanation;
-  static_cast<Candidate&>(explanation) = summary_of(plan);
-  explanation.device = target.profile->name;
-  explanation.fitted = target.profile->is_fitted;
-  explanation.profile = target.profile->file;
-  if (is_empty(call.y)) return explanation;
-
-  if (plan.norm && !plan.folds_norm) explanation.steps.emplace_back("rms_norm");
-  if (plan.fused) explanation.steps.push_back(plan.fused->plan.config->name());
-  for (const auto& step : plan.steps) explanation.steps.push_back(step.plan.config->name());
-  if (plan.gate) explanation.steps.emplace_back("gate");
-  for (const Config& config : catalog()) {
-    if (const Refusal reason = layer_refusal(call, target, config)) {
-      explanation.ruled_out.emplace(config.name(), *reason);
-    } else {
-      explanation.candidates.push_back(summary_of(plan_layer(call, target, &config)));
-    }
-  }
-  std::ranges::stable_sort(explanation.candidates, {}, &Candidate::predicted_us);
-  return explanation;
-}
-
-}  // namespace
-
 void fused_linear(const Matrix& x, std::span<const Projection> projections, const Matrix& y,
                   const LayerOptions& options) {
-  fused_linear(x, projections, y, options, [&](std::size_t) { return options.workspace; });
-}
-
-void fused_linear(const Matrix& x, std::span<const Projection> projections, const Matrix& y,
-                  const LayerOptions& options, const Allocator& allocate) {
-  const LayerCall call(x, projections, y, options);
-  const Target target = locate_checked(call);
-  LayerPlan plan = plan_layer(call, target, forced_by(options.kernel));
-  run(call, target, plan,
-      plan.workspace_bytes > 0 ? allocate(plan.workspace_bytes) : options.workspace);
+  PlannedLayer(x, projections, y, options).run(options.workspace);
 }
 
 void rms_norm(const Matrix& x, const RmsNorm& norm, const Matrix& y, Stream stream) {
@@ -136,8 +152,7 @@ void rms_norm(const Matrix& x, const RmsNorm& norm, const Matrix& y, Stream stre
 
 std::size_t workspace_bytes(const Matrix& x, std::span<const Projection> projections,
                             const Matrix& y, const LayerOptions& options) {
-  const LayerCall call(x, projections, y, options);
-  return plan_layer(call, locate_checked(call), forced_by(options.kernel)).workspace_bytes;
+  return PlannedLayer(x, projections, y, options).workspace_bytes();
 }
 
 LayerExplanation explain(const Matrix& x, std::span<const Projection> projections, const Matrix& y,

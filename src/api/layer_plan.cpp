@@ -9,6 +9,7 @@
 
 #include "core/canonical.hpp"
 #include "core/integer.hpp"
+#include "core/message.hpp"
 #include "gemm/sm90_skinny/fused.hpp"
 #include "select/roofline.hpp"
 
@@ -16,6 +17,8 @@ namespace tilewright {
 namespace {
 
 using Step = LayerPlan::Step;
+
+constexpr std::string_view folding_suffix = "+norm";
 
 /// In bytes.
 std::int64_t distance(const void* from, const void* to) {
@@ -37,9 +40,8 @@ double pass_us(double bytes, const Profile& profile) {
   return constants.repack_us + transfer_us(bytes, profile.memory_gb_per_s * constants.repack_share);
 }
 
-double norm_us(const LayerCall& call, const Profile& profile) {
-  const int bytes = size_of(call.x.dtype) + size_of(call.dtype());
-  return pass_us(real(call.x.rows) * real(call.x.cols) * bytes, profile);
+bool has_constant_weights(const LayerCall& call) {
+  return std::ranges::all_of(call.parts, [](const Part& part) { return part.view.is_constant; });
 }
 
 /// Returns what the products read.
@@ -48,8 +50,14 @@ Matrix add_norm(LayerPlan& plan, const LayerCall& call, const Profile& profile) 
   input.dtype = call.dtype();
   if (!call.options.rms_norm || is_empty(input)) return input;
   input = reserve(plan, input.dtype, input.rows, input.cols);
-  plan.norm = norm_pass(call.x, *call.options.rms_norm, input);
-  plan.us += norm_us(call, profile);
+  layer::Norm& norm = plan.norm.emplace(norm_pass(call.x, *call.options.rms_norm, input));
+  // A product with constant weights fills its stages meanwhile, which hides part of the norm.
+  norm.triggers_first = has_constant_weights(call);
+  constexpr double exposed_us = 1.2;
+  const double bytes =
+      real(norm.rows) * real(norm.cols) * (size_of(call.x.dtype) + size_of(input.dtype));
+  plan.us += pass_us(bytes, profile) +
+             (norm.triggers_first ? exposed_us - profile.constants.repack_us : 0);
   return input;
 }
 
@@ -192,14 +200,27 @@ struct FusedChoice {
   double us = 0;  ///< With the norm.
 };
 
-/// What a folded norm adds to each wave of blocks: a trip to L2, and the reading of every token.
-double folding_us(const Problem& problem, const Estimate& estimate) {
-  constexpr double latency_us = 0.4;
-  constexpr double elements_a_us = 40'000;
-  return std::ceil(estimate.waves) * (latency_us + real(problem.m * problem.k) / elements_a_us);
+/// What a folded norm adds, as measured on Hopper in a chain of products.
+double folding_us(const Config& config, const Problem& problem, const Estimate& estimate) {
+  // Each wave of blocks first finds the factors.
+  constexpr double latency_us = 0.9;
+  constexpr double elements_a_us = 12'000;
+  double us =
+      std::ceil(estimate.waves) * (latency_us + real(problem.m * problem.k) / elements_a_us);
+  // A product so short that its whole weight was prefetched also waits for each later stage.
+  constexpr double prefetched_us = 8;
+  constexpr double stage_us = 0.15;
+  const std::int64_t steps = ceil_div(problem.k, config.tile_k * config.split);
+  if (estimate.us < prefetched_us)
+    us += stage_us * real(std::max<std::int64_t>(steps - config.stages, 0));
+  // A long one keeps memory busy meanwhile.
+  constexpr double half_hidden_us = 15;
+  return us * half_hidden_us / (half_hidden_us + estimate.us);
 }
 
-FusedChoice cost_of(const Config& config, const FusedProblem& layer) {
+/// `forced_fold` is empty to leave that to the predicted times.
+FusedChoice cost_of(const Config& config, const FusedProblem& layer,
+                    std::optional<bool> forced_fold = {}) {
   if (!sm90_skinny::can_fuse(config, layer.is_gated)) return {};
   // Each weight ends in a tile of its own.
   const int tile_cols = layer.is_gated ? config.tile_n / 2 : config.tile_n;
@@ -209,8 +230,11 @@ FusedChoice cost_of(const Config& config, const FusedProblem& layer) {
   padded.n = std::max(padded.n, padded.m);  // The tokens are the skinny side, even if N is shorter.
   if (refusal(config, padded, *layer.profile, layer.max_cluster)) return {};
   const Plan plan = plan_for(config, padded, *layer.profile);
-  const double folded_us = folding_us(padded, plan.estimate);
-  const bool folds = layer.can_fold_norm && folded_us < layer.norm_us;
+  const double folded_us = folding_us(config, padded, plan.estimate);
+  // Only a constant weight can be loaded while the block finds the factors.
+  const bool folds = forced_fold.value_or(layer.can_fold_norm && padded.b.is_constant &&
+                                          folded_us < layer.norm_us);
+  if (folds && !layer.can_fold_norm) return {};
   return {padded, plan, folds, plan.estimate.us + (folds ? folded_us : layer.norm_us)};
 }
 
@@ -262,8 +286,7 @@ std::vector<Product> fusable_products(const LayerCall& call, const Matrix& input
   return products;
 }
 
-std::optional<LayerPlan> plan_fused(const LayerCall& call, const Target& target,
-                                    const Config* forced) {
+std::optional<LayerPlan> plan_fused(const LayerCall& call, const Target& target, Forced forced) {
   const Profile& profile = *target.profile;
   if (profile.architecture != 90 || call.x.rows > max_skinny_m || size_of(call.dtype()) != 2) {
     return {};
@@ -288,7 +311,8 @@ std::optional<LayerPlan> plan_fused(const LayerCall& call, const Target& target,
   }
   const auto choose_within = [&](int max_cluster) {
     layer.max_cluster = max_cluster;
-    return forced != nullptr ? cost_of(*forced, layer) : choose(layer);
+    return forced.config != nullptr ? cost_of(*forced.config, layer, forced.folds_norm)
+                                    : choose(layer);
   };
   FusedChoice choice = choose_within(any_cluster);
   if (choice.plan.config == nullptr) return {};
@@ -314,6 +338,17 @@ std::optional<LayerPlan> plan_fused(const LayerCall& call, const Target& target,
 
 }  // namespace
 
+Forced Forced::named(std::string_view name) {
+  const bool folds_norm = name.ends_with(folding_suffix);
+  if (!folds_norm) return {forced_by(name)};
+  name.remove_suffix(folding_suffix.size());
+  return {&config_named(name), folds_norm};
+}
+
+std::string Forced::name() const {
+  return concat(config->name(), folds_norm ? folding_suffix : "");
+}
+
 layer::Norm norm_pass(const Matrix& x, const RmsNorm& norm, const Matrix& y) {
   return {.rows = x.rows,
           .cols = x.cols,
@@ -324,9 +359,11 @@ layer::Norm norm_pass(const Matrix& x, const RmsNorm& norm, const Matrix& y) {
           .offset = norm.offset};
 }
 
-Refusal layer_refusal(const LayerCall& call, const Target& target, const Config& config) {
+Refusal layer_refusal(const LayerCall& call, const Target& target, Forced forced) {
+  const Config& config = *forced.config;
   if (const Refusal reason = refusal(config, *target.profile)) return reason;
-  if (plan_fused(call, target, &config)) return {};
+  if (plan_fused(call, target, forced)) return {};
+  if (forced.folds_norm) return "it cannot fold this norm in";
   for (const Step& step : plan_steps(call, target, nullptr, /*pairs=*/false).steps) {
     const Problem& problem = step.product.problem;
     if (const Refusal reason = refusal(config, problem, *target.profile)) return reason;
@@ -337,12 +374,14 @@ Refusal layer_refusal(const LayerCall& call, const Target& target, const Config&
   return {};
 }
 
-LayerPlan plan_layer(const LayerCall& call, const Target& target, const Config* forced) {
+LayerPlan plan_layer(const LayerCall& call, const Target& target, Forced forced) {
   if (is_empty(call.y)) return {};
-  std::optional<LayerPlan> fused;
-  if (forced != nullptr) fused = plan_fused(call, target, forced);
-  if (fused && forced != nullptr) return *std::move(fused);
-  LayerPlan steps = plan_steps(call, target, forced, /*pairs=*/forced == nullptr);
+  std::optional<LayerPlan> fused = plan_fused(call, target, forced);
+  if (fused && forced.config != nullptr) return *std::move(fused);
+  if (forced.folds_norm)
+    reject("kernel ", forced.name(),
+           " cannot run this layer: ", layer_refusal(call, target, forced).value_or(""));
+  LayerPlan steps = plan_steps(call, target, forced.config, /*pairs=*/forced.config == nullptr);
   if (!fused) return steps;
   steps.is_confined = fused->is_confined = steps.is_confined || fused->is_confined;
   return fused->us <= steps.us ? *std::move(fused) : std::move(steps);

@@ -8,6 +8,8 @@
 
 #include <cstddef>
 #include <optional>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "api/layer_call.hpp"
@@ -40,13 +42,21 @@ struct LayerPlan {
   std::optional<layer::Gate> gate{};  ///< After steps.
 };
 
-/// `forced` is null, or the configuration of every product. Throws if it cannot run them.
-[[nodiscard]] LayerPlan plan_layer(const LayerCall& call, const Target& target,
-                                   const Config* forced);
+/// A layer's candidate: the configuration of every product, and whether it folds the norm in.
+struct Forced {
+  /// An empty name leaves the choice open.
+  [[nodiscard]] static Forced named(std::string_view name);
+  [[nodiscard]] std::string name() const;
 
-/// Why the configuration cannot be forced on the layer, if so.
-[[nodiscard]] Refusal layer_refusal(const LayerCall& call, const Target& target,
-                                    const Config& config);
+  const Config* config = nullptr;
+  bool folds_norm = false;
+};
+
+/// Throws if what is forced cannot run the layer.
+[[nodiscard]] LayerPlan plan_layer(const LayerCall& call, const Target& target, Forced forced);
+
+/// Why it cannot, if so. The layer must not be empty.
+[[nodiscard]] Refusal layer_refusal(const LayerCall& call, const Target& target, Forced forced);
 
 [[nodiscard]] layer::Norm norm_pass(const Matrix& x, const RmsNorm& norm, const Matrix& y);
 

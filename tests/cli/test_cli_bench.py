@@ -137,6 +137,16 @@ def test_the_layer_suite_runs_each_models_four_products(gpu):
         assert result["cublaslt"] is None
 
 
+@pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=needs_gpu)])
+def test_the_fused_suite_checks_and_times_both_kinds_of_layer(gpu):
+    results = run_json("bench", "--suite", "fused", gpu=gpu)["results"]
+    assert {result["layer"] for result in results} == {"qkv", "gate_up"}
+    for result in results:
+        assert result["error"] is None
+        assert min(result["time_us"], result["product"]["time_us"]) > 0
+        assert gpu or result["steps"][0] == "rms_norm"
+
+
 def test_shapes_and_names_as_people_type_them():
     report = run_json("bench", "3X5X7", "2\u00d74\u00d76", "--dtype", "BFloat16", "--layout", "RR")
     assert products(report) == [(3, 5, 7, "bf16", "rr"), (2, 4, 6, "bf16", "rr")]

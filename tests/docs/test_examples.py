@@ -22,6 +22,7 @@ GIVEN = """
 #include <tilewright/tilewright.hpp>
 namespace tw = tilewright;
 void *x_data, *w_data, *y_data, *bias_data, *token_scales, *weight_scale;
+void *gate_data, *up_data, *norm_data;
 void *users, *items, *output, *gradient;
 std::int32_t *indices, *offsets;
 std::int64_t m, n, k, count, samples;

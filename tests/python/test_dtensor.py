@@ -71,9 +71,24 @@ def check_every_placement(mesh):
     torch.testing.assert_close(result.full_tensor(), a @ weight.T * scales)
 
 
+def check_fused_layer(mesh):
+    """A gate whose weights are divided by rows needs no exchange."""
+    x, norm, gate, up = (
+        torch.randn(shape, device=mesh.device_type) for shape in ((3, 8), (8,), (6, 8), (6, 8))
+    )
+    dx, dnorm = (distribute_tensor(each, mesh, [Replicate()]) for each in (x, norm))
+    weights = [distribute_tensor(each, mesh, [Shard(0)]) for each in (gate, up)]
+    result = tw.gated_linear(dx, *weights, rms_norm=(dnorm, 1e-5))
+    assert mesh.size() == 1 or result.placements == (Shard(1),)
+    torch.testing.assert_close(
+        result.full_tensor(), tw.gated_linear(x, gate, up, rms_norm=(norm, 1e-5))
+    )
+
+
 def check_all(device):
     mesh = init_device_mesh(device, (dist.get_world_size(),))
     check_every_placement(mesh)
+    check_fused_layer(mesh)
     check_parallel_layers(mesh)
 
 

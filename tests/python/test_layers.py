@@ -8,7 +8,7 @@ from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
 import tilewright as tw
-from backends import ACTIVATIONS, assert_product, dtype_of, exact, needs_gpu
+from backends import ACTIVATIONS, assert_product, dtype_of, exact, jit_trace, needs_gpu
 
 EPS = 1e-5
 FORMS = ["several", "gated", "norm", "several, norm", "gated, norm"]
@@ -281,6 +281,13 @@ def test_batch_invariant_rows_depend_on_neither_m_nor_training(tensors, form):
         assert torch.equal(fused(form, x.requires_grad_(), *rest), whole)
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_a_trace_records_the_layer(tensors):
+    x, *rest = operands(tensors)
+    traced = jit_trace(lambda x: fused("gated, norm", x, *rest), x, check_trace=False)
+    assert_near(traced(x + 1), stock("gated, norm", *map(exact, (x + 1, *rest))), torch.float32)
+
+
 def test_flops_are_counted(tensors):
     with FlopCounterMode(display=False) as counter:
         fused("gated, norm", *operands(tensors))
@@ -288,8 +295,9 @@ def test_flops_are_counted(tensors):
 
 
 def test_explain_lists_the_steps():
-    few = tw.explain(1, (2048, 512, 512), 2048, "bf16", rms_norm=True, device="h100")
-    assert few.kernel in few.steps
+    few = tw.explain(1, (2048, 512, 512), 2048, "bf16", rms_norm=True, constant="b", device="h100")
+    assert few.steps == ([few.kernel] if "+norm" in few.kernel else ["rms_norm", few.kernel])
+    assert {each.workspace_bytes for each in few.candidates if "+norm" in each.kernel} == {0}
     many = tw.explain(4096, 8192, 2048, "bf16", gated=True, rms_norm=True, device="h100")
     assert (many.steps[0], many.steps[-1]) == ("rms_norm", "gate")
     assert many.workspace_bytes >= 2 * 4096 * (2048 + 2 * 8192)

@@ -19,6 +19,7 @@ struct Machine {
 };
 
 void call_product(Case& call, const Machine& machine);
+void call_layer(Case& call, const Machine& machine);
 void call_embedding(Case& call, const Machine& machine);
 
 /// Any strides and alignment. Only an input may repeat its elements.

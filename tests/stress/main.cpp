@@ -16,7 +16,8 @@ namespace tilewright::test {
 namespace {
 
 void call_library(Case& call, const Machine& machine) {
-  (call.dice.percent(85) ? call_product : call_embedding)(call, machine);
+  const std::int64_t draw = call.dice.between(1, 100);
+  (draw <= 75 ? call_product : draw <= 85 ? call_layer : call_embedding)(call, machine);
 }
 
 /// It aims at the GPU's configurations too, so that a machine with no GPU tries those draws.

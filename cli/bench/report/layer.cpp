@@ -2,6 +2,19 @@
 #include "common/text.hpp"
 
 namespace tilewright::cli {
+namespace {
+
+void print_either(const Report& report, const Json& list, const Table& table) {
+  if (report.json) {
+    print_json(envelope(report, list));
+    return;
+  }
+  print_heading(report);
+  fmt::print("\n");
+  table.print();
+}
+
+}  // namespace
 
 void print_report(const Report& report, const std::vector<LayerResult>& results) {
   Json list = Json::array();
@@ -35,13 +48,33 @@ void print_report(const Report& report, const std::vector<LayerResult>& results)
                     {"cublas", timing_json(cublas)},
                     {"cublaslt", timing_json(cublaslt)}});
   }
-  if (report.json) {
-    print_json(envelope(report, list));
-    return;
+  print_either(report, list, table);
+}
+
+void print_report(const Report& report, const std::vector<FusedResult>& results) {
+  Json list = Json::array();
+  Table table(
+      {"model", "layer", ">M", ">us", ">GB/s", ">bare product us", ">bare cuBLAS us", "steps"});
+  for (const auto& [layer, steps, ours, product, cublas] : results) {
+    for (const Timing& each : {ours, product, cublas})
+      print_failure(each.name, layer.label(), each);
+    const Figure gb_per_s = ratio(layer.product.bytes() / 1e3, ours.us);
+    table.add({layer.model, layer.name(), std::to_string(layer.product.m), microseconds(ours),
+               rate(gb_per_s), microseconds(product), microseconds(cublas),
+               fmt::format("{}", fmt::join(steps, " "))});
+    list.push_back({{"model", layer.model},
+                    {"layer", layer.name()},
+                    {"m", layer.product.m},
+                    {"n", layer.product.n},
+                    {"k", layer.product.k},
+                    {"steps", steps},
+                    {"time_us", or_null(ours.us)},
+                    {"error", text_or_null(ours.error)},
+                    {"gb_per_s", or_null(gb_per_s)},
+                    {"product", timing_json(product)},
+                    {"cublas", timing_json(cublas)}});
   }
-  print_heading(report);
-  fmt::print("\n");
-  table.print();
+  print_either(report, list, table);
 }
 
 }  // namespace tilewright::cli

@@ -9,6 +9,7 @@
 
 #include "api/internal.hpp"
 #include "bench/embedding/measure.hpp"
+#include "bench/gemm/fused.hpp"
 #include "bench/gemm/layer.hpp"
 #include "bench/gemm/measure.hpp"
 #include "common/output.hpp"
@@ -30,6 +31,7 @@ struct Report {
 
 void print_report(const Report& report, const std::vector<GemmResult>& results);
 void print_report(const Report& report, const std::vector<LayerResult>& results);
+void print_report(const Report& report, const std::vector<FusedResult>& results);
 void print_report(const Report& report, const std::vector<EmbeddingResult>& results);
 void print_report(const Report& report, const std::vector<Packing>& packings);
 

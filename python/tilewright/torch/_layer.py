@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.nn import functional
 from torch.utils import flop_counter
 
 from .. import _native
 from .._hints import NO_HINTS
-from . import _autograd, _rules  # noqa: F401
+from . import _dispatch, _rules
 from . import _operators as operators
 from ._suitability import is_exporting_to_onnx
 from ._utils import holds, untraced
@@ -63,6 +62,9 @@ class Layer(NamedTuple):
         is_cast = self.norm_weight is not None and self.x.dtype == torch.float32
         return dense[0] if is_cast and dense else self.x.dtype
 
+    def hints(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("accumulate", "tf32", "batch_invariant")}
+
     def needs_gradients(self) -> bool:
         return torch.is_grad_enabled() and any(each.requires_grad for each in self.tensors())
 
@@ -75,15 +77,10 @@ def _run(*arguments: Any) -> Any:
             operators._as_weight(each, n) if each.dtype == torch.uint8 else each
             for each, n in zip(weights, layer.rows, strict=True)
         ]
-    hints = {
-        "accumulate": layer.accumulate,
-        "tf32": layer.tf32,
-        "batch_invariant": layer.batch_invariant,
-    }
     return _native.fused_linear(
         True, layer.x, weights, layer.biases, layer.norm_weight, layer.eps, layer.norm_offset,
         layer.gated, layer.activation, layer.constant, None, layer.out_dtype, layer.kernel,
-        NO_HINTS, hints,
+        NO_HINTS, layer.hints(),
     )  # fmt: skip
 
 
@@ -144,6 +141,21 @@ def _normalised(layer: Layer, dtype: torch.dtype) -> Any:
     return functional.rms_norm(x, x.shape[-1:], weight, layer.eps).to(dtype)
 
 
+def _project(layer: Layer, x: Tensor, weight: Tensor, bias: Tensor | None, n: Any) -> Any:
+    terms = {
+        "bias": bias,
+        "out_dtype": layer.out_dtype,
+        "activation": None if layer.gated else layer.activation,
+        "constant": "b" if layer.constant else None,
+    }
+    if weight.dtype == torch.uint8:
+        return operators.sparse_linear(n, x, weight, **terms, **layer.hints())
+    options: Any = {**terms, "scope": NO_HINTS, "hints": layer.hints()}
+    if torch.compiler.is_dynamo_compiling():
+        return _dispatch.multiply(True, x, weight, options)
+    return _native.multiply(_dispatch.multiply, True, x, weight, **options)
+
+
 def separately(layer: Layer) -> tuple[Tensor, ...]:
     """The layer's outputs, from operators that have derivatives, sharding rules and ONNX forms."""
     _check(layer)
@@ -155,15 +167,7 @@ def separately(layer: Layer) -> tuple[Tensor, ...]:
     outputs = []
     biases = layer.biases or [None] * len(layer.weights)
     for weight, bias, n in zip(layer.weights, biases, layer.sizes(), strict=True):
-        options = (
-            bias, None, None, None, layer.out_dtype, None if layer.gated else layer.activation,
-            1.0, 0.0, "b" if layer.constant else None, None, layer.accumulate, layer.tf32,
-            layer.batch_invariant,
-        )  # fmt: skip
-        if weight.dtype == torch.uint8:
-            outputs.append(operators.sparse_linear(n, x, weight, *options))
-        else:
-            outputs.append(operators.linear(x, weight, *options))
+        outputs.append(_project(layer, x, weight, bias, n))
     if layer.gated:
         return (_rules._ACTIVATIONS[layer.activation](outputs[0]) * outputs[1],)
     return tuple(outputs)
@@ -194,30 +198,13 @@ def _has_tangents(layer: Layer) -> bool:
     )
 
 
-_BELOW_AUTOGRAD = torch._C._after_autograd_keyset
-_BACKENDS = {
-    torch._C.DispatchKeySet(key).raw_repr()
-    for key in (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
-}
-
-
-def _autograd_kernel(keys: Any, *arguments: Any) -> Any:
-    layer, keys = Layer(*arguments), keys & _BELOW_AUTOGRAD
-    # Compiled code comes this way, and a redispatch is slow.
-    if (
-        keys.raw_repr() in _BACKENDS
-        and forward_ad._current_level < 0
-        and not layer.needs_gradients()
-    ):
-        return _run(*arguments)
-    return _differentiate(keys, layer)
-
-
 @untraced
-def _differentiate(keys: Any, layer: Layer) -> Any:
+def _autograd_kernel(keys: Any, *arguments: Any) -> Any:
+    layer = Layer(*arguments)
+
     def fused() -> Any:
         with torch._C._AutoDispatchBelowAutograd():
-            return fused_linear.redispatch(keys, *layer)
+            return fused_linear.redispatch(keys & torch._C._after_autograd_keyset, *layer)
 
     is_exported = is_exporting_to_onnx()
     if not (is_exported or layer.needs_gradients() or _has_tangents(layer)):

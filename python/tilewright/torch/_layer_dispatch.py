@@ -77,8 +77,10 @@ def fused_linear(
         return _dispatch._copy_to(out, _layer.fused_linear(*layer))
     if any(is_distributed(each) for each in layer.tensors()):
         return _separately_on_ranks(layer)
-    # The operator would join the outputs only for the caller to part them again.
-    if (needs_gradients or forward_ad._current_level >= 0) and not _layer.has_own_rounding(layer):
+    # With derivatives, the operator would join the outputs only for the caller to part them again.
+    # TorchScript's tracer cannot record its arguments.
+    is_parted = needs_gradients or forward_ad._current_level >= 0 or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    if is_parted and not _layer.has_own_rounding(layer):
         return _layer.separately(layer)
     return _layer.fused_linear(*layer)
 
@@ -88,9 +90,7 @@ def _separately_on_ranks(layer: _layer.Layer) -> Any:
         raise _native.Error(
             "batch_invariant=True cannot be obeyed, as only PyTorch can normalise a DTensor"
         )
-    _dispatch.inform_dtensor()
-    # The promise does not cover a redistributed copy.
-    return _layer.separately(layer._replace(constant=False))
+    return _layer.separately(layer)
 
 
 @untraced

@@ -31,12 +31,12 @@ __host__ __device__ Values<count> normalised(Values<count> x, float factor,
 }
 
 /// Of projections that have been rounded to the result's type. Like a product's epilogue, it hides
-/// the sign of a zero.
+/// the sign of a zero, even of one that a product underflows to.
 template <std::size_t count>
 __host__ __device__ Values<count> gate_values(Activation activation, Values<count> gate,
                                               const Values<count>& up) {
   if (activation != Activation::none) gate = activate_in_line(activation, gate);
-  for_each_index<count>([&](int i) { gate[i] = fmaf(gate[i], up[i], 0); });
+  for_each_index<count>([&](int i) { gate[i] = fmaf(gate[i], up[i], 0) + 0.0F; });
   return gate;
 }
 

@@ -1,14 +1,18 @@
-// The norm and the gate as kernels of their own. Each lets the next kernel start as soon as the
+// The norm and the gate as kernels of their own. Each lets the next kernel start no later than the
 // previous one has ended, so a product sets up and fetches its weight meanwhile, and the chain of
 // dependent launches stays whole.
 //
 // With few rows their time is that of one round trip to L2, so a thread sends all of its loads
-// before it uses any. With many rows that also keeps memory busy.
+// before it uses any, and they leave the SMs' shared memory set up for the products. With many rows
+// they are bound by the loads in flight, for which they need that room as L1 cache.
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
+#include <utility>
 
 #include "core/integer.hpp"
+#include "core/message.hpp"
 #include "gemm/layer/arithmetic.hpp"
 #include "gemm/layer/passes.hpp"
 #include "ptx/pdl.cuh"
@@ -21,7 +25,7 @@ namespace {
 
 constexpr int warp_threads = 32;
 constexpr int max_norm_threads = 512;
-constexpr int gate_threads = 256;
+constexpr int max_gate_threads = 256;
 
 /// Octets of its row that a thread of the norm keeps in registers. It reads any others twice.
 constexpr int held = 2;
@@ -99,7 +103,7 @@ __device__ float sum_across_warp(float value) {
 
 /// In an order that follows from the block's size alone.
 __device__ float sum_across_block(float value) {
-  extern __shared__ float sums[];
+  __shared__ float sums[max_norm_threads / warp_threads];
   value = sum_across_warp(value);
   if (threadIdx.x % warp_threads == 0) sums[threadIdx.x / warp_threads] = value;
   __syncthreads();
@@ -107,15 +111,18 @@ __device__ float sum_across_block(float value) {
   return sum_across_warp(warp < blockDim.x / warp_threads ? sums[warp] : 0);
 }
 
+enum class Variant : std::uint8_t { few_rows, many_rows, strided };
+
 struct NormParams : Norm {
   float inverse_cols;
 };
 
 /// A block for each row.
-template <bool has_whole_octets>
-__global__ void __launch_bounds__(max_norm_threads)
+template <Variant variant>
+__global__ void __launch_bounds__(max_norm_threads, variant == Variant::many_rows ? 3 : 1)
     rms_norm_kernel(const __grid_constant__ NormParams params) {
-  using Line = Row<has_whole_octets>;
+  using Line = Row<variant != Variant::strided>;
+  constexpr bool hurries = variant == Variant::few_rows;
   const int first = static_cast<int>(threadIdx.x) * octet;
   const int step = static_cast<int>(blockDim.x) * octet;
   const Line weight{params.weight, 0, params.cols};
@@ -123,107 +130,152 @@ __global__ void __launch_bounds__(max_norm_threads)
   // Unlike x, it has long since left L2.
   for_each_index<held>([&](int i) {
     const int col = first + i * step;
-    if (has_whole_octets && blockIdx.x == 0 && col < params.cols) {
-      ptx::prefetch_line(weight.address(col));
-    }
+    if (hurries && blockIdx.x == 0 && col < params.cols) ptx::prefetch_line(weight.address(col));
   });
 #endif
+  if (hurries && params.triggers_first) ptx::pdl_trigger();
   ptx::pdl_wait();
   ptx::pdl_trigger();
 
-  // The loop turns once, unless there are more rows than a grid can have blocks.
+  const std::int64_t row = blockIdx.x;
+  const Line x{params.x, row, params.cols};
+  const Line y{params.y, row, params.cols};
+  typename Line::Raw xs[held], weights[held];
+  for_each_index<held>([&](int i) { xs[i] = x.fetch(first + i * step); });
+  if (hurries) for_each_index<held>([&](int i) { weights[i] = weight.fetch(first + i * step); });
+  float sum = 0;
+  for_each_index<held>([&](int i) { sum += sum_of_squares(x.values(xs[i])); });
 #pragma unroll 1
-  for (std::int64_t row = blockIdx.x; row < params.rows; row += gridDim.x) {
-    const Line x{params.x, row, params.cols};
-    const Line y{params.y, row, params.cols};
-    typename Line::Raw xs[held], weights[held];
-    for_each_index<held>([&](int i) { xs[i] = x.fetch(first + i * step); });
-    for_each_index<held>([&](int i) { weights[i] = weight.fetch(first + i * step); });
-    float sum = 0;
-    for_each_index<held>([&](int i) { sum += sum_of_squares(x.values(xs[i])); });
+  for (std::int64_t col = first + held * step; col < params.cols; col += step) {
+    sum += sum_of_squares(x.values(x.fetch(col)));
+  }
+  const float factor = norm_factor(sum_across_block(sum), params.inverse_cols, params.eps);
+  const auto finish = [&](std::int64_t col, const Line::Raw& raw_x, const Line::Raw& raw_weight) {
+    y.store(col, normalised(x.values(raw_x), factor, weight.values(raw_weight), params.offset));
+  };
+  for_each_index<held>([&](int i) {
+    const int col = first + i * step;
+    finish(col, xs[i], hurries ? weights[i] : weight.fetch(col));
+  });
 #pragma unroll 1
-    for (std::int64_t col = first + held * step; col < params.cols; col += step) {
-      sum += sum_of_squares(x.values(x.fetch(col)));
-    }
-    const float factor = norm_factor(sum_across_block(sum), params.inverse_cols, params.eps);
-    const auto finish = [&](std::int64_t col, const Line::Raw& raw_x, const Line::Raw& raw_weight) {
-      y.store(col, normalised(x.values(raw_x), factor, weight.values(raw_weight), params.offset));
-    };
-    for_each_index<held>([&](int i) { finish(first + i * step, xs[i], weights[i]); });
-#pragma unroll 1
-    for (std::int64_t col = first + held * step; col < params.cols; col += step) {
-      finish(col, x.fetch(col), weight.fetch(col));
-    }
-    __syncthreads();
+  for (std::int64_t col = first + held * step; col < params.cols; col += step) {
+    finish(col, x.fetch(col), weight.fetch(col));
   }
 }
 
-/// A thread for each octet.
-template <bool has_whole_octets>
-__global__ void __launch_bounds__(gate_threads) gate_kernel(const __grid_constant__ Gate params) {
-  using Line = Row<has_whole_octets>;
-  const std::int64_t octets = ceil_div(params.cols, octet);
-  std::int64_t index = std::int64_t{blockIdx.x} * gate_threads + threadIdx.x;
-  std::int64_t row = index / octets;
+struct GateParams : Gate {
+  Divisor blocks_a_row;
+};
+
+[[nodiscard]] constexpr int octets_a_thread(Variant variant) {
+  return variant == Variant::many_rows ? 2 : 1;
+}
+
+/// A block for each run of a row.
+template <Variant variant>
+__global__ void __launch_bounds__(max_gate_threads)
+    gate_kernel(const __grid_constant__ GateParams params) {
+  using Line = Row<variant != Variant::strided>;
+  constexpr int count = octets_a_thread(variant);
+  const int row = static_cast<int>(blockIdx.x) / params.blocks_a_row;
+  const int run = static_cast<int>(blockIdx.x) % params.blocks_a_row;
+  const int step = static_cast<int>(blockDim.x) * octet;
+  const std::int64_t first = std::int64_t{run} * count * step + threadIdx.x * octet;
+  const Line gate{params.gate, row, params.cols};
+  const Line up{params.up, row, params.cols};
+  const Line y{params.y, row, params.cols};
   ptx::pdl_wait();
   ptx::pdl_trigger();
 
-#pragma unroll 1
-  while (row < params.rows) {
-    const std::int64_t col = (index - row * octets) * octet;
-    const Line gate{params.gate, row, params.cols};
-    const Line up{params.up, row, params.cols};
-    const auto gates = gate.fetch(col);
-    const auto ups = up.fetch(col);
-    Line{params.y, row, params.cols}.store(
-        col, gate_values(params.activation, gate.values(gates), up.values(ups)));
-    index += std::int64_t{gridDim.x} * gate_threads;
-    if (index >= params.rows * octets) break;
-    row = index / octets;
-  }
+  typename Line::Raw gates[count], ups[count];
+  for_each_index<count>([&](int i) {
+    gates[i] = gate.fetch(first + i * step);
+    ups[i] = up.fetch(first + i * step);
+  });
+  for_each_index<count>([&](int i) {
+    y.store(first + i * step,
+            gate_values(params.activation, gate.values(gates[i]), up.values(ups[i])));
+  });
 }
 
-constexpr int norm_shared_bytes = max_norm_threads / warp_threads * sizeof(float);
+runtime::Kernel<NormParams> norm_kernel_for(Variant variant) {
+  return with_constant<Variant::few_rows, Variant::many_rows, Variant::strided>(
+      variant, []<class V>(V) { return &rms_norm_kernel<V::value>; });
+}
 
-/// Few enough for the threads of a grid to be counted in 32 bits, as AMD's GPUs do.
-constexpr std::int64_t most_blocks = 1 << 21;
+runtime::Kernel<GateParams> gate_kernel_for(Variant variant) {
+  return with_constant<Variant::few_rows, Variant::many_rows, Variant::strided>(
+      variant, []<class V>(V) { return &gate_kernel<V::value>; });
+}
+
+Variant variant_for(std::int64_t rows, std::int64_t cols, std::initializer_list<Operand> matrices) {
+  const auto is_aligned = [&](const Operand& matrix) { return has_whole_octets(matrix, cols); };
+  if (!std::ranges::all_of(matrices, is_aligned)) return Variant::strided;
+  constexpr std::int64_t many_elements = 1 << 22;
+  return rows * cols < many_elements ? Variant::few_rows : Variant::many_rows;
+}
+
+int threads_for(std::int64_t cols, int octets_each, int most) {
+  return static_cast<int>(
+      std::min<std::int64_t>(round_up(ceil_div(cols, octets_each * octet), warp_threads), most));
+}
+
+/// Calls `launch_rows(first, count)` for runs of rows whose threads can be counted in 32 bits, as
+/// AMD's GPUs do. There is nearly always one.
+void for_each_grid(std::int64_t rows, std::int64_t threads_a_row, const auto& launch_rows) {
+  const std::int64_t most = std::max<std::int64_t>(INT32_MAX / threads_a_row, 1);
+  for (std::int64_t row = 0; row < rows; row += most) launch_rows(row, std::min(most, rows - row));
+}
+
+Operand from_row(Operand matrix, std::int64_t row) {
+  matrix.data =
+      static_cast<const std::byte*>(matrix.data) + row * matrix.row_stride * size_of(matrix.dtype);
+  return matrix;
+}
 
 }  // namespace
 
 void launch(const Norm& norm, const LaunchContext& context) {
-  const bool is_aligned = has_whole_octets(norm.x, norm.cols) &&
-                          has_whole_octets(norm.weight, norm.cols) &&
-                          has_whole_octets(norm.y, norm.cols);
+  const Variant variant = variant_for(norm.rows, norm.cols, {norm.x, norm.weight, norm.y});
   // Only K may bear on this, or a row's bits would follow M.
-  const std::int64_t threads = round_up(ceil_div(norm.cols, held * octet), warp_threads);
-  runtime::launch(is_aligned ? rms_norm_kernel<true> : rms_norm_kernel<false>,
-                  {.blocks = std::min(norm.rows, most_blocks),
-                   .threads = static_cast<int>(std::min<std::int64_t>(threads, max_norm_threads)),
-                   .shared_bytes = norm_shared_bytes},
-                  {norm, norm.inverse_k()}, context);
+  const int threads = threads_for(norm.cols, held, max_norm_threads);
+  for_each_grid(norm.rows, threads, [&](std::int64_t first, std::int64_t rows) {
+    NormParams params{norm, norm.inverse_k()};
+    params.x = from_row(norm.x, first);
+    params.y = from_row(norm.y, first);
+    runtime::launch(
+        norm_kernel_for(variant),
+        {.blocks = rows, .threads = threads, .is_reduction = variant == Variant::few_rows}, params,
+        context);
+  });
 }
 
 void launch(const Gate& gate, const LaunchContext& context) {
-  const bool is_aligned = has_whole_octets(gate.gate, gate.cols) &&
-                          has_whole_octets(gate.up, gate.cols) &&
-                          has_whole_octets(gate.y, gate.cols);
-  const std::int64_t blocks = ceil_div(gate.rows * ceil_div(gate.cols, octet), gate_threads);
-  runtime::launch(
-      is_aligned ? gate_kernel<true> : gate_kernel<false>,
-      {.blocks = std::min(blocks, most_blocks), .threads = gate_threads, .is_reduction = true},
-      gate, context);
+  const Variant variant = variant_for(gate.rows, gate.cols, {gate.gate, gate.up, gate.y});
+  const int threads = threads_for(gate.cols, octets_a_thread(variant), max_gate_threads);
+  const std::int64_t blocks = ceil_div(gate.cols, threads * octets_a_thread(variant) * octet);
+  for_each_grid(gate.rows, blocks * threads, [&](std::int64_t first, std::int64_t rows) {
+    GateParams params{gate, Divisor(static_cast<int>(blocks))};
+    for (Operand* matrix : {&params.gate, &params.up, &params.y})
+      *matrix = from_row(*matrix, first);
+    runtime::launch(
+        gate_kernel_for(variant),
+        {.blocks = rows * blocks, .threads = threads, .is_reduction = variant == Variant::few_rows},
+        params, context);
+  });
 }
 
 std::vector<EntryPoint> entry_points() {
-  const auto norm = [](const char* name, runtime::Kernel<NormParams> kernel) {
-    return EntryPoint{name, reinterpret_cast<const void*>(kernel), max_norm_threads,
-                      norm_shared_bytes};
-  };
-  const auto gate = [](const char* name, runtime::Kernel<Gate> kernel) {
-    return EntryPoint{name, reinterpret_cast<const void*>(kernel), gate_threads};
-  };
-  return {norm("rms_norm", rms_norm_kernel<true>), norm("rms_norm_strided", rms_norm_kernel<false>),
-          gate("gate", gate_kernel<true>), gate("gate_strided", gate_kernel<false>)};
+  std::vector<EntryPoint> all;
+  for (const auto& [variant, name] : {std::pair(Variant::few_rows, "few_rows"),
+                                      {Variant::many_rows, "many_rows"},
+                                      {Variant::strided, "strided"}}) {
+    all.push_back({concat("rms_norm_", name),
+                   reinterpret_cast<const void*>(norm_kernel_for(variant)), max_norm_threads});
+    all.push_back({concat("gate_", name), reinterpret_cast<const void*>(gate_kernel_for(variant)),
+                   max_gate_threads});
+  }
+  return all;
 }
 
 }  // namespace tilewright::layer

@@ -15,6 +15,8 @@ struct Norm {
   std::int64_t rows = 0, cols = 0;
   Operand x, weight, y;  ///< The weight is one row.
   float eps = 0, offset = 0;
+  /// The next kernel may start even before the previous one ends, as if this were not between them.
+  bool triggers_first = false;
 
   [[nodiscard]] float inverse_k() const { return 1 / static_cast<float>(cols); }
 };

@@ -24,6 +24,7 @@ class LayerScheduler : public SplitScheduler {
     }
   }
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): kernels know the type.
   [[nodiscard]] constexpr Work work_of(int block) const {
     Work work = SplitScheduler::work_of(block);
     const int col = work.place.col;

@@ -60,7 +60,7 @@ Params<Scheduler> params_of(const Config& config, const Product& product,
       .epilogue = epilogue};
 }
 
-/// The layer as one product with a plain epilogue. It has the first weight's memory.
+/// The layer as one product with no terms. It has the first weight's memory.
 Product joined(const FusedLayer& layer) {
   Product all = layer.products.front();
   for (const Product& other : layer.products.subspan(1)) {
@@ -68,7 +68,10 @@ Product joined(const FusedLayer& layer) {
     all.operands.b.is_constant &= other.operands.b.is_constant;
   }
   all.problem.b.is_constant = all.operands.b.is_constant;
-  all.operands = {.a = all.operands.a, .b = all.operands.b, .d = layer.y};
+  all.operands = {.a = all.operands.a,
+                  .b = all.operands.b,
+                  .d = layer.y,
+                  .activation = layer.is_gated ? Activation::none : layer.activation};
   return all;
 }
 
@@ -80,7 +83,6 @@ void fold_norm(const layer::Norm& norm, const Config& config, FusedParams& param
   params.norm.inverse_k = norm.inverse_k();
   params.norm.eps = norm.eps;
   params.norm.offset = norm.offset;
-  params.norm.holds_loads = params.pacing.early_steps > 0;
   params.norm_map = runtime::make_tensor_map({.data = norm.weight.data,
                                               .dtype = norm.weight.dtype,
                                               .sizes = {norm.cols, 1, 1},
@@ -207,15 +209,13 @@ void launch_fused(const Config& config, const FusedLayer& layer, const LaunchCon
     return FusedParams::Projection{b_of(each), each.operands.terms[Term::bias], 0};
   };
   FusedParams params{params_of(staged, product, scheduler, layout, first, *context.gpu),
-                     {},
-                     {},
-                     layout.weight_bytes / staged.tile_n * config.tile_n,
-                     covered.tile_n,
-                     strips,
-                     Deal::slots(strips, config.tile_m / fragment_m, config.split),
-                     layer.activation,
-                     {.tokens = a_of(product)},
-                     {projection(0), projection(1), projection(2), projection(3)}};
+                     {.weight_bytes = layout.weight_bytes / staged.tile_n * config.tile_n,
+                      .tile_cols = covered.tile_n,
+                      .gate_strips = strips,
+                      .gate_slots = Deal::slots(strips, config.tile_m / fragment_m, config.split),
+                      .gate_activation = layer.activation,
+                      .norm = {.tokens = a_of(product)},
+                      .projections = {projection(0), projection(1), projection(2), projection(3)}}};
   for (std::size_t i = 1; i < products.size(); ++i) {
     params.other_maps[i - 1] = runtime::make_tensor_map(boxes_of(products[i]));
     if (layer.is_gated) continue;

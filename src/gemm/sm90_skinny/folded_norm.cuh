@@ -1,5 +1,5 @@
 // An RMS norm inside the skinny TMA kernel. TMA brings the tokens as they are, and the consumers
-// normalise each stage in place while the tensor cores work on the one before.
+// normalise them in place.
 //
 // A row's factor commutes with the product, and so could be applied last. Finding it first costs
 // little, as the row comes from L2 beside the first stage. The tensor cores then see what the
@@ -7,6 +7,7 @@
 #pragma once
 
 #include <bit>
+#include <climits>
 #include <cstdint>
 
 #include "gemm/layer/arithmetic.hpp"
@@ -61,23 +62,29 @@ class FoldedNorm {
     factor_ = layer::norm_factor(sum, norm_.inverse_k, norm_.eps);
   }
 
-  /// Normalises a stage's tokens. When it returns, the tensor cores may read them.
+  /// Normalises the tokens of so many stages. When it returns, the tensor cores may read them.
   template <DType dtype>
-  __device__ void apply(const Stage& stage) const {
-    stage.wait_until_full(token_input);
+  __device__ void apply(Stage stage, int count) const {
     constexpr int in_a_slab = slab_bytes / chunk_bytes;
-    const std::uint32_t row = stage.data() + params_.layout.token_offset + token() * slab_bytes;
-    const int chunks = token() < norm_.tokens.length ? params_.layout.slabs * in_a_slab : 0;
+    const int chunks = params_.layout.slabs * in_a_slab;
+    // A token's chunks are dealt to its run, and the deal carries on into the next stage.
+    int i = token() < norm_.tokens.length ? member() : INT_MAX;
 #pragma unroll 1
-    for (int i = member(); i < chunks; i += run()) {
-      const std::uint32_t swizzled =
-          row + i / in_a_slab * tile_m * slab_bytes + (i ^ token()) % in_a_slab * chunk_bytes;
-      const Chunk x = load(swizzled);
-      const Chunk weight = load(norm_weight_in(stage, params_.layout, shared_) + i * chunk_bytes);
-      const Chunk result = layer::narrowed<dtype>(layer::normalised(
-          layer::widened<dtype>(x), factor_, layer::widened<dtype>(weight), norm_.offset));
-      ptx::store_shared(swizzled, std::bit_cast<float4>(result));
+    for (; count > 0; --count, i -= chunks, stage.advance()) {
+      if (i < chunks) stage.wait_until_full(token_input);
+      const std::uint32_t row = stage.data() + params_.layout.token_offset + token() * slab_bytes;
+#pragma unroll 1
+      for (; i < chunks; i += run()) {
+        const std::uint32_t swizzled =
+            row + i / in_a_slab * tile_m * slab_bytes + (i ^ token()) % in_a_slab * chunk_bytes;
+        const Chunk x = load(swizzled);
+        const Chunk weight = load(norm_weight_in(stage, params_.layout, shared_) + i * chunk_bytes);
+        const Chunk result = layer::narrowed<dtype>(layer::normalised(
+            layer::widened<dtype>(x), factor_, layer::widened<dtype>(weight), norm_.offset));
+        ptx::store_shared(swizzled, std::bit_cast<float4>(result));
+      }
     }
+    __syncwarp();
     ptx::fence_async_proxy();
     sync_consumers();
   }

@@ -14,7 +14,7 @@ inline constexpr int max_fused_weights = 4;
 
 /// Every block normalises all the tokens for itself, which with more of them costs more than a
 /// launch.
-inline constexpr int max_folded_m = 16;
+inline constexpr int max_folded_m = 8;
 
 struct FusedLayer {
   /// Each projection as a product of its own, in a 16-bit type, K-major and not transposed. They

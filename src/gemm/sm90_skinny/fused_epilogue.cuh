@@ -1,5 +1,5 @@
-// The biases, the activation and the gate of a fused layer, in the skinny TMA kernel. They turn
-// accumulators into the values that its plain store then writes.
+// The biases and the gate of a fused layer, in the skinny TMA kernel. They turn
+// accumulators into what its store takes for those of one product with no terms.
 #pragma once
 
 #include <cstdint>
@@ -23,9 +23,7 @@ class FusedEpilogue {
     Values<4> values = first_.added_to(total(0));
     if (params_.is_gated()) {
       const Values<4> up = second_.added_to(total(1));
-      values = gate(params_.activation, params_.epilogue.d.dtype, values, up);
-    } else {
-      values = activate(params_.activation, values);
+      values = gate(params_.gate_activation, params_.epilogue.d.dtype, values, up);
     }
     return {values[0], values[1], values[2], values[3]};
   }

@@ -231,20 +231,20 @@ __device__ void token_producer(const auto& block) {
   Stage stage = block.first_stage();
   int k = work.first_step * params.tile_k;
   constexpr bool may_fold = may_fold_norm<decltype(block), tile_m>;
-  bool holds_loads = false;
+  bool folds_norm = false;
   if constexpr (may_fold) {
-    if (params.norm.weight != nullptr) ptx::prefetch_tensor_map(params.norm_map);
-    holds_loads = params.norm.holds_loads;
+    folds_norm = params.norm.weight != nullptr;
+    if (folds_norm) ptx::prefetch_tensor_map(params.norm_map);
   }
   ptx::pdl_wait();
-  if (!holds_loads) block.previous_kernel_ended().arrive();
+  if (!folds_norm) block.previous_kernel_ended().arrive();
 #pragma unroll 1
   for (int step = 0; step < work.steps; ++step, stage.advance()) {
     if (step >= params.layout.stages) stage.wait_until_empty();
     const ptx::Barrier full = stage.full(token_input);
     full.arrive_expecting(params.token_bytes);
     if constexpr (may_fold) {
-      if (params.norm.weight != nullptr) {
+      if (folds_norm) {
         ptx::tma_load(params.norm_map, {k, 0, 0}, norm_weight_in(stage, params.layout, shared),
                       full, ptx::Eviction::normal);
       }
@@ -278,18 +278,19 @@ __device__ __forceinline__ auto mainloop(const auto& block, int warp, auto slabs
   constexpr int promoted = transposes_bytes && tile_m >= 64 ? tile_m / 2 : tile_m;
   WarpgroupMma<Math::dtype, Math::accumulate, tile_m, promoted> mma;
   mma.clear();
-  const auto normalise = [&](const Stage& stage) {
+  const auto normalise = [&](const Stage& first, int count) {
     if constexpr (may_fold_norm<decltype(block), tile_m>) {
-      if (norm.is_used()) norm.template apply<Math::dtype>(stage);
+      if (norm.is_used()) norm.template apply<Math::dtype>(first, count);
     }
   };
-  // A packed weight's fragments leave no registers for that while the tensor cores work.
+  // The first turn of the pipeline is done at once, and each later stage while the tensor cores
+  // work on the one before, unless a packed weight's fragments take the registers.
   constexpr bool normalises_ahead = may_fold_norm<decltype(block), tile_m> && !F::is_packed;
   Stage stage = block.first_stage();
-  if constexpr (normalises_ahead) normalise(stage);
+  normalise(stage, min(params.layout.stages, work.steps));
 #pragma unroll 1
   for (int step = 0; step < work.steps; ++step, stage.advance()) {
-    if constexpr (!normalises_ahead) normalise(stage);
+    if (!normalises_ahead && step >= params.layout.stages) normalise(stage, 1);
     stage.wait_until_full(weight_input);
     const auto weight = F::template read_slabs<Math::dtype, weight_major>(
         stage.data(), warp, params.tile_n, slabs, params.weight_boxes);
@@ -312,10 +313,10 @@ __device__ __forceinline__ auto mainloop(const auto& block, int warp, auto slabs
       }
       tokens = tokens.plus_bytes(tile_m * slab_bytes);
     } while (++slab < slabs);
-    if (normalises_ahead && step + 1 < work.steps) {
+    if (normalises_ahead && step + 1 >= params.layout.stages && step + 1 < work.steps) {
       Stage next = stage;
       next.advance();
-      normalise(next);
+      normalise(next, 1);
     }
     // The stage goes back only when its reads have finished, and as soon as they have.
     if constexpr (!decltype(mma)::promotes) mma.wait();
@@ -386,7 +387,8 @@ __device__ void consumer(const auto& block, int warp) {
     if (norm.is_used()) {
       with_constant<bf16, f16>(params.dtype,
                                [&]<class Type>(Type) { norm.template measure<Type::value>(); });
-      if (params.norm.holds_loads && threadIdx.x == 0) block.previous_kernel_ended().arrive();
+      // Until now no stage could be used, so the weight's producer has gone on prefetching.
+      if (threadIdx.x == 0) block.previous_kernel_ended().arrive();
     }
   }
   // fp8's second set of accumulators leaves few registers for C.

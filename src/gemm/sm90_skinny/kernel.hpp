@@ -39,11 +39,11 @@ struct Params {
   Epilogue epilogue;
 };
 
-/// For a layer. `weight_map` is its first weight's, and `epilogue` only stores.
+/// What a layer adds. `weight_map` is its first weight's, and `epilogue` has no terms.
 ///
 /// Under a gate, a stage has rows of the first weight and then the same rows of the second, each in
 /// whole strips. The warps that multiply the first finish both.
-struct FusedParams : Params<LayerScheduler<max_fused_weights>> {
+struct LayerParams {
   struct Projection {
     Input weight;
     Operand bias;
@@ -55,7 +55,6 @@ struct FusedParams : Params<LayerScheduler<max_fused_weights>> {
     Input tokens;
     int run_shift;  ///< 2 to this power consumer threads take each token.
     float inverse_k, eps, offset;
-    bool holds_loads;
   };
 
   [[nodiscard]] constexpr bool is_gated() const { return gate_strips != 0; }
@@ -66,10 +65,12 @@ struct FusedParams : Params<LayerScheduler<max_fused_weights>> {
   int tile_cols;     ///< Of D.
   int gate_strips;   ///< Of each weight.
   int gate_slots;    ///< Of the reduction buffer, for each weight.
-  Activation activation;
+  Activation gate_activation;
   Norm norm;
   std::array<Projection, max_fused_weights> projections;
 };
+
+struct FusedParams : Params<LayerScheduler<max_fused_weights>>, LayerParams {};
 
 /// Only the fp8 kernels' fast stores take scales. The others save the registers.
 [[nodiscard]] constexpr bool prefetches_scales(DType dtype) { return dtype == e4m3; }

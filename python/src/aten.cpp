@@ -75,35 +75,25 @@ class AtenCall {
   [[nodiscard]] Object run(Given& given, PyObject* scope) const {
     if (pytorch().has_names(a_) || pytorch().has_names(b_)) reject("an operand has names");
     const bool has_columns = rule_.b_rank > 1;
-    const Object hints = own(PyDict_New()), one = to_python(1);
     // cuBLAS has no tf32 for vectors.
-    if (of_a_.dtype == f32 && has_columns && entry_of<"tf32">(scope) == Py_None && allows_tf32()) {
-      set_entry(hints, "tf32", to_python(true));
-    }
+    const Object hints = switched_hints(scope, of_a_.dtype == f32 && has_columns);
+    const Object one = to_python(1);
+    ProductArguments product{{given}, /*otherwise=*/Py_None, /*is_linear=*/Py_False, a_, b_};
     // An epilogue adds a bias in less time than it does C.
-    const bool is_bias = rule_.adds && beta_ == Py_None && has_columns && of_addend_.rank == 1;
-    const bool is_c = rule_.adds && !is_bias;
-    PyObject* beta = beta_ == Py_None ? one.get() : beta_;
-    return multiply({{given},
-                     /*otherwise=*/Py_None,
-                     /*is_linear=*/Py_False,
-                     a_,
-                     b_,
-                     is_bias ? addend_ : Py_None,
-                     is_c ? addend_ : Py_None,
-                     /*scale_a=*/Py_None,
-                     /*scale_b=*/Py_None,
-                     out_,
-                     out_dtype_,
-                     activation(),
-                     alpha_ == Py_None ? nullptr : alpha_,
-                     is_c ? beta : nullptr,
-                     /*constant=*/Py_None,
-                     /*constant_weight=*/Py_False,
-                     /*kernel=*/Py_None,
-                     scope,
-                     hints.get(),
-                     Access::aten});
+    if (rule_.adds && beta_ == Py_None && has_columns && of_addend_.rank == 1) {
+      product.bias = addend_;
+    } else if (rule_.adds) {
+      product.c = addend_;
+      product.beta = beta_ == Py_None ? one.get() : beta_;
+    }
+    if (alpha_ != Py_None) product.alpha = alpha_;
+    product.out = out_;
+    product.out_dtype = out_dtype_;
+    product.activation = activation();
+    product.scope = scope;
+    product.hints = hints.get();
+    product.inputs = Access::aten;
+    return multiply(product);
   }
 
  private:
@@ -116,11 +106,6 @@ class AtenCall {
   [[nodiscard]] PyObject* item(PyObject* positional, Py_ssize_t index) const {
     index += rule_.adds ? 1 : 0;
     return index < PyTuple_Size(positional) ? PyTuple_GetItem(positional, index) : Py_None;
-  }
-
-  [[nodiscard]] static bool allows_tf32() {
-    return is_true(
-        call(package_attribute<"tilewright.torch._suitability", "pytorch_allows_tf32">()));
   }
 
   [[nodiscard]] PyObject* activation() const {
@@ -145,6 +130,13 @@ class AtenCall {
 };
 
 }  // namespace
+
+Object switched_hints(PyObject* scope, bool is_f32) {
+  const bool uses_tf32 =
+      is_f32 && entry_of<"tf32">(scope) == Py_None &&
+      is_true(call(imported<"tilewright.torch._suitability", "pytorch_allows_tf32">()));
+  return uses_tf32 ? to_dictionary({{"tf32", to_python(true)}}) : share(Py_None);
+}
 
 Object run_aten(const AtenArguments& arguments) {
   const AtenCall product(arguments.rule, arguments.positional.get(), arguments.keywords.get());

@@ -5,6 +5,9 @@
 
 namespace tilewright::python {
 
+/// The hints that PyTorch's switches add to `scope`, or `None`.
+[[nodiscard]] Object switched_hints(PyObject* scope, bool is_f32);
+
 /// One overload's call. `rule` is the `Rule` of `torch/_aten.py`.
 struct AtenArguments : Arguments {
   PyObject* rule = required<"rule">();

@@ -10,6 +10,7 @@
 #include "framework.hpp"
 #include "graphs.hpp"
 #include "layer.hpp"
+#include "module_call.hpp"
 #include "object.hpp"
 #include "operators.hpp"
 #include "product.hpp"
@@ -187,6 +188,7 @@ PyObject* make_module() {
       method<run_operator>("run_operator"),
       method<call_operator>("call_operator"),
       method<are_ordinary>("are_ordinary"),
+      method<call_module>("call_module"),
       method<run_aten>("run_aten"),
       method<stand_in>("stand_in"),
       method<explain_product>("explain"),

@@ -72,10 +72,9 @@ inline Object attribute(PyObject* object, const char* name) {
   return own(PyObject_GetAttrString(object, name));
 }
 
-/// A part of the Python package that the extension calls back, imported on first use. See
-/// `instance` for why it has no guard.
+/// A module's attribute, imported on first use. See `instance` for why it has no guard.
 template <Name module, Name name>
-const Object& package_attribute() {
+const Object& imported() {
   static const Object* found = nullptr;
   if (found == nullptr)
     found = new Object(attribute<name>(import_module(module.text.data()).get()));

@@ -14,6 +14,10 @@
 namespace tilewright::python {
 namespace {
 
+Form form_of(const ProductArguments& arguments) {
+  return arguments.is_linear == Py_True ? Form::linear : Form::matmul;
+}
+
 std::string_view first_name(Form form) { return form == Form::linear ? "x" : "a"; }
 
 const Array* address_of(const std::optional<Operand>& operand) {
@@ -166,9 +170,8 @@ class Product {
 
 }  // namespace
 
-Object multiply(const ProductArguments& arguments) {
-  const Form form = arguments.is_linear == Py_True ? Form::linear : Form::matmul;
-  if (arguments.otherwise == Py_None) return Product(arguments, form).run();
+std::optional<Object> multiply_directly(const ProductArguments& arguments) {
+  const Form form = form_of(arguments);
   const std::array arrays{arguments.a,       arguments.b,       arguments.bias, arguments.c,
                           arguments.scale_a, arguments.scale_b, arguments.out};
   const Need need = framework_of(arguments.a, first_name(form)).need_of(arrays);
@@ -178,7 +181,7 @@ Object multiply(const ProductArguments& arguments) {
     if (need == Need::gradient && arguments.out == Py_None) {
       if (Product product(arguments, form); product.is_affine()) {
         // The node comes first, so that checkpointing can stop before a product it does not need.
-        const Object& record = package_attribute<"tilewright.torch._affine", "record">();
+        const Object& record = imported<"tilewright.torch._affine", "record">();
         const Object rest = own(PyTuple_Pack(4, product.result(), arguments.is_linear,
                                              arguments.scope, arguments.hints));
         Object result(PyObject_CallFunctionObjArgs(record.get(), arguments.a, arguments.b,
@@ -189,6 +192,12 @@ Object multiply(const ProductArguments& arguments) {
     }
   } catch (const NoMemory&) {  // NOLINT(bugprone-empty-catch): fake tensors are the operator's.
   }
+  return std::nullopt;
+}
+
+Object multiply(const ProductArguments& arguments) {
+  if (arguments.otherwise == Py_None) return Product(arguments, form_of(arguments)).run();
+  if (std::optional<Object> result = multiply_directly(arguments)) return std::move(*result);
   return Object(PyObject_CallFunctionObjArgs(arguments.otherwise, arguments.is_linear, arguments.a,
                                              arguments.b, arguments.given.keywords().get(),
                                              nullptr));

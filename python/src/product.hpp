@@ -1,6 +1,8 @@
 // One call of `tw.matmul` or `tw.linear`, from its Python arguments to its result.
 #pragma once
 
+#include <optional>
+
 #include "arguments.hpp"
 #include "framework.hpp"
 
@@ -23,8 +25,8 @@ struct ProductArguments : Arguments {
   PyObject* constant = optional<"constant">();
   PyObject* constant_weight = optional<"constant_weight">(Py_False);
   PyObject* kernel = optional<"kernel">();
-  PyObject* scope = required<"scope">();
-  PyObject* hints = required<"hints">();
+  PyObject* scope = optional<"scope">();
+  PyObject* hints = optional<"hints">();
   Access inputs = Access::operand;
 };
 
@@ -32,5 +34,8 @@ struct ProductArguments : Arguments {
 /// keywords)`. With `None` for that, it is an operator's own work: the dispatcher has seen to its
 /// gradients, modes and tracers.
 [[nodiscard]] Object multiply(const ProductArguments& arguments);
+
+/// `multiply`, but it gives nothing where that would hand the call on. Null is a pending exception.
+[[nodiscard]] std::optional<Object> multiply_directly(const ProductArguments& arguments);
 
 }  // namespace tilewright::python

@@ -37,6 +37,10 @@ class Accelerated(nn.Module):
         # `Module.__getattr__` would look there too, but only after an exception.
         weight: Any = held["weight"] if "weight" in held else self.weight  # noqa: SIM401
         bias = held["bias"] if "bias" in held else self.bias  # noqa: SIM401
+        if not torch.compiler.is_dynamo_compiling():
+            result = _native.call_module(self.is_transposed, input, weight, bias, hints)
+            if result is not None:
+                return result
         dtype = weight.dtype
         is_packed = dtype is torch.uint8  # Unlike `==`, this is a bool under `torch.fx` too.
         if not is_packed and obstacle_to_running(hints, input, weight, bias):

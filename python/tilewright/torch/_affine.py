@@ -57,4 +57,4 @@ class Affine(torch.autograd.Function):
 
 
 # `Function.apply` only adds Python to this, for torch.func, which never comes here.
-record = super(torch.autograd.Function, Affine).apply  # type: ignore[misc]
+record = super(torch.autograd.Function, Affine).apply

@@ -57,8 +57,10 @@ def _may_be_cached(weight: Tensor) -> bool:
     )
 
 
-def _cast(array: Any, dtype: torch.dtype) -> Any:
-    if not isinstance(array, Tensor) or array.dtype is dtype or array.dtype not in _CASTS:
+def cast(array: Any, dtype: torch.dtype) -> Any:
+    if not isinstance(array, Tensor) or array.dtype is dtype:
+        return array
+    if array.dtype not in _CASTS or dtype not in _CASTS:
         return array
     if not _may_be_cached(array):
         return _CASTS[dtype](array)
@@ -81,14 +83,11 @@ def autocast(a: Any, b: Any, options: dict[str, Any]) -> tuple[Any, Any]:
     if device is None or not torch.is_autocast_enabled(device):
         return a, b
     dtype = b.dense_dtype if isinstance(b, TensorWeight) else torch.get_autocast_dtype(device)
-    if dtype not in _CASTS:
-        return a, b
-
     for name in "bias", "c":
         addend = options.get(name)
         if addend is not None and getattr(addend, "dtype", None) is not torch.float32:
-            options[name] = _cast(addend, dtype)
-    cast_a, cast_b = _cast(a, dtype), _cast(b, dtype)
+            options[name] = cast(addend, dtype)
+    cast_a, cast_b = cast(a, dtype), cast(b, dtype)
     # The promise does not cover a copy.
     constant = "b" if options.get("constant_weight") is True else options.get("constant")
     if (constant == "a" and cast_a is not a) or (constant == "b" and cast_b is not b):

@@ -88,8 +88,6 @@ def obstacle_to_running(defaults: Hints, first: Tensor, weight: Tensor, bias: An
     Raises:
         Error: It would have to be left, and a hint would be lost.
     """
-    if not torch.compiler.is_dynamo_compiling() and _native.are_ordinary(first, weight, bias):
-        return None  # In a fraction of the time.
     if is_exporting_to_onnx():
         return "it is being exported to ONNX"
     obstacle = _obstacle(first, (weight, bias), insists=False)

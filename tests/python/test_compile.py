@@ -226,3 +226,17 @@ def test_an_operators_shortcut_hides_it_from_no_observer():
     assert linear(x, weight=x, alpha=2.0).eq(6).all()
     with pytest.raises(RuntimeError, match="Expected a value of type 'Tensor'"):
         linear(x, "x")
+
+
+def test_keywords_as_inductor_gives_them_need_no_dispatcher():
+    x, operators = torch.ones(3, 16).half(), torch.ops.tilewright
+    packed = tw.sparse.pack(tw.sparse.prune(x))._as_operand
+    layer = x, [x], [], None, 0.0, False, None, False, "f32", False, False
+    for operator, arguments in (
+        (operators.linear.default, (x, x)),
+        (operators.sparse_linear.default, (3, x, packed)),
+        (operators.fused_linear.default, layer),
+    ):
+        kernel, keywords = operator._op.args[1], {"out_dtype": torch.float32, "candidate": None}
+        expected = operator.overloadpacket(*arguments, **keywords)
+        torch.testing.assert_close(kernel(*arguments, **keywords), expected)

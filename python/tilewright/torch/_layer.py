@@ -69,8 +69,10 @@ class Layer(NamedTuple):
         return torch.is_grad_enabled() and any(each.requires_grad for each in self.tensors())
 
 
-def _run(*arguments: Any) -> Any:
-    layer = Layer(*arguments)
+def _run(*arguments: Any, **keywords: Any) -> Any:
+    if "candidate" in keywords:
+        keywords["kernel"] = keywords.pop("candidate")
+    layer = Layer(*arguments, **keywords)
     weights = layer.weights
     if layer.rows is not None:
         weights = [

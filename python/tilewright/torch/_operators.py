@@ -77,8 +77,8 @@ def _as_weight(packed: Tensor, n: int) -> Any:
     return weight
 
 
-def _run_sparse(n: int, *arguments: Any) -> Any:
-    return Form(True, n).run_kernel(Call(*arguments))
+def _run_sparse(n: int, x: Tensor, packed: Tensor, *terms: Any, **keywords: Any) -> Any:
+    return _native.run_operator(True, x, _as_weight(packed, n), *terms, **keywords)
 
 
 def _unpack(packed: Tensor, n: int, k: int, dtype: torch.dtype) -> Any:
@@ -129,6 +129,7 @@ library = torch.library.Library("tilewright", "FRAGMENT")  # type: ignore[no-unt
 
 
 def _define(name: str, parameters: str, work: Any, fake: Any) -> Any:
+    """Inductor gives `work` the arguments that have defaults by keyword."""
     # Any strides will do, but a copy that the compiler made would not be constant.
     tags = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
     library.define(f"{name}({parameters}) -> Tensor", tags=tags)  # type: ignore[no-untyped-call]

@@ -60,6 +60,18 @@ class Given {
     return keywords();
   }
 
+  /// All that is left, to be read by someone else. No keyword may have been taken.
+  Given take_rest() {
+    const Given rest = *this;
+    taken_ = positional_.size() + named_.size();
+    return rest;
+  }
+
+  /// The values that are left, with a keyword or without.
+  [[nodiscard]] std::span<PyObject* const> values() const {
+    return std::span(positional_.data(), positional_.size() + named_.size()).subspan(taken_);
+  }
+
   void refuse_leftovers() const {
     if (taken_ == positional_.size() + named_.size()) return;
     PyErr_SetString(PyExc_TypeError, "unexpected argument");

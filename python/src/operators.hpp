@@ -34,16 +34,16 @@ struct OperatorArguments : Arguments {
 struct BindingArguments : Arguments {
   PyObject* dispatch = required<"dispatch">();
   PyObject* kernel = required<"kernel">();
-  Object positional = given.take_positional();
-  Object keywords = given.take_keywords();
+  Given rest = given.take_rest();
 };
 
 /// Any operator's Python binding. It calls `kernel` at once if the dispatcher would do nothing but
-/// that, as in compiled code, and otherwise calls `dispatch`.
+/// that, as in compiled code, and otherwise calls `dispatch`. For `run_operator`, `kernel` is just
+/// its `is_linear`, which spares the arguments a second trip through Python.
 [[nodiscard]] Object call_operator(const BindingArguments& arguments);
 
 struct AnyArguments : Arguments {
-  Object all = given.take_positional();
+  Given all = given.take_rest();
 };
 
 /// `Framework::are_ordinary`, for PyTorch.

@@ -12,6 +12,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import tilewright as tw
 import tilewright.ops
 from backends import assert_product, jit_trace, needs_gpu
+from tilewright import _native
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -237,6 +238,7 @@ def test_keywords_as_inductor_gives_them_need_no_dispatcher():
         (operators.sparse_linear.default, (3, x, packed)),
         (operators.fused_linear.default, layer),
     ):
-        kernel, keywords = operator._op.args[1], {"out_dtype": torch.float32, "candidate": None}
+        keywords = {"out_dtype": torch.float32, "candidate": None}
         expected = operator.overloadpacket(*arguments, **keywords)
-        torch.testing.assert_close(kernel(*arguments, **keywords), expected)
+        result = _native.call_operator(None, operator._op.args[1], *arguments, **keywords)
+        torch.testing.assert_close(result, expected)

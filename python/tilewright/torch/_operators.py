@@ -136,7 +136,9 @@ def _define(name: str, parameters: str, work: Any, fake: Any) -> Any:
     operator = getattr(torch.ops.tilewright, name).default
     # A trip through the dispatcher takes as long as a launch, and compiled code needs none.
     # The operator's hash is its binding's, so this must come before all else.
-    operator._op = update_wrapper(partial(_native.call_operator, operator._op, work), operator._op)
+    is_native = getattr(work, "func", None) is _native.run_operator
+    binding = partial(_native.call_operator, operator._op, work.args[0] if is_native else work)
+    operator._op = update_wrapper(binding, operator._op)
     library.impl(name, work, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
     for key in "Negative", "ZeroTensor":  # Likewise for these, which the extension copies itself.
         library.impl(name, torch.library.fallthrough_kernel, key)  # type: ignore[no-untyped-call]

@@ -22,7 +22,7 @@ constexpr double max_choice_us = 3000;
 constexpr double max_candidate_us = 4000;
 
 constexpr std::size_t min_favourites = 12;
-constexpr std::size_t max_favourites = 50;
+constexpr std::size_t max_favourites = 40;
 constexpr double favourites_us = 4000;  // A call of each: a slow product gets fewer of them.
 constexpr int leaders_of_a_family = 2;
 constexpr int outsiders = 4;

@@ -83,15 +83,32 @@ std::vector<std::string> reconcile(std::vector<Addition>& kept, std::vector<Winn
 std::string describe_gpu() { return spell_gpu(runtime::current_properties()); }
 
 struct CostModel::State {
-  /// Gives `visit` the model and the configuration of each sample.
+  /// Neighbouring samples that the model can cost at once.
+  struct Batch {
+    Problem problem;
+    std::vector<Config> configs;
+    Octet octet{configs};
+  };
+
+  void add(const Problem& problem, const Config& config) {
+    Batch* const last = batches.empty() ? nullptr : &batches.back();
+    if (last == nullptr || last->problem != problem || last->configs.size() == lane_count ||
+        !Model::are_alike(last->configs[0], config)) {
+      batches.push_back({problem, {config}});
+      return;
+    }
+    last->configs.push_back(config);
+    last->octet = Octet(last->configs);
+  }
+
   void for_each(const Parameters& parameters, const auto& visit) const {
     Profile trial = profile;
     trial.constants = constants_of(parameters);
-    for (const auto& [problem, config] : samples) visit(Model(*config, problem, trial), *config);
+    for (const Batch& batch : batches) visit(Model(batch.configs[0], batch.problem, trial), batch);
   }
 
   Profile profile;
-  std::vector<std::pair<Problem, const Config*>> samples{};
+  std::vector<Batch> batches{};
 };
 
 CostModel::CostModel(std::string_view gpu) : state_(new State{unfitted(gpu)}) {}
@@ -106,23 +123,27 @@ bool CostModel::add(const Query& query, std::string_view kernel) {
   if (config == nullptr || problem.is_empty() || refusal(*config, problem, state_->profile)) {
     return false;
   }
-  state_->samples.emplace_back(problem, config);
+  state_->add(problem, *config);
   return true;
 }
 
 std::vector<float> CostModel::predict_us(const Parameters& parameters) const {
   std::vector<float> times;
-  state_->for_each(parameters, [&](const Model& model, const Config& config) {
-    times.push_back(model.predict_us(config));
+  state_->for_each(parameters, [&](const Model& model, const State::Batch& batch) {
+    Model::Times predicted;
+    model.predict_us({&batch.octet, 1}, {}, predicted);
+    times.insert(times.end(), predicted[0].begin(), predicted[0].begin() + batch.configs.size());
   });
   return times;
 }
 
 std::vector<CorrectionInputs> CostModel::correction_inputs(const Parameters& parameters) const {
   std::vector<CorrectionInputs> inputs;
-  state_->for_each(parameters, [&](const Model& model, const Config& config) {
-    inputs.push_back({static_cast<std::size_t>(config.family->traits().design),
-                      model.repacking_us(config), model.features_of(config)});
+  state_->for_each(parameters, [&](const Model& model, const State::Batch& batch) {
+    for (const Config& config : batch.configs) {
+      inputs.push_back({static_cast<std::size_t>(config.family->traits().design),
+                        model.repacking_us(config), model.features_of(config)});
+    }
   });
   return inputs;
 }

@@ -29,11 +29,15 @@ struct Octet {
   Lanes a_reach{}, b_reach{};    ///< As their numbers.
 };
 
-/// The model for one problem, which must not be empty, and for the configurations that are of the
-/// same family as `first` and take the sides the same way. It need not be able to run them.
+/// The model for one problem, which must not be empty, and for the configurations that are like
+/// `first`. It need not be able to run them.
 class Model {
  public:
   Model(const Config& first, const Problem& given, const Profile& profile);
+
+  [[nodiscard]] static bool are_alike(const Config& a, const Config& b) {
+    return a.family == b.family && a.max_m == b.max_m && a.transposes == b.transposes;
+  }
 
   static constexpr std::size_t max_octets = 8;
   using Times = std::array<std::array<float, lane_count>, max_octets>;

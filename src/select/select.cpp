@@ -23,11 +23,8 @@ const std::vector<Shelf>& shelves() {
   static const std::vector<Shelf> all = [] {
     std::vector<Shelf> built;
     for (std::span rest = catalog(); !rest.empty();) {
-      const Config& first = rest.front();
-      const auto end = std::ranges::find_if(rest, [&](const Config& config) {
-        return config.family != first.family || config.max_m != first.max_m ||
-               config.transposes != first.transposes;
-      });
+      const auto end = std::ranges::find_if_not(
+          rest, [&](const Config& config) { return Model::are_alike(config, rest.front()); });
       const std::span run =
           rest.first(std::min<std::size_t>(end - rest.begin(), Model::max_octets * lane_count));
       rest = rest.subspan(run.size());

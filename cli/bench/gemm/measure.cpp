@@ -216,7 +216,7 @@ std::vector<Timing> Autotuner::time_after_another(const Product& product,
 }
 
 GemmResult Autotuner::find_best(const Product& product, Mode mode, const Baseline* cublas) const {
-  constexpr double plausible_ratio = 2.5;  // Of a candidate's predicted time to the choice's.
+  constexpr double plausible_ratio = 1.5;  // Of a candidate's predicted time to the choice's.
   constexpr std::size_t retimed = 4;       // As well as the choice.
   Allocator memory(pool_);
   const Operands operands(product, memory);

@@ -19,10 +19,11 @@ TmaPlan weight_plan(const Product& product, int rows, const Layout& layout) {
   });
 }
 
-runtime::Grid grid_of(const Config& config, const SplitScheduler& scheduler, const Layout& layout) {
+runtime::Grid grid_of(const Config& config, const SplitScheduler& scheduler, const Layout& layout,
+                      const GpuProperties& gpu) {
   return {.blocks = scheduler.blocks(),
           .threads = config.threads,
-          .shared_bytes = layout.total_bytes,
+          .shared_bytes = shared_bytes_of(config, scheduler, layout, gpu),
           .cluster = config.split};
 }
 
@@ -134,7 +135,7 @@ class SkinnyTmaFamily final : public Family {
     const Layout layout(config, product.problem.b, scheduler.most_steps());
     const TmaPlan weight = weight_plan(product, config.tile_n, layout);
     runtime::launch(kernel_for<SplitScheduler>(weight_, config.tile_m),
-                    grid_of(config, scheduler, layout),
+                    grid_of(config, scheduler, layout, *context.gpu),
                     params_of(config, product, scheduler, layout, weight, *context.gpu), context);
   }
 
@@ -229,7 +230,7 @@ void launch_fused(const Config& config, const FusedLayer& layer, const LaunchCon
   params.pacing.head_rows /= halves;
   if (layer.norm) fold_norm(*layer.norm, config, params);
   runtime::launch(fused_kernel_for(product.problem.format(), config.tile_m),
-                  grid_of(config, scheduler, layout), params, context);
+                  grid_of(config, scheduler, layout, *context.gpu), params, context);
 }
 
 void add_families(Families& all, const Format& format) {

@@ -23,6 +23,9 @@ constexpr double finishing_spread = 0.28;
 constexpr double deadline_margin = 0.42;
 constexpr double longest_wait_cycles = 1 << 30;
 
+/// A launch that reads for longer gains more by an even spread than by the earliest start.
+constexpr double long_launch_us = 16;
+
 int rounded(double value) { return static_cast<int>(std::lround(value)); }
 
 }  // namespace
@@ -61,6 +64,16 @@ Pacing pacing_of(const Config& config, const Product& product, const SplitSchedu
       .prefetch_interval = rounded(step_us / weight_share * cycles_per_us),
       .trigger_step = has_free_slots ? steps - rounded(steps * finishing_spread * weight_share) : 0,
       .trigger_cycles = rounded(std::min(deadline_us * cycles_per_us, longest_wait_cycles))};
+}
+
+int shared_bytes_of(const Config& config, const SplitScheduler& scheduler, const Layout& layout,
+                    const GpuProperties& gpu) {
+  const int blocks = scheduler.blocks();
+  // Larger clusters cannot reach every SM, and would need a second wave.
+  const bool fills_gpu = blocks <= gpu.sm_count && blocks > 0.9 * gpu.sm_count && config.split <= 2;
+  const double bytes = real(blocks) * scheduler.most_steps() * layout.weight_bytes;
+  const bool is_long = transfer_us(bytes, gpu.memory_gb_per_s) > long_launch_us;
+  return fills_gpu && is_long ? shared_budget + 1024 : layout.total_bytes;
 }
 
 }  // namespace tilewright::sm90_skinny

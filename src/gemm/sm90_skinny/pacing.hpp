@@ -33,4 +33,12 @@ struct Pacing {
                                const SplitScheduler& scheduler, const Layout& layout,
                                const GpuProperties& gpu);
 
+/// The shared memory to ask for, which may be more than the layout needs.
+///
+/// An SM draws only about its own share of the memory's bandwidth. But a launch that starts early
+/// goes wherever room appears, which can be two blocks to one SM and none to the next. A long
+/// launch with a block for each SM cannot afford that, so each of its blocks takes over half of one.
+[[nodiscard]] int shared_bytes_of(const Config& config, const SplitScheduler& scheduler,
+                                  const Layout& layout, const GpuProperties& gpu);
+
 }  // namespace tilewright::sm90_skinny

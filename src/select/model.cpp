@@ -137,9 +137,11 @@ Model::Model(const Config& first, const Problem& given, const Profile& profile)
     const Reach needed = major == Major::none ? Reach::any
                          : major == Major::mn ? Reach::aligned
                                               : Reach::along_k;
-    const float straddling = major == Major::k && !descriptor.is_packed()
-                                 ? straddling_share(problem.k, problem.dtype())
-                                 : 0;
+    const bool is_in_panels =
+        major == Major::mn && traits_.design == Design::wgmma && element_bytes_ == 2;
+    const bool is_in_lines = is_in_panels || (major == Major::k && !descriptor.is_packed());
+    const float straddling =
+        is_in_lines ? straddling_share(is_in_panels ? length : problem.k, problem.dtype()) : 0;
     return Input{.length = single(length),
                  .density = density,
                  .bytes = matrices * single(length) * k_ * element_bytes_ * density,
@@ -147,8 +149,7 @@ Model::Model(const Config& first, const Problem& given, const Profile& profile)
                  .straddling = straddling * constants_.straddled_read_cost,
                  .is_constant = descriptor.is_constant,
                  .is_across_k = major == Major::mn,
-                 .is_in_panels =
-                     major == Major::mn && traits_.design == Design::wgmma && element_bytes_ == 2};
+                 .is_in_panels = is_in_panels};
   };
   a_ = input(problem.m, problem.a);
   b_ = input(problem.n, problem.b);
@@ -193,7 +194,7 @@ inline Model::Spread Model::spread_of(const Octet& q) const {
   // A cluster lives in one GPC, so one of over two blocks leaves about a tenth of the SMs unused.
   // One of six, whose blocks each need a whole SM, leaves nearly a quarter.
   const Lanes size = s.cluster * (q.splits_in_cluster > 0 ? q.split : all(1));
-  const Lanes usable = size <= 2 ? all(1) : size == 3 ? all(0.89F) : all(0.915F);
+  const Lanes usable = size <= 2 ? all(1) : size == 3 || size == 6 ? all(0.89F) : all(0.915F);
   Lanes sms = floor(sms_ * (size == 6 ? all(0.775F) : usable) / s.cluster);
   Lanes shared_bytes = q.shared_bytes;
   if (traits_.design == Design::skinny_tma) {  // It takes no more stages than it has steps.
@@ -263,9 +264,9 @@ inline Model::Limits Model::limits_of(const Octet& q, const Spread& s) const {
 
   // What is read of an input for each of its elements.
   const Lanes a_read =
-      a_.density * (a_.is_in_panels ? q.panels_m : 1 + a_.straddling * runs_a_line);
+      a_.density * (a_.is_in_panels ? q.panels_m : all(1)) * (1 + a_.straddling * runs_a_line);
   const Lanes b_read =
-      b_.density * (b_.is_in_panels ? q.panels_n : 1 + b_.straddling * runs_a_line);
+      b_.density * (b_.is_in_panels ? q.panels_n : all(1)) * (1 + b_.straddling * runs_a_line);
 
   Limits l;
   l.compute = s.sm_steps * (2 * flop_us_) * q.tile_m * q.tile_n * q.tile_k / q.share_of_peak;

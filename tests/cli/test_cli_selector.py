@@ -40,7 +40,7 @@ def test_best_races_the_choice_against_the_fastest_of_those_screened(flags: str,
     report = run_json("bench", *shapes, *flags.split(), "--best", "--mode", "plain", gpu=gpu)
     for shape, result in zip(shapes, report["results"], strict=True):
         plan = run_json("explain", shape, *flags.split(), gpu=gpu)
-        limit = 2.5 * plan["predicted_us"]
+        limit = 1.5 * plan["predicted_us"]
         plausible = [c["kernel"] for c in plan["candidates"] if c["predicted_us"] <= limit]
         assert [c["kernel"] for c in result["screened"]] == plausible
 

@@ -37,7 +37,8 @@ struct Pacing {
 ///
 /// An SM draws only about its own share of the memory's bandwidth. But a launch that starts early
 /// goes wherever room appears, which can be two blocks to one SM and none to the next. A long
-/// launch with a block for each SM cannot afford that, so each of its blocks takes over half of one.
+/// launch with a block for each SM cannot afford that, so each of its blocks takes over half of
+/// one.
 [[nodiscard]] int shared_bytes_of(const Config& config, const SplitScheduler& scheduler,
                                   const Layout& layout, const GpuProperties& gpu);
 

@@ -29,6 +29,11 @@ int spreading_bytes(const Config& config, int blocks, const GpuProperties& gpu) 
   return std::max(config.shared_bytes, gpu.shared_bytes_per_sm / (ceil_div(blocks, sms) + 1));
 }
 
+/// Whether K has the shorter stride, in an input of so many rows.
+bool is_along_k(const Operand& input, std::int64_t rows) {
+  return rows == 1 || std::abs(input.col_stride) <= std::abs(input.row_stride);
+}
+
 class SlicedFamily final : public Family {
  public:
   SlicedFamily(std::string_view name, Design design)
@@ -58,6 +63,7 @@ class SlicedFamily final : public Family {
                        .threads = layout.threads,
                        .shared_bytes = layout.shared_bytes(split),
                        .a_reach = Reach::any,
+                       .b_reach = is_skinny ? Reach::any : Reach::aligned,
                        .blocks_per_sm = layout.blocks_per_sm,
                        .share_of_peak = static_cast<float>(share_of_peak(layout))});
       }
@@ -75,20 +81,25 @@ class SlicedFamily final : public Family {
     const auto& [problem, operands] = product;
     const RowScheduler scheduler(config, problem);
     const Epilogue epilogue(product);
-    const Operand& a = operands.a;
+    const Operand b = operands.b.transposed();
+    const bool b_is_aligned = problem.b.major != Major::none;
+    const Major b_major = b_is_aligned               ? problem.b.major
+                          : is_along_k(b, problem.n) ? Major::k
+                                                     : Major::mn;
     runtime::launch(
-        kernel_for(index_of(config, layouts), problem.a.major, problem.b.major),
+        kernel_for(index_of(config, layouts), problem.a.major, b_major),
         {.blocks = scheduler.blocks(),
          .threads = config.threads,
          .shared_bytes = spreading_bytes(config, scheduler.blocks(), *context.gpu),
          .cluster = config.split},
         {.scheduler = scheduler,
-         .a = a,
-         .b = operands.b.transposed(),
+         .a = operands.a,
+         .b = b,
          .k = static_cast<int>(problem.k),
          .first_wave =
              runtime::uses_pdl(*context.gpu) ? context.gpu->sm_count * config.blocks_per_sm : 0,
-         .a_is_along_k = problem.m == 1 || std::abs(a.col_stride) <= std::abs(a.row_stride),
+         .a_is_along_k = is_along_k(operands.a, problem.m),
+         .b_is_aligned = b_is_aligned,
          .is_plain = is_plain(epilogue),
          .epilogue = epilogue},
         context);

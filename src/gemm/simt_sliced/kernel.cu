@@ -137,7 +137,7 @@ __device__ void mainloop(const auto& params, const Work& work, std::uint32_t sta
   std::conditional_t<a_major == Major::mn, VectorLoader<layout, Side::a, Major::mn>,
                      ElementLoader<layout>>
       a(a_window);
-  VectorLoader<layout, Side::b, b_major> b(b_window);
+  VectorLoader<layout, Side::b, b_major> b(b_window, params.b_is_aligned);
   const Seat seat = layout.seat_of(thread_index<layout.threads>());
   Multiplier<layout, b_major> multiplier(seat);
 

@@ -15,11 +15,12 @@ struct Params {
   int k;
   int first_wave;  ///< Only so many blocks can start before the previous kernel ends.
   bool a_is_along_k;
+  bool b_is_aligned;
   bool is_plain;
   Epilogue epilogue;
 };
 
-/// For the one of `layouts` at `index`. B must be aligned.
+/// For the one of `layouts` at `index`. `b` is how B lies in a stage, so it is not `none`.
 [[nodiscard]] runtime::Kernel<Params<RowScheduler>> kernel_for(int index, Major a, Major b);
 
 }  // namespace tilewright::simt_sliced

@@ -89,13 +89,17 @@ class ElementLoader {
   int k_left_;
 };
 
-/// Copies an input in aligned vectors, and keeps its layout. Rows past the edge become zeros.
+/// Copies an input in vectors, and keeps its layout. Rows past the edge become zeros. A skinny tile
+/// reads B only once, so it takes an unaligned one word by word sooner than have it repacked.
 template <Layout layout, Side side, Major major>
 class VectorLoader {
  public:
-  __device__ explicit VectorLoader(const Window& window)
+  __device__ explicit VectorLoader(const Window& window, bool is_aligned = true)
       : pass_bytes_((along_k ? window.input.row_stride : window.input.col_stride) *
-                    (copy().lines * 4)) {
+                    (copy().lines * 4)),
+        word_bytes_(!takes_any ? 4
+                               : (along_k ? window.input.col_stride : window.input.row_stride) * 4),
+        is_aligned_(!takes_any || is_aligned) {
     const auto [row, k] = copy().place_of(thread_index<layout.threads>(), 0);
     destination_ = ptx::opaque(layout.byte(side, major, row, k));
     rows_left_ = window.rows - row;
@@ -105,23 +109,26 @@ class VectorLoader {
 
   __device__ void load(std::uint32_t stage) {
     const int length = along_k ? k_left_ : rows_left_;
-    const bool is_cut = length > 0 && length < quad;
-    if (is_cut) [[unlikely]] {  // The rest of its vector may lie past the allocation.
+    // The rest of a vector that the edge cuts may lie past the allocation.
+    const bool in_words = !is_aligned_ || (length > 0 && length < quad);
+    if (in_words) [[unlikely]] {
       for_each_vector(stage, [&](std::uint32_t to, const std::byte* from, bool is_inside) {
-        for_each_index<quad>(
-            [&](int i) { ptx::cp_async_word(to + 4 * i, from + 4 * i, is_inside && i < length); });
+        for_each_index<quad>([&](int i) {
+          ptx::cp_async_word(to + 4 * i, from + word_bytes_ * i, is_inside && i < length);
+        });
       });
     }
     const std::byte* end =
         for_each_vector(stage, [&](std::uint32_t to, const std::byte* from, bool is_inside) {
-          ptx::cp_async(to, from, is_inside && length > 0, !is_cut);
+          ptx::cp_async(to, from, is_inside && length > 0, !in_words);
         });
-    source_ = along_k ? source_ + layout.tile_k * 4 : end;
+    source_ = along_k ? source_ + layout.tile_k * word_bytes_ : end;
     k_left_ -= layout.tile_k;
   }
 
  private:
   static constexpr bool along_k = major == Major::k;
+  static constexpr bool takes_any = side == Side::b && layout.tile_m <= skinny_m;
   static constexpr VectorCopy copy() { return {layout, side, major}; }
 
   /// Returns the source of the pass after the last.
@@ -137,7 +144,8 @@ class VectorLoader {
   }
 
   const std::byte* source_;
-  std::int64_t pass_bytes_;
+  std::int64_t pass_bytes_, word_bytes_;
+  bool is_aligned_;
   std::uint32_t destination_;
   int rows_left_, k_left_;
 };

@@ -67,8 +67,8 @@ def _parts_of(rms_norm: Any) -> tuple[Any, Any, Any]:
         return None, 0.0, 0.0
     if not isinstance(rms_norm, tuple | list) or len(rms_norm) not in (2, 3) or rms_norm[0] is None:
         raise _native.Error("rms_norm must be (weight, eps) or (weight, eps, offset)")
-    weight, eps, offset = (*rms_norm, 0.0)[:3]
-    return weight, eps, offset
+    weight, eps, *offset = rms_norm
+    return weight, eps, offset[0] if offset else 0.0
 
 
 def _split(result: Any, weights: Sequence[Any]) -> Any:

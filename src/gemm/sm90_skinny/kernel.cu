@@ -392,34 +392,31 @@ __device__ void consumer(const auto& block, int warp) {
     }
   }
   // fp8's second set of accumulators leaves few registers for C.
-  constexpr int c_depth = fused ? 0
-                                : std::min(tile_m / fragment_m, stored != e4m3 ? 4
-                                                                : tile_m < 64  ? 2
-                                                                               : 0);
+  constexpr int c_room = stored != e4m3 ? 4 : tile_m < 64 ? 2 : 0;
+  constexpr int c_depth = fused ? 0 : std::min(tile_m / fragment_m, c_room);
   FragmentStore<prefetches_scales(stored) ? tile_m : 0, c_depth> store(
       params.epilogue, params.store_mode, place.batch, strip.col, strip.end_col,
       {first_owned, fragments, split});
   const std::conditional_t<fused, FusedEpilogue, Unused> epilogue(
       params, place.batch, place.col + strip.index * fragment_n);
 
+  // Few tokens cost little to repack, so with a packed weight they are K-major too. A layer is
+  // fused only if all its inputs are.
+  constexpr bool along_k = F::is_packed || fused;
   const auto accumulators =
       with_arithmetic<stored>(params.dtype, params.accumulate, [&]<class Math>(Math) {
-        // Few tokens cost little to repack, so with a packed weight they are K-major too.
-        // A layer is fused only if all its inputs are.
-        return with_major<reach_of(F::is_packed || fused, stored)>(params.token_major, [&]<class A>(
-                                                                                           A) {
-          return with_major<reach_of(F::is_packed || fused, f16)>(
-              params.weight_major, [&]<class B>(B) {
-                const auto run = [&](auto slabs) {
-                  return mainloop<F, Math, A::value, B::value, tile_m>(block, warp, slabs, norm);
-                };
-                if constexpr (F::is_packed) {
-                  constexpr int most = max_slabs(tile_m, stored, F::format);
-                  return with_constant<most, std::max(most / 2, 1), 1>(params.layout.slabs, run);
-                } else {
-                  return run(params.layout.slabs);
-                }
-              });
+        return with_major<reach_of(along_k, stored)>(params.token_major, [&]<class A>(A) {
+          return with_major<reach_of(along_k, f16)>(params.weight_major, [&]<class B>(B) {
+            const auto run = [&](auto slabs) {
+              return mainloop<F, Math, A::value, B::value, tile_m>(block, warp, slabs, norm);
+            };
+            if constexpr (F::is_packed) {
+              constexpr int most = max_slabs(tile_m, stored, F::format);
+              return with_constant<most, std::max(most / 2, 1), 1>(params.layout.slabs, run);
+            } else {
+              return run(params.layout.slabs);
+            }
+          });
         });
       });
 

@@ -200,22 +200,25 @@ struct FusedChoice {
   double us = 0;  ///< With the norm.
 };
 
-/// What a folded norm adds, as measured on Hopper in a chain of products.
+// The cost model is fitted to plain products. These add what was measured on Hopper, in a chain of
+// a model's layers.
+
+/// A fused block takes longer to start and to finish, and each wave of them waits for that.
+double fusing_us(const FusedProblem& layer, const Estimate& estimate) {
+  return (layer.is_gated ? 0.7 : 0.3) * std::max(estimate.waves, 1.0);
+}
+
 double folding_us(const Config& config, const Problem& problem, const Estimate& estimate) {
-  // Each wave of blocks first finds the factors.
-  constexpr double latency_us = 0.9;
-  constexpr double elements_a_us = 12'000;
-  double us =
-      std::ceil(estimate.waves) * (latency_us + real(problem.m * problem.k) / elements_a_us);
-  // A product so short that its whole weight was prefetched also waits for each later stage.
-  constexpr double prefetched_us = 8;
-  constexpr double stage_us = 0.15;
+  // Each wave of blocks first finds the factors, and then stops for each stage after the first
+  // turn.
+  const double factors_us = 1.2 + real(problem.m * problem.k) / 16'000;
   const std::int64_t steps = ceil_div(problem.k, config.tile_k * config.split);
-  if (estimate.us < prefetched_us)
-    us += stage_us * real(std::max<std::int64_t>(steps - config.stages, 0));
-  // A long one keeps memory busy meanwhile.
+  const double stages_us = 0.08 * real(std::max<std::int64_t>(steps - config.stages, 0));
+  const double us = std::ceil(estimate.waves) * factors_us + stages_us;
+  // A short product has its whole weight by then. A longer one keeps memory busy meanwhile.
+  constexpr double prefetched_us = 8;
   constexpr double half_hidden_us = 15;
-  return us * half_hidden_us / (half_hidden_us + estimate.us);
+  return estimate.us < prefetched_us ? us : us * half_hidden_us / (half_hidden_us + estimate.us);
 }
 
 /// `forced_fold` is empty to leave that to the predicted times.
@@ -235,7 +238,8 @@ FusedChoice cost_of(const Config& config, const FusedProblem& layer,
   const bool folds = forced_fold.value_or(layer.can_fold_norm && padded.b.is_constant &&
                                           folded_us < layer.norm_us);
   if (folds && !layer.can_fold_norm) return {};
-  return {padded, plan, folds, plan.estimate.us + (folds ? folded_us : layer.norm_us)};
+  return {padded, plan, folds,
+          plan.estimate.us + fusing_us(layer, plan.estimate) + (folds ? folded_us : layer.norm_us)};
 }
 
 /// A model has few kinds of layer, so a thread's last choices are enough of a cache.

@@ -150,7 +150,11 @@ def test_several_weights(x, w, v):
 @torch.no_grad()
 def test_an_input_that_each_layer_copies_is_shared(x, w, v):
     w = [torch.nn.Parameter(each) for each in w]  # For other weights PyTorch makes a batch.
-    assert matches(block, x.transpose(0, 1), w, v) == {"product": 6, "several_weights": 1, "gate": 1}
+    assert matches(block, x.transpose(0, 1), w, v) == {
+        "product": 6,
+        "several_weights": 1,
+        "gate": 1,
+    }
 
 
 def test_more_weights_than_one_launch_takes(x, w):

@@ -65,9 +65,10 @@ def is_projection(weight: Any, bias: Any) -> bool:
 def _parts_of(rms_norm: Any) -> tuple[Any, Any, Any]:
     if rms_norm is None:
         return None, 0.0, 0.0
-    if not isinstance(rms_norm, tuple | list) or len(rms_norm) not in (2, 3) or rms_norm[0] is None:
+    parts = list(rms_norm) if isinstance(rms_norm, tuple | list) else []
+    if len(parts) not in (2, 3) or parts[0] is None:
         raise _native.Error("rms_norm must be (weight, eps) or (weight, eps, offset)")
-    weight, eps, *offset = rms_norm
+    weight, eps, *offset = parts
     return weight, eps, offset[0] if offset else 0.0
 
 

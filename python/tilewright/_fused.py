@@ -58,7 +58,7 @@ def normalise(x: Any, weight: Any, rms_norm: Any, hints: Hints) -> Any:
 
 def is_projection(weight: Any, bias: Any) -> bool:
     """`linear` also takes a vector for its weight, and broadcasts its bias."""
-    shape = weight.dense_shape if isinstance(weight, Weight) else getattr(weight, "shape", ())
+    shape: Any = weight.dense_shape if isinstance(weight, Weight) else getattr(weight, "shape", ())
     return len(shape) == 2 and (bias is None or tuple(getattr(bias, "shape", ())) == (shape[0],))
 
 

@@ -56,6 +56,9 @@ function(tilewright_add_kernels target tier)
   endif()
 
   set(options --expt-relaxed-constexpr -Xfatbin=-compress-all)
+  if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND options --compress-mode=size)
+  endif()
   set(generate --generate-code=arch=compute_)  # ccache would take the short form, -gencode, for -g.
   foreach(gpu IN LISTS real)
     set(source ${gpu})

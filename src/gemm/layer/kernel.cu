@@ -117,9 +117,15 @@ struct NormParams : Norm {
   float inverse_cols;
 };
 
+#if __CUDA_ARCH__ == 750
+constexpr int norms_an_sm = 2;  // Turing's SMs hold only 1,024 threads.
+#else
+constexpr int norms_an_sm = 3;
+#endif
+
 /// A block for each row.
 template <Variant variant>
-__global__ void __launch_bounds__(max_norm_threads, variant == Variant::many_rows ? 3 : 1)
+__global__ void __launch_bounds__(max_norm_threads, variant == Variant::many_rows ? norms_an_sm : 1)
     rms_norm_kernel(const __grid_constant__ NormParams params) {
   using Line = Row<variant != Variant::strided>;
   constexpr bool hurries = variant == Variant::few_rows;

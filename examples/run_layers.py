@@ -104,7 +104,7 @@ def measure_times(layer: Layer, x: Tensor) -> list[float]:
     if x.is_cuda:
         torch.cuda.synchronize()  # Only now are the copies constant.
 
-    def rotate(linear: Callable[[Tensor, Tensor, Tensor | None], Tensor]) -> None:
+    def rotate(linear: Callable[..., object]) -> None:
         for weight in weights:
             linear(x, weight, layer.bias)
 

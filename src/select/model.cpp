@@ -27,6 +27,9 @@ constexpr float cache_line_bytes = 128;
 /// `wgmma` reads an input that does not run along K in panels of so many rows.
 constexpr int panel_rows = 64;
 
+/// `skinny_ffma` reads an unaligned weight word by word, which takes this much longer on Hopper.
+constexpr float word_copy_cost = 1.45F;
+
 float single(auto value) { return static_cast<float>(value); }
 
 /// Of rows that are padded only to whole vectors, the share that do not start on a cache line.
@@ -154,6 +157,8 @@ Model::Model(const Config& first, const Problem& given, const Profile& profile)
   a_ = input(problem.m, problem.a);
   b_ = input(problem.n, problem.b);
   b_is_larger_ = b_.length * b_.density >= a_.length * a_.density;
+  if (traits_.design == Design::skinny_ffma && problem.b.major == Major::none)
+    memory_us_ *= word_copy_cost;
   // With PDL, a skinny kernel reads ahead while the last one ends.
   if (is_skinny_ && profile.architecture == 90) launch_us_ /= 1 + memory_us_ / constants_.hiding_us;
   if (is_skinny_ && !problem.b.is_constant) launch_us_ += constants_.waiting_us;

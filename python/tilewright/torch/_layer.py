@@ -140,7 +140,8 @@ def _normalised(layer: Layer, dtype: torch.dtype) -> Any:
     x, weight = layer.x, layer.norm_weight
     if weight.dtype != x.dtype or layer.norm_offset != 0:
         x, weight = x.float(), weight.float() + layer.norm_offset
-    return functional.rms_norm(x, x.shape[-1:], weight, layer.eps).to(dtype)
+    # On a GPU, PyTorch misreads a symbolic size here.
+    return functional.rms_norm(x, [int(x.shape[-1])], weight, layer.eps).to(dtype)
 
 
 def _project(layer: Layer, x: Tensor, weight: Tensor, bias: Tensor | None, n: Any) -> Any:

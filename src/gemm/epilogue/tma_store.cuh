@@ -57,7 +57,6 @@ class TmaStore {
   }
 
   __device__ void store_in_passes(Tile& tile, int inside) {
-    buffer_.wait_until_full();  // The vectors came with it.
     with_constant<false, true>(plan_.vectors.has(Term::scale_a), [&]<class Scales>(Scales) {
       combine_all<Present{.bias = true, .scales = Scales::value}>(tile);
     });

@@ -14,13 +14,18 @@
 
 namespace tilewright {
 
+/// `stages_free` hears from each consumer thread of its own block, and each warp of the others.
+[[nodiscard]] __device__ inline int reduction_arrivals(int warps, int split) {
+  return warps * (ptx::warp_size + split - 1);
+}
+
 /// A consumer warp's part in it.
 template <int subtiles>
 class ClusterReduction {
  public:
   struct Barriers {
-    ptx::Barrier stages_free;  ///< It hears from every consumer warp of the split.
-    ptx::Barrier landed;       ///< This warp's own.
+    ptx::Barrier stages_free;
+    ptx::Barrier landed;  ///< This warp's own.
   };
 
   /// `warp` counts down the tile. The split's blocks lie `spacing` ranks apart.
@@ -38,7 +43,10 @@ class ClusterReduction {
     const int first_rank = ptx::rank_in_cluster() & (spacing_ - 1);
     const int lane = ptx::lane_index();
     if (lane == 0) barriers.landed.arrive_expecting(deal_.owned * (split_ - 1) * strip_bytes);
-    if (lane < split_) ptx::arrive_in_block(first_rank + lane * spacing_, barriers.stages_free);
+    __syncwarp();
+    if (lane < split_ && lane != part_)
+      ptx::arrive_in_block(first_rank + lane * spacing_, barriers.stages_free);
+    barriers.stages_free.arrive();
     barriers.stages_free.wait(0);
 
     int owner = deal_.first_owner;

@@ -99,7 +99,8 @@ class FoldedNorm {
   }
 
   static __device__ void sync_consumers() {
-    ptx::sync_threads(static_cast<int>(blockDim.x) - producer_warps * ptx::warp_size);
+    const int consumers = static_cast<int>(blockDim.x) - producer_warps * ptx::warp_size;
+    ptx::NamedBarrier(0, consumers).arrive_and_wait();
   }
 
   static __device__ Chunk load(std::uint32_t address) {

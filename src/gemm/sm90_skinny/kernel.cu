@@ -135,7 +135,7 @@ __device__ void set_up(const auto& block, int warp, int consumer_warps) {
   if (warp < consumer_warps) {
 #pragma unroll 1
     for (int i = warp; i < stages; i += consumer_warps) first.empty(i).init(consumer_warps);
-    block.partials_landed(warp).init(1);
+    block.partials_landed(warp).init(is_fused<decltype(block)> ? ptx::warp_size : 1);
     if (warp == 3) block.previous_kernel_ended().init(1);
   } else {
     const int input = warp - consumer_warps;
@@ -378,6 +378,8 @@ __device__ void consumer(const auto& block, int warp) {
   const auto expect_partials = [&] {
     if (ptx::lane_index() == 0) {
       landed.arrive_expecting(fragments == 0 ? 0 : deal.owned * (split - 1) * fragment_bytes);
+    } else if (fused) {
+      landed.arrive();
     }
   };
   if (!strip.is_up) expect_partials();
@@ -432,11 +434,8 @@ __device__ void consumer(const auto& block, int warp) {
       outgoing += split * fragment_bytes;
     }
   }
-  if (strip.is_up) {
-    // Its barrier now also says that this block's own share is in place.
-    __syncwarp();
-    return expect_partials();
-  }
+  // Each lane's arrival tells the gate's warp that its share is in place.
+  if (strip.is_up) return expect_partials();
   landed.wait(0);
   const auto add_shares = [&](std::uint32_t& slot, DType accumulate) {
     const std::uint32_t end = slot + split * fragment_bytes;

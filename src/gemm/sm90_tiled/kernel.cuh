@@ -28,6 +28,7 @@
 #include "gemm/scheduler/cluster_reduction.cuh"
 #include "gemm/sm90_tiled/kernel.hpp"
 #include "ptx/cluster.cuh"
+#include "ptx/named_barrier.cuh"
 #include "ptx/pdl.cuh"
 
 namespace tilewright::sm90_tiled {
@@ -113,6 +114,16 @@ struct Block {
   [[nodiscard]] __device__ ptx::Barrier stages_free() const { return spare(8); }
   [[nodiscard]] __device__ ptx::Barrier turn_of(int consumer) const { return spare(9 + consumer); }
 
+  // A consumer and its store warp hand the bias and the scales to and fro, once for each tile. All
+  // their threads arrive, since racecheck does not let one lane stand for its warp.
+  [[nodiscard]] __device__ bool stages_vectors() const { return params.store.vectors.bytes() > 0; }
+  [[nodiscard]] static __device__ ptx::NamedBarrier vectors_staged(int consumer) {
+    return {consumer, ptx::warpgroup_size + ptx::warp_size};
+  }
+  [[nodiscard]] __device__ ptx::Barrier vectors_read(int consumer) const {
+    return spare(11 + consumer);
+  }
+
   const Params<Scheduler>& params;
   std::uint32_t shared;
   int pair, rank;
@@ -143,8 +154,9 @@ __device__ void set_up(const auto& block, int warp) {
     stage.empty(index).init(tile_warps * block.pair);
   });
   block.partials_landed(warp).init(1);
-  if (warp == 0) block.stages_free().init(tile_warps * params.split.value());
+  if (warp == 0) block.stages_free().init(reduction_arrivals(tile_warps, params.split.value()));
   if (warp % 4 == 1) block.turn_of(warp / 4).init(4);
+  if (warp % 4 == 2) block.vectors_read(warp / 4).init(ptx::warpgroup_size);
   ptx::fence_barrier_init();
 }
 
@@ -236,12 +248,13 @@ __device__ void store_warp(const auto& block, int consumer) {
   if (!has_work) return;
   if (ptx::elect_one()) ptx::prefetch_tensor_map(plan.d_maps[0]);
   ptx::pdl_wait();
-  while (has_work) {
+  for (int phase = 1; has_work; phase ^= 1) {
     const SubtileWalk walk = block.subtiles(consumer, work);
-    // The offer of the first buffer also tells the consumers that these are in place.
-    if (plan.vectors.bytes() > 0) {
+    if (block.stages_vectors()) {
+      block.vectors_read(consumer).wait(phase);
       plan.vectors.stage<tile.groups() * group_m>(params.epilogue, walk.corner(),
                                                   block.buffers(consumer) + plan.vectors_offset);
+      block.vectors_staged(consumer).arrive();
     }
     mover.move(walk, /*meanwhile=*/[&] { has_work = next(); });
   }
@@ -422,7 +435,10 @@ __device__ __forceinline__ void consumer(const auto& block, int warp) {
         });
       });
     });
+    const bool reads_vectors = block.stages_vectors() && block.finishes(work);
+    if (reads_vectors) block.vectors_staged(self).arrive_and_wait();
     finish<stored, tile>(block, work, warp, direct_rows, accumulators, tma);
+    if (reads_vectors) block.vectors_read(self).arrive();
   }
 }
 

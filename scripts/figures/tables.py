@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Iterable, Sequence
+from fnmatch import fnmatch
 from functools import partial
 from itertools import zip_longest
 from typing import Any
@@ -46,6 +47,16 @@ VARIANTS = {
     "enable": "`enable`",
     "backend": "Compile back end",
 }
+
+# The README's programs: their words, run and names.
+PROGRAMS_OVERVIEW = (
+    ("A decode step as engines lay it out, in a CUDA graph", "serving", ["serving-*"]),
+    ("transformers' Llama decoding, compiled and graphed", "llama", ["compiled-*"]),
+    ("The same, graphed but not compiled", "llama", ["graphed-*"]),
+    ("Eager prefill and `generate`", "programs", ["prefill-*", "generate-*", "bert-64-*"]),
+    ("Compiled BERT on one sentence", "programs", ["bert-1-*"]),
+    ("Training steps, LoRA too", "programs", ["lora-*", "train-*"]),
+)
 
 
 def _cell(spelling: str, value: float | None) -> str:
@@ -346,6 +357,29 @@ def whole_programs(results: Results, run: str) -> str:
     return table(heading, map(row, results[run]["results"]))
 
 
+def programs_overview(results: Results) -> str:
+    """The least and the greatest speed-up of each kind of program."""
+    variants = "backend", "accelerate", "enable", "layers"
+
+    def span(run: str, patterns: list[str], variant: str) -> str:
+        ratios = [
+            ratio
+            for each in results[run]["results"]
+            if any(fnmatch(each["program"], pattern) for pattern in patterns)
+            and (ratio := dig(each, "variants", variant, "speedup"))
+        ]
+        return f"{times(min(ratios))} to {times(max(ratios))}" if ratios else ""
+
+    heading = f"Against stock PyTorch, on an {results['serving']['device']}"
+    return table(
+        " | ".join([heading, *(VARIANTS[each] for each in variants)]),
+        (
+            [words, *(span(run, patterns, each) for each in variants)]
+            for words, run, patterns in PROGRAMS_OVERVIEW
+        ),
+    )
+
+
 def printed(results: Results, run: str) -> str:
     return f"```text\n{results.text(run)}\n```"
 
@@ -358,6 +392,7 @@ TABLES: dict[str, Callable[[Results], str]] = {
     },
     **{each.__name__: each for each in (lookups, ragged_lookups, other_lookups, updates)},
     "embedding_card": embedding_card,
+    "programs_overview": programs_overview,
     **{run: partial(products, run=run) for run in ("unaligned", "types", "batched", "epilogues")},
     **{run: partial(whole_programs, run=run) for run in ("serving", "llama", "programs")},
     "embedding_training": partial(printed, run="embedding_training"),

@@ -38,13 +38,14 @@ def run(
         out_dtype, kernel, defaults, hints,
     )  # fmt: skip
     result = None if is_traced else _native.fused_linear(False, *arguments)
+    is_own = result is not None and out is None
     if result is None:
         import tilewright.torch._layer_dispatch as dispatch
 
         result = dispatch.fused_linear(*arguments)
         if isinstance(result, tuple):
             return result
-    return (result,) if gated or len(weights) < 2 else _split(result, weights)
+    return (result,) if gated or len(weights) < 2 else _split(result, weights, is_own)
 
 
 def normalise(x: Any, weight: Any, rms_norm: Any, hints: Hints) -> Any:
@@ -72,10 +73,12 @@ def _parts_of(rms_norm: Any) -> tuple[Any, Any, Any]:
     return weight, eps, offset[0] if offset else 0.0
 
 
-def _split(result: Any, weights: Sequence[Any]) -> Any:
+def _split(result: Any, weights: Sequence[Any], is_own: bool) -> Any:
     sizes = [each.dense_shape[0] if isinstance(each, Weight) else each.shape[0] for each in weights]
     if _frameworks.is_tensor(result):
-        return tuple(result.split_with_sizes(sizes, -1))
+        # Nobody else holds our own result, so autograd may treat its parts as separate tensors.
+        split = result.unsafe_split_with_sizes if is_own else result.split_with_sizes
+        return tuple(split(sizes, -1))
     ends = accumulate(sizes)
     return tuple(result[..., end - size : end] for size, end in zip(sizes, ends, strict=True))
 

@@ -216,6 +216,14 @@ def test_autocast_uses_the_active_type(tensors, dtype, mode):
         torch.testing.assert_close(weight.grad[0], x.detach().sum(0), atol=0.05, rtol=0)
 
 
+def test_inference_mode_sees_each_write_to_a_weight_under_autocast(tensors):
+    x, weight = tensors.put(torch.ones(1, 4), "f32"), leaf(tensors, 1, 4)
+    with torch.inference_mode(), torch.autocast(tensors.name, torch.bfloat16):
+        for value in 1, 2:
+            weight.data.fill_(value)
+            assert tw.linear(x, weight).item() == 4 * value
+
+
 def test_autocast_casts_a_weight_once_for_as_long_as_pytorch_does(tensors):
     x, weight = leaf(tensors, 3, 8, dtype="bf16"), leaf(tensors, 5, 8)
 

@@ -316,3 +316,21 @@ def test_a_graph_replays_with_new_values(m):
         each.normal_()
     graph.replay()
     assert torch.equal(result, fused("gated, norm", x, first, second, None, norm))
+
+
+def test_each_output_can_be_changed_in_place_without_disturbing_the_others(tensors):
+    x, first, second, bias, _ = operands(tensors)
+    q, k, v = tw.linear(x, (first, second, first))
+    expected = q.sum(0) + len(x)
+    scaled = q * bias.requires_grad_()
+    k.mul_(2)
+    v += bias
+    (scaled.sum() + v.sum()).backward()
+    torch.testing.assert_close(bias.grad, expected)
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_bias_of_one_value_is_not_broadcast(tensors, trains):
+    x, first, second, bias, _ = operands(tensors)
+    with pytest.raises(tw.Error, match="bias has"):
+        tw.linear(x.requires_grad_(trains), (first, second), (bias, bias[:1]))

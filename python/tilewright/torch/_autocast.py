@@ -50,7 +50,7 @@ def _may_be_cached(weight: Tensor) -> bool:
         and weight.is_leaf
         and weight.dtype is torch.float32
         and torch.is_autocast_cache_enabled()
-        and not weight.is_inference()
+        and not (weight.is_inference() or torch.is_inference_mode_enabled())
         and not (torch._C._is_tracing() or torch.compiler.is_compiling())
         and not torch._C._are_functorch_transforms_active()
         and not (weight.is_cuda and torch._C._cuda_isCurrentStreamCapturing())
@@ -65,7 +65,7 @@ def cast(array: Any, dtype: torch.dtype) -> Any:
     if not _may_be_cached(array):
         return _CASTS[dtype](array)
     casts = _cache.casts
-    state = dtype, array._version, torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+    state = dtype, array._version, torch.is_grad_enabled()
     entry = casts.get(id(array))
     if entry is None or entry[1] != state:
         entry = casts[id(array)] = array, state, _CASTS[dtype](array)

@@ -102,6 +102,9 @@ def _check(layer: Layer) -> None:
                 "it must have two dimensions, and the same K"
             )
     sizes = layer.sizes()
+    for bias, n in zip(layer.biases, sizes, strict=False):
+        if bias is not None and (bias.ndim != 1 or holds(bias.shape[0] != n)):
+            raise _native.Error(f"a bias has shape {tuple(bias.shape)}, but its weight has N = {n}")
     if layer.gated and (len(sizes) != 2 or holds(sizes[0] != sizes[1])):
         raise _native.Error(f"a gated layer needs two weights with one N, but has N = {sizes}")
     if layer.activation not in _rules._ACTIVATIONS:

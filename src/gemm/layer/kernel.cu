@@ -120,7 +120,7 @@ struct NormParams : Norm {
 #if __CUDA_ARCH__ == 750
 constexpr int norms_an_sm = 2;  // Turing's SMs hold only 1,024 threads.
 #else
-constexpr int norms_an_sm = 3;
+[[maybe_unused]] constexpr int norms_an_sm = 3;  // HIP takes no such bound.
 #endif
 
 /// A block for each row.

@@ -81,6 +81,7 @@ def test_nothing_leaks(backend):
             for wrong in [{"c": bias[1:]}, {"bias": [1]}, {"kernel": "none", "out": out}]:
                 with contextlib.suppress(tw.Error):
                     tw.linear(x, weight, **wrong)
+        sys._clear_type_cache()  # It keeps up to thousands of the names that were looked up.
         gc.collect()  # Only a full one empties Python's free lists.
         return [sys.getrefcount(array) for array in arrays], sys.getallocatedblocks()
 

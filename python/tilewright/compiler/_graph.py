@@ -39,10 +39,14 @@ def calls(node: object, *targets: Any) -> bool:
     return isinstance(node, Node) and node.op == "call_function" and node.target in targets
 
 
+def defaults_of(target: Any) -> dict[str, Any]:
+    """All of an operator's arguments, in order. One that has no default has None."""
+    return {each.name: each.default_value for each in target._schema.arguments}
+
+
 def arguments(node: Node) -> dict[str, Any]:
     """By their names in the operator's schema, and with its defaults."""
-    schema: Any = node.target._schema  # type: ignore[union-attr]
-    defaults = {each.name: each.default_value for each in schema.arguments}
+    defaults = defaults_of(node.target)
     return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
 
 

@@ -8,7 +8,7 @@ from torch.fx import Node
 from ..torch import _dispatch  # noqa: F401
 from ..torch._layer import fused_linear
 from ..torch._operators import linear, sparse_linear
-from ._graph import arguments, calls, insert, is_number, is_tensor, value
+from ._graph import arguments, calls, defaults_of, insert, is_number, is_tensor, value
 
 LAYERS = linear, sparse_linear, fused_linear
 HINTS = "accumulate", "tf32", "batch_invariant"
@@ -63,7 +63,7 @@ class Product:
 
 def insert_call(before: Node, operator: Any, *operands: Any, **options: Any) -> Node:
     """Each keyword costs host time in every call, so those with their defaults are left out."""
-    defaults = {each.name: each.default_value for each in operator._schema.arguments}
+    defaults = defaults_of(operator)
     given = {name: each for name, each in options.items() if each != defaults[name]}
     return insert(before, operator, *operands, **given)
 

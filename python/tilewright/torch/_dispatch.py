@@ -30,7 +30,6 @@ def _output_type(out_dtype: object) -> torch.dtype:
 
 
 @constant_when_traced
-@constant_when_traced
 def traced_hints(*scopes: Hints) -> tuple[tuple[str, object], ...]:
     """What the compile back end reads from a node. An exported program must be able to store it."""
     return tuple(checked({name: hint for each in scopes for name, hint in each.items()}).items())

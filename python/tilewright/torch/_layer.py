@@ -132,8 +132,8 @@ def _fake(*arguments: Any) -> Any:
     _check(layer)
     sizes = layer.sizes()
     cols = layer.x.shape[-1] if not sizes else sizes[0] if layer.gated else sum(sizes)
-    usual = torch.bfloat16 if layer.dtype() == torch.float8_e4m3fn else layer.dtype()
-    return layer.x.new_empty((*layer.x.shape[:-1], cols), dtype=layer.out_dtype or usual)
+    dtype = layer.out_dtype or operators.default_output_of(layer.dtype())
+    return layer.x.new_empty((*layer.x.shape[:-1], cols), dtype=dtype)
 
 
 fused_linear = operators._define("fused_linear", _PARAMETERS, _run, _fake)

@@ -85,9 +85,12 @@ def _unpack(packed: Tensor, n: int, k: int, dtype: torch.dtype) -> Any:
     return _as_weight(packed, n).unpack()
 
 
+def default_output_of(inputs: torch.dtype) -> torch.dtype:
+    return torch.bfloat16 if inputs == torch.float8_e4m3fn else inputs
+
+
 def output_type(call: Call) -> torch.dtype:
-    usual = torch.bfloat16 if call.a.dtype == torch.float8_e4m3fn else call.a.dtype
-    return call.out_dtype or usual
+    return call.out_dtype or default_output_of(call.a.dtype)
 
 
 def _empty_result(call: Call, first: str, second: str, shape: tuple[Any, ...]) -> Any:

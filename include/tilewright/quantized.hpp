@@ -84,6 +84,14 @@ struct Codes {
 /// asynchronous.
 TILEWRIGHT_API void unpack(const Weight& packed, const Matrix& weight, Stream stream = nullptr);
 
+/// G, as `Codes` has it. If the weight is reordered, this waits for the stream.
+[[nodiscard]] TILEWRIGHT_API std::int64_t group_count(const Weight& packed,
+                                                      Stream stream = nullptr);
+
+/// The inverse of `pack`: writes the arrays of `codes`, which has the weight's shape and group
+/// count. A group with no columns gets zero bytes. This waits for the stream.
+TILEWRIGHT_API void unpack_codes(const Weight& packed, const Codes& codes, Stream stream = nullptr);
+
 }  // namespace quantized
 
 // Y[M,N] = X[M,K] W[N,K]^T for a quantised weight. X is f16, bf16 or f32, whatever the weight's

@@ -16,6 +16,7 @@ from torch.fx import GraphModule
 from torch.utils._pytree import tree_leaves
 
 from .. import _hints
+from ..torch._inductor import keep_pdl_off
 from ..torch._suitability import TYPES, demand_among, with_switches
 from . import _report
 from ._graph import same
@@ -72,13 +73,10 @@ def _default_options(inputs: Sequence[Any]) -> dict[str, Any]:
 
 
 def _required_options(scope: _hints.Hints, inner_scopes: list[_hints.Hints]) -> dict[str, Any]:
-    # With PDL, some of Inductor's kernels touch memory before they wait, or never wait. They would
-    # race with ours, which let the next kernel start while they still read and write.
-    options = {"triton.enable_pdl": False}
     # Its patterns drop annotations, and turn some products into attention, which obeys no hint.
     if any(inner_scopes) or any(demand_among(scope, dtype) for dtype in TYPES):
-        options["pattern_matcher"] = False
-    return options
+        return {"pattern_matcher": False}
+    return {}
 
 
 class Backend:
@@ -96,6 +94,7 @@ class Backend:
         options: dict[str, Any] | None = None,
         name: str | None = None,
     ) -> Any:
+        keep_pdl_off()
         specialize_eps(model)
         scopes = _guarded_scope(), _inner_scopes(model)
         patches = torch._TorchCompileInductorWrapper(mode, options, None).config  # type: ignore[no-untyped-call]

@@ -16,6 +16,7 @@ from torch.autograd.forward_ad import unpack_dual
 from torch.autograd.function import Function, once_differentiable
 
 from .. import _native
+from ..torch._inductor import keep_pdl_off
 from ..torch._utils import DTYPES
 from ._autograd import (
     lookup_for_backward,
@@ -100,6 +101,7 @@ def _forward(
 def _(
     key: str, tables: list[Tensor], indices: Tensor, offsets: Tensor | None, *_: object
 ) -> tuple[Tensor, Tensor]:
+    keep_pdl_off()
     settings, shapes = _set(key).settings, _set(key).shapes(tables)
     dims = [shapes[table][1] for table in settings.feature_table]
     bags = (

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .. import _native
 from .._hints import NO_HINTS
+from ._inductor import keep_pdl_off
 from ._utils import holds
 from ._weight import TensorWeight
 
@@ -145,7 +146,12 @@ def _define(name: str, parameters: str, work: Any, fake: Any) -> Any:
     library.impl(name, work, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
     for key in "Negative", "ZeroTensor":  # Likewise for these, which the extension copies itself.
         library.impl(name, torch.library.fallthrough_kernel, key)  # type: ignore[no-untyped-call]
-    torch.library.register_fake(f"tilewright::{name}", fake, lib=library)
+
+    def traced(*arguments: Any, **keywords: Any) -> Any:
+        keep_pdl_off()
+        return fake(*arguments, **keywords)
+
+    torch.library.register_fake(f"tilewright::{name}", traced, lib=library)
     return operator
 
 

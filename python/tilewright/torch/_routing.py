@@ -20,6 +20,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from .. import _hints, _native
 from .._hints import NO_HINTS, Hints
 from . import _aten
+from ._inductor import keep_pdl_off
 from ._route import (
     Report,
     Route,
@@ -53,8 +54,9 @@ def _hand_on(operator: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
 
 
 def _note_left(name: str, reason: str, arguments: tuple[Any, ...]) -> None:
-    report = present_report()
-    if report is not None and not any(isinstance(each, FakeTensor) for each in arguments):
+    if any(isinstance(each, FakeTensor) for each in arguments):
+        keep_pdl_off()  # The compiler may have been loaded after these kernels were registered.
+    elif (report := present_report()) is not None:
         report.left[name, reason] += 1
 
 
@@ -187,6 +189,7 @@ class _Switchboard:
         if is_wanted == (kernels in self._libraries):
             return
         if is_wanted:
+            keep_pdl_off()
             library = self._libraries[kernels] = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
             for operator, key, kernel in kernels():
                 library.impl(operator, kernel, key, with_keyset=key != "BackendSelect")  # type: ignore[no-untyped-call]

@@ -10,7 +10,8 @@ add_library(tilewright_objects OBJECT)
 # The slowest sources come first, so that no core waits for them at the end.
 if(90 IN_LIST machine_code)
   tilewright_add_kernels(tilewright_objects hopper
-    gemm/sm90_tiled/share_0.cu gemm/sm90_tiled/share_1.cu gemm/sm90_skinny/kernel.cu)
+    gemm/sm90_tiled/share_0.cu gemm/sm90_tiled/share_1.cu gemm/sm90_skinny/instances.cu
+    gemm/sm90_tiled/quantized.cu gemm/sm90_skinny/quantized.cu)
 elseif(NOT TILEWRIGHT_HIP)
   target_sources(tilewright_objects PRIVATE gemm/sm90_absent.cpp)
 endif()
@@ -36,12 +37,15 @@ target_sources(tilewright_objects PRIVATE
   embedding/plan.cpp
   embedding/targets.cpp
   embedding/validate.cpp
+  formats/quantized/sections.cpp
+  formats/quantized/token_pass.cpp
   formats/sparse/fault.cpp
   formats/sparse/host.cpp
   formats/sparse/stored.cpp
   gemm/catalog.cpp
   gemm/cpu/family.cpp
   gemm/layer/host.cpp
+  gemm/repack/run.cpp
   runtime/architecture.cpp
   runtime/capture.cpp
   runtime/check.cpp
@@ -84,7 +88,8 @@ else()
     runtime/launch.cpp
     runtime/tensor_map.cpp)
   tilewright_add_kernels(tilewright_objects portable
-    embedding/backward.cu formats/sparse/kernel.cu gemm/repack/kernel.cu)
+    embedding/backward.cu formats/quantized/expand.cu formats/quantized/token_pass.cu
+    formats/sparse/kernel.cu gemm/repack/kernel.cu)
   tilewright_add_kernels(tilewright_objects ampere
     gemm/scheduler/partials.cu gemm/simt/kernel.cu gemm/simt_sliced/kernel.cu
     gemm/sm80_skinny/kernel.cu gemm/sm80_tiled/kernel.cu gemm/tiny/kernel.cu)

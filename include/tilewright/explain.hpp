@@ -10,6 +10,7 @@
 
 #include "tilewright/export.hpp"
 #include "tilewright/matmul.hpp"
+#include "tilewright/scheme.hpp"
 #include "tilewright/view.hpp"
 
 namespace tilewright {
@@ -62,6 +63,9 @@ struct Query {
   Activation activation = Activation::none;
   bool a_is_constant = false;  ///< As `Matrix::constant` promises.
   bool b_is_constant = false;
+  std::optional<quantized::Scheme>
+      quantized{};  ///< B is one such weight, whatever the layout says.
+  bool quantize_input = false;
 };
 
 /// Says what `matmul` would do with these arguments, without running it.

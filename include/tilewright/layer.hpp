@@ -13,6 +13,7 @@
 #include "tilewright/explain.hpp"
 #include "tilewright/export.hpp"
 #include "tilewright/matmul.hpp"
+#include "tilewright/quantized.hpp"
 #include "tilewright/sparse.hpp"
 #include "tilewright/view.hpp"
 
@@ -20,8 +21,8 @@ namespace tilewright {
 
 /// x W^T + bias.
 struct Projection {
-  std::variant<Matrix, sparse::Weight> weight;  ///< N x K.
-  std::optional<Vector> bias{};                 ///< N values.
+  std::variant<Matrix, sparse::Weight, quantized::Weight> weight;  ///< N x K.
+  std::optional<Vector> bias{};                                    ///< N values.
 };
 
 /// x / sqrt(mean(x^2) + eps) * (weight + offset) along each row, in f32, and rounded once.
@@ -41,6 +42,7 @@ struct LayerOptions {
   std::string_view kernel{};         ///< Forces one of the candidates that `explain` lists.
   std::span<std::byte> workspace{};  ///< If empty, scratch memory is allocated in stream order.
   Stream stream = nullptr;
+  bool quantize_input = false;  ///< As in `Options`, after the norm.
 };
 
 /// Y's columns are those of each projection of X[M,K] in turn, after the activation; or, if it is
@@ -82,6 +84,8 @@ struct LayerQuery {
   bool gated = false;
   bool rms_norm = false;
   bool weights_are_constant = false;
+  std::optional<quantized::Scheme> quantized{};
+  bool quantize_input = false;
 };
 
 /// Says what `fused_linear` would do with these arguments, without running it.

@@ -37,6 +37,7 @@ struct Options {
   std::string_view kernel{};         ///< Forces one of the candidates that `explain` lists.
   std::span<std::byte> workspace{};  ///< If empty, scratch memory is allocated in stream order.
   Stream stream = nullptr;
+  bool quantize_input = false;  ///< Rounds X to fp8 too, for a quantised fp8 weight's tensor cores.
 };
 
 /// D[M,N] = activation(alpha * scale_a * scale_b * A[M,K] B[K,N] + beta * C + bias), computed in

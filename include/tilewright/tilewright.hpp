@@ -6,5 +6,7 @@
 #include "tilewright/explain.hpp"    // IWYU pragma: export
 #include "tilewright/layer.hpp"      // IWYU pragma: export
 #include "tilewright/matmul.hpp"     // IWYU pragma: export
-#include "tilewright/sparse.hpp"     // IWYU pragma: export
-#include "tilewright/view.hpp"       // IWYU pragma: export
+#include "tilewright/quantized.hpp"
+#include "tilewright/scheme.hpp"
+#include "tilewright/sparse.hpp"  // IWYU pragma: export
+#include "tilewright/view.hpp"    // IWYU pragma: export

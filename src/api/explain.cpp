@@ -10,6 +10,7 @@
 #include "api/internal.hpp"
 #include "api/prepare.hpp"
 #include "core/spelling.hpp"
+#include "formats/quantized/sections.hpp"
 #include "formats/sparse/stored.hpp"
 #include "runtime/device.hpp"
 #include "select/catalog.hpp"
@@ -122,6 +123,11 @@ Explanation explain(const Matrix& a, const Matrix& b, const Matrix& d, const Opt
 Explanation explain(const Matrix& x, const sparse::Weight& weight, const Matrix& y,
                     const Options& options) {
   return describe(Call(x, sparse::packed_weight(weight), y, options));
+}
+
+Explanation explain(const Matrix& x, const quantized::Weight& weight, const Matrix& y,
+                    const Options& options) {
+  return describe(Call(x, quantized::packed_weight(weight, x.dtype), y, options));
 }
 
 Explanation explain(const Query& query) {

@@ -3,6 +3,8 @@
 
 #include "core/message.hpp"
 #include "embedding/launch.hpp"
+#include "formats/quantized/expand.hpp"
+#include "formats/quantized/token_pass.hpp"
 #include "formats/sparse/run.hpp"
 #include "gemm/repack/kernel.hpp"
 #include "gemm/sm90_skinny/fused.hpp"
@@ -38,6 +40,14 @@ void embedding::launch_gradient(const Job&, Gradient, const Matrix&, const Group
 
 void repack::launch(const Repacking&, const Operands&, const LaunchContext&) {
   refuse("repack an input");
+}
+
+void quantized::launch(const TokenPass&, const LaunchContext&) {
+  refuse("gather or quantise an input");
+}
+
+void quantized::launch_expand(const Expansion&, const LaunchContext&) {
+  refuse("expand a quantised weight");
 }
 
 bool sm90_skinny::can_fuse(const Config&, bool) { return false; }

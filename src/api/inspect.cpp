@@ -60,7 +60,9 @@ std::vector<Kernel> kernels() {
          .rounds_to_tf32 = traits.rounds_to_tf32,
          .takes_dense = !is_packed,
          .takes_sparse = traits.format == nullptr || traits.format->sparsity > 1,
-         .weight_is_m = is_packed && traits.weight_is_a});
+         .weight_is_m = is_packed && traits.weight_is_a,
+         .code_bits = is_packed ? traits.format->code_bits : 0,
+         .quantizes_input = traits.quantizes_input});
   }
   return all;
 }

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "core/dtype.hpp"
+#include "core/encoding.hpp"
 #include "core/integer.hpp"
 #include "core/message.hpp"
 #include "core/overlap.hpp"
@@ -25,6 +26,7 @@
 #include "tilewright/export.hpp"
 #include "tilewright/layer.hpp"
 #include "tilewright/matmul.hpp"
+#include "tilewright/quantized.hpp"
 #include "tilewright/sparse.hpp"
 #include "tilewright/view.hpp"
 
@@ -39,6 +41,8 @@ namespace tilewright::attempt {
 [[nodiscard]] TILEWRIGHT_API std::size_t linear(const Matrix& x, const Matrix& weight,
                                                 const Matrix& y, const Options& options);
 [[nodiscard]] TILEWRIGHT_API std::size_t linear(const Matrix& x, const sparse::Weight& weight,
+                                                const Matrix& y, const Options& options);
+[[nodiscard]] TILEWRIGHT_API std::size_t linear(const Matrix& x, const quantized::Weight& weight,
                                                 const Matrix& y, const Options& options);
 
 }  // namespace tilewright::attempt
@@ -102,7 +106,9 @@ struct Kernel {
   bool rounds_to_tf32 = false;
   bool takes_dense = true;
   bool takes_sparse = false;
-  bool weight_is_m = false;  ///< Its M runs over a 2:4 weight's rows, and its N over the tokens.
+  bool weight_is_m = false;  ///< Its M runs over a packed weight's rows, and its N over the tokens.
+  int code_bits = 0;         ///< Of the quantised weights that it decodes, if any.
+  bool quantizes_input = false;
 };
 
 [[nodiscard]] TILEWRIGHT_API std::vector<Kernel> kernels();

@@ -179,10 +179,18 @@ LayerExplanation explain_layer(const LayerQuery& query) {
     if (query.sparse) {
       projection.weight = sparse::Weight{nullptr, query.dtype, n, query.k, {}, dense.is_constant};
     }
+    if (query.quantized) {
+      if (query.sparse) reject("a weight cannot be both 2:4 and quantised");
+      projection.weight = quantized::Weight{
+          nullptr, {*query.quantized, query.dtype, n, query.k}, {}, dense.is_constant};
+    }
     if (query.bias) projection.bias = vector_of(allocate(), out_dtype, n);
     cols = query.gated ? n : cols + n;
   }
-  LayerOptions options{.gated = query.gated, .activation = query.activation, .hints = query.hints};
+  LayerOptions options{.gated = query.gated,
+                       .activation = query.activation,
+                       .hints = query.hints,
+                       .quantize_input = query.quantize_input};
   if (query.rms_norm) options.rms_norm = {vector_of(allocate(), query.dtype, query.k)};
   const LayerCall call(row_major(allocate(), query.dtype, query.m, query.k), projections,
                        row_major(allocate(), out_dtype, query.m, cols), options);

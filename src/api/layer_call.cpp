@@ -9,12 +9,26 @@
 #include "core/dtype.hpp"
 #include "core/message.hpp"
 #include "core/validate.hpp"
+#include "formats/quantized/sections.hpp"
 #include "formats/sparse/stored.hpp"
 
 namespace tilewright {
 namespace {
 
-Part part_of(const Projection& projection) {
+/// What a layer's quantised weights are decoded to: the type that its other weights have, if any.
+DType decoded_type(const Matrix& x, std::span<const Projection> projections, bool has_norm) {
+  if (!has_norm || x.dtype != f32) return x.dtype;
+  for (const Projection& projection : projections) {
+    if (const auto* dense = std::get_if<Matrix>(&projection.weight)) return dense->dtype;
+    if (const auto* packed = std::get_if<sparse::Weight>(&projection.weight)) return packed->dtype;
+  }
+  return std::get<quantized::Weight>(projections.front().weight).shape.dtype;
+}
+
+Part part_of(const Projection& projection, DType decoded) {
+  if (const auto* packed = std::get_if<quantized::Weight>(&projection.weight)) {
+    return {quantized::packed_weight(*packed, decoded), projection.bias};
+  }
   if (const auto* packed = std::get_if<sparse::Weight>(&projection.weight)) {
     return {sparse::packed_weight(*packed), projection.bias};
   }
@@ -75,9 +89,10 @@ LayerCall::LayerCall(const Matrix& x_view, std::span<const Projection> projectio
   if (options.rms_norm) check_norm(x, *options.rms_norm);
 
   parts.reserve(projections.size());
+  const DType decoded = decoded_type(x, projections, options.rms_norm.has_value());
   std::int64_t cols = 0;
   check_each(projections.size(), options.gated, [&](std::size_t i) {
-    const Matrix& weight = parts.emplace_back(part_of(projections[i])).view;
+    const Matrix& weight = parts.emplace_back(part_of(projections[i], decoded)).view;
     validate_matrix("weight", weight);
     Matrix input = x;
     if (options.rms_norm && x.dtype == f32 && dtype() != e4m3) input.dtype = dtype();

@@ -24,7 +24,8 @@ auto with_call(const Matrix& x, const Part& part, const Matrix& y, const LayerOp
   const Options own{.bias = part.bias,
                     .activation = options.activation,
                     .hints = options.hints,
-                    .workspace = options.workspace};
+                    .workspace = options.workspace,
+                    .quantize_input = options.quantize_input};
   return use(Call(x, part, y, own));
 }
 

@@ -159,8 +159,9 @@ LayerPlan plan_steps(const LayerCall& call, const Target& target, const Config* 
     const bool is_swapped = distance(call.parts[0].view.data, call.parts[1].view.data) < 0;
     const std::array parts{call.parts[is_swapped ? 1 : 0], call.parts[is_swapped ? 0 : 1]};
     const Matrix both = reserve(plan, y.dtype, y.rows, 2 * y.cols);
-    add_products(plan, input, merged(parts), both, {.hints = call.options.hints}, target, forced,
-                 pairs);
+    add_products(plan, input, merged(parts), both,
+                 {.hints = call.options.hints, .quantize_input = call.options.quantize_input},
+                 target, forced, pairs);
     plan.gate = {.rows = y.rows,
                  .cols = y.cols,
                  .gate = operand_of(columns(both, is_swapped ? y.cols : 0, y.cols)),
@@ -281,8 +282,9 @@ std::vector<Product> fusable_products(const LayerCall& call, const Matrix& input
     const Matrix output = strided(nullptr, call.y.dtype, input.rows, part.view.rows, 0, 0);
     const Problem& problem =
         products.emplace_back(with_call(input, part, output, call.options, canonicalise)).problem;
-    if (problem.a.major != Major::k || problem.b.major != Major::k ||
-        problem.b.format != products.front().problem.b.format) {
+    const Descriptor& first = products.front().problem.b;
+    if (problem.a.major != Major::k || problem.a.is_staged || problem.b.major != Major::k ||
+        problem.b.format != first.format || problem.b.encoding != first.encoding) {
       return {};
     }
   }

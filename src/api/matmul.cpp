@@ -4,8 +4,9 @@
 #include "api/prepare.hpp"
 #include "api/range.hpp"
 #include "api/run.hpp"
+#include "formats/quantized/sections.hpp"
 #include "formats/sparse/stored.hpp"
-#include "gemm/repack/kernel.hpp"
+#include "gemm/repack/run.hpp"
 #include "select/repacking.hpp"
 #include "select/sides.hpp"
 
@@ -20,8 +21,8 @@ void launch_oriented(const Config& config, const Product& product, LaunchContext
     return;
   }
   const Repacking repacking(config, product.problem);
-  if (repacking.bytes() > 0) repack::launch(repacking, product.operands, context);
-  const Product readable{problem, repacking.redirect(product.operands, context.workspace)};
+  const bool is_on_host = config.family->traits().max_architecture == 0;
+  const Product readable{problem, repack::run(repacking, product, is_on_host, context)};
   context.workspace += repacking.bytes();
   config.family->launch(config, readable, context);
 }
@@ -70,6 +71,11 @@ void linear(const Matrix& x, const sparse::Weight& weight, const Matrix& y,
   run("sparse::linear", {x, sparse::packed_weight(weight), y, options});
 }
 
+void linear(const Matrix& x, const quantized::Weight& weight, const Matrix& y,
+            const Options& options) {
+  run("quantized::linear", {x, quantized::packed_weight(weight, x.dtype), y, options});
+}
+
 std::size_t attempt::matmul(const Matrix& a, const Matrix& b, const Matrix& d,
                             const Options& options) {
   return run_unless_it_needs_workspace("matmul", {a, b, d, options});
@@ -85,6 +91,17 @@ std::size_t attempt::linear(const Matrix& x, const sparse::Weight& weight, const
                             const Options& options) {
   return run_unless_it_needs_workspace("sparse::linear",
                                        {x, sparse::packed_weight(weight), y, options});
+}
+
+std::size_t attempt::linear(const Matrix& x, const quantized::Weight& weight, const Matrix& y,
+                            const Options& options) {
+  return run_unless_it_needs_workspace("quantized::linear",
+                                       {x, quantized::packed_weight(weight, x.dtype), y, options});
+}
+
+std::size_t workspace_bytes(const Matrix& x, const quantized::Weight& weight, const Matrix& y,
+                            const Options& options) {
+  return prepare({x, quantized::packed_weight(weight, x.dtype), y, options}).plan.workspace_bytes;
 }
 
 std::size_t workspace_bytes(const Matrix& x, const sparse::Weight& weight, const Matrix& y,

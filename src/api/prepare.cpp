@@ -29,6 +29,7 @@ namespace {
 void log_once(const Problem& given, const Profile& profile, const Plan& plan) {
   const Problem problem = oriented(*plan.config, given);
   const auto layout = [](const Descriptor& input, Reach reach) {
+    if (input.encoding) return std::string(name_of(input.encoding->format));
     if (input.is_packed()) return std::string(input.format->label);
     return concat(std::array{"along K", "across K", "unaligned"}[static_cast<int>(input.major)],
                   reaches(reach, input.major) ? "" : " (repacked)");
@@ -58,6 +59,7 @@ std::uint64_t hash_of(const Problem& p) {
     return word;
   };
   return mixed(p.m, p.n, p.k, p.batch, p.a.dtype, p.out_dtype, p.accumulate, p.a.major, p.b.major,
+               p.b.encoding ? p.b.encoding->bytes() : 0,
                bits(p.tf32, p.is_packed(), p.batch_invariant, p.a.is_shared, p.b.is_shared,
                     p.a.is_constant, p.b.is_constant, p.d_runs_along_m, p.reads_c,
                     p.has_smooth_activation, p.has_aligned_output));

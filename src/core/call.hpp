@@ -29,6 +29,8 @@ struct PackedWeight {
   const Format* format;
   Matrix view;                         ///< N x K, with no strides. It points at what kernels read.
   std::span<const std::byte> storage;  ///< All of its memory.
+  std::optional<Codebook> codebook{};  ///< If it is quantised.
+  std::optional<Gather> gather{};      ///< If it is reordered too.
 };
 
 struct Call {
@@ -49,6 +51,8 @@ struct Call {
       : Call(x, weight.view.transposed(), y, given, {.a = "x", .b = "weight"}) {
     b_format = weight.format;
     b_storage = weight.storage;
+    b_codebook = weight.codebook;
+    b_gather = weight.gather;
   }
 
   /// Calls `visit(rule, view)` for each term that the call has.
@@ -78,6 +82,8 @@ struct Call {
   OperandNames names;
   const Format* b_format = dense_format;
   std::span<const std::byte> b_storage;  ///< If it is packed.
+  std::optional<Codebook> b_codebook;
+  std::optional<Gather> b_gather;
 };
 
 [[nodiscard]] constexpr bool is_empty(const Matrix& view) {

@@ -41,6 +41,18 @@ void fold_batch_into_rows(Product& product) {
   problem.m *= std::exchange(problem.batch, 1);
 }
 
+void add_quantization(Product& product, const Call& call, const Codebook& codebook) {
+  auto& [problem, operands] = product;
+  problem.b.encoding = codebook.encoding;
+  problem.quantizes_input = call.options.quantize_input;
+  operands.codebook = codebook;
+  if (problem.k == 0) return;
+  problem.a.is_staged = problem.quantizes_input || call.b_gather;
+  if (!call.b_gather) return;
+  operands.gather = *call.b_gather;
+  problem.k = operands.gather.stored_cols;
+}
+
 /// The limit of a tensor map.
 constexpr std::int64_t max_vector_stride_bytes = std::int64_t{1} << 40;
 
@@ -101,6 +113,7 @@ Product canonicalise(const Call& call) {
     if (view) operands.terms[rule.term] = operand_of(*view);
   }
   if (options.beta == 0) operands.terms[Term::c] = {};
+  if (call.b_codebook) add_quantization(product, call, *call.b_codebook);
   if (problem.is_empty()) return product;
 
   problem.a.is_constant = call.a.is_constant;

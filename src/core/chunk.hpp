@@ -3,11 +3,14 @@
 
 #include <cuda_runtime_api.h>
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 
 #include "core/dispatch.hpp"
+#include "core/dtype.hpp"
+#include "core/element.hpp"
 
 namespace tilewright {
 
@@ -37,6 +40,32 @@ __host__ __device__ void write(std::byte* to, const T& value) {
 #else
   std::memcpy(to, &value, sizeof(T));
 #endif
+}
+
+/// Rounds values to f16, bf16 or f32, and writes the aligned chunks that hold the first `wanted`.
+template <int count>
+__host__ __device__ void store_chunks(std::byte* to, DType dtype, const float (&values)[count],
+                                      std::int64_t wanted) {
+  const auto joined = [](std::uint32_t low, std::uint32_t high) { return low | high << 16; };
+  with_constant<f16, bf16, f32>(dtype, [&]<class Type>(Type) {
+    constexpr int in_a_chunk = chunk_bytes / size_of(Type::value);
+    for_each_index<count / in_a_chunk>([&](int chunk) {
+      const float* from = values + chunk * in_a_chunk;
+      Chunk packed{};
+      for_each_index<4>([&](int i) {
+        if constexpr (Type::value == f32) {
+          packed.words[i] = std::bit_cast<std::uint32_t>(from[i]);
+        } else if constexpr (Type::value == f16) {
+          packed.words[i] = joined(__half_as_ushort(__float2half_rn(from[2 * i])),
+                                   __half_as_ushort(__float2half_rn(from[2 * i + 1])));
+        } else {
+          packed.words[i] = joined(__bfloat16_as_ushort(__float2bfloat16_rn(from[2 * i])),
+                                   __bfloat16_as_ushort(__float2bfloat16_rn(from[2 * i + 1])));
+        }
+      });
+      if (chunk * in_a_chunk < wanted) write(to + chunk * chunk_bytes, packed);
+    });
+  });
 }
 
 /// The chunk that starts with `bytes` worth of elements, which lie `step` bytes apart.

@@ -11,6 +11,9 @@
 #define TILEWRIGHT_OUT_OF_LINE
 #endif
 
+// For a lambda around a mainloop: as a call, it would put the accumulators in local memory.
+#define TILEWRIGHT_INLINE __attribute__((always_inline))
+
 namespace tilewright {
 
 /// Returns `use(constant)` for the one of `first, rest...` that equals `value`, or for the last.

@@ -4,6 +4,8 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <bit>
+#include <cmath>
 #include <cstdint>
 
 #include "tilewright/view.hpp"
@@ -16,6 +18,23 @@ __host__ __device__ inline float from_e4m3(std::uint8_t bits) {
   const int magnitude = bits & 0x7f;
   const int fields = (bits & 0x80) << 8 | (magnitude == 0x7f ? 0x7fff : magnitude << 7);
   return 0x1p8F * __half2float(__half_raw{static_cast<std::uint16_t>(fields)});
+}
+
+/// To nearest even. All that is too large becomes 448.
+__host__ __device__ inline std::uint8_t to_e4m3(float value) {
+#if __CUDA_ARCH__ >= 890
+  std::uint16_t pair = 0;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+  return static_cast<std::uint8_t>(pair);
+#else
+  if (value != value) return 0x7f;
+  const float magnitude = fminf(fabsf(value), 448);
+  const auto bits = std::bit_cast<std::uint32_t>(magnitude);
+  const std::uint32_t code = magnitude < 0x1p-6F
+                                 ? static_cast<std::uint32_t>(rintf(magnitude * 512))
+                                 : ((bits + 0x7ffff + (bits >> 20 & 1)) >> 20) - (120 << 3);
+  return static_cast<std::uint8_t>((std::bit_cast<std::uint32_t>(value) >> 24 & 0x80) | code);
+#endif
 }
 
 /// For D, C and the bias, which are never e4m3: an epilogue has one case less to compile.
@@ -57,6 +76,12 @@ __host__ __device__ inline float add_partials(float sum, float term, DType accum
 __host__ __device__ inline float4 add_partials(float4 sum, float4 term, DType accumulate) {
   return {add_partials(sum.x, term.x, accumulate), add_partials(sum.y, term.y, accumulate),
           add_partials(sum.z, term.z, accumulate), add_partials(sum.w, term.w, accumulate)};
+}
+
+/// To nearest even, in f16, bf16 or f32.
+__host__ __device__ inline float rounded_to(DType dtype, float value) {
+  if (dtype == f16) return __half2float(__float2half_rn(value));
+  return dtype == bf16 ? __bfloat162float(__float2bfloat16_rn(value)) : value;
 }
 
 /// Rounds to nearest even. Nothing is ever stored as e4m3.

@@ -46,33 +46,34 @@ inline constexpr int scale_block = 128;
 struct Encoding {
   static constexpr int rows = 16;
   static constexpr int cols = 64;
+  /// int8 in groups of 32, with f32 scales and zero points.
+  static constexpr int most_bytes = rows * (cols + 2 * 5);
 
-  constexpr Encoding() = default;
+  constexpr Encoding() : Encoding(quantized::Scheme{}) {}
   explicit constexpr Encoding(const quantized::Scheme& scheme)
       : format(scheme.format),
         scale_dtype(is_integer(format) ? scheme.scale_dtype
                     : is_fp8(format)   ? f32
                                        : e4m3),
         groups(groups_of(scheme)),
-        has_zero_points(scheme.has_zero_points) {}
+        has_zero_points(scheme.has_zero_points),
+        code_bytes_(rows * cols * code_bits(format) / 8),
+        scale_bytes_(format == Quantization::fp8_block ? 16 : rows * groups * size_of(scale_dtype)),
+        bytes_(code_bytes_ + scale_bytes_ + zero_point_bytes()) {}
 
-  [[nodiscard]] constexpr int code_bytes() const { return rows * cols * code_bits(format) / 8; }
-  [[nodiscard]] constexpr int scale_bytes() const {
-    return format == Quantization::fp8_block ? 16 : rows * groups * size_of(scale_dtype);
-  }
+  [[nodiscard]] constexpr int code_bytes() const { return code_bytes_; }
+  [[nodiscard]] constexpr int scale_bytes() const { return scale_bytes_; }
   [[nodiscard]] constexpr int zero_point_bytes() const {
     return has_zero_points ? rows * groups : 0;
   }
-  [[nodiscard]] constexpr int bytes() const {
-    return code_bytes() + scale_bytes() + zero_point_bytes();
-  }
+  [[nodiscard]] constexpr int bytes() const { return bytes_; }
 
   friend constexpr bool operator==(const Encoding&, const Encoding&) = default;
 
-  Quantization format = Quantization::int4;
-  DType scale_dtype = f16;  ///< e4m3 stands for e8m0 too.
-  std::uint8_t groups = 1;  ///< In a row of a brick. With none, the row's own scale serves.
-  bool has_zero_points = false;
+  Quantization format;
+  DType scale_dtype;    ///< e4m3 stands for e8m0 too.
+  std::uint8_t groups;  ///< In a row of a brick. With none, the row's own scale serves.
+  bool has_zero_points;
 
  private:
   static constexpr std::uint8_t groups_of(const quantized::Scheme& scheme) {
@@ -93,6 +94,9 @@ struct Encoding {
     }
     __builtin_unreachable();  // Validation refuses any other value first.
   }
+
+  int code_bytes_, scale_bytes_,
+      bytes_;  // Worked out on the host, since kernels ask at every step.
 };
 
 /// What a row has beside its bricks.
@@ -108,6 +112,12 @@ struct alignas(8) RowScales {
 struct Codebook {
   Encoding encoding{};
   const RowScales* rows = nullptr;  ///< For whole strips.
+};
+
+/// How the tokens must be rearranged for a reordered weight.
+struct Gather {
+  const std::int32_t* order = nullptr;  ///< Their column for each of the weight's, or -1 for zero.
+  std::int64_t stored_cols = 0;
 };
 
 }  // namespace tilewright

@@ -25,6 +25,7 @@ struct Problem {
   DType accumulate = f32;
   bool tf32 = false;  ///< The inputs are f32, and may be rounded to tf32.
   bool batch_invariant = false;
+  bool quantizes_input = false;  ///< The tokens are first rounded to fp8.
   bool d_runs_along_m = false;
   bool reads_c = false;
   bool has_smooth_activation = false;  ///< GELU or SiLU, which cost far more than ReLU.
@@ -38,7 +39,8 @@ struct Problem {
   [[nodiscard]] constexpr DType dtype() const { return a.dtype; }
 
   /// Of the packed input, if there is one.
-  [[nodiscard]] constexpr const Format& format() const { return *(a.is_packed() ? a : b).format; }
+  [[nodiscard]] constexpr const Descriptor& weight() const { return a.is_packed() ? a : b; }
+  [[nodiscard]] constexpr const Format& format() const { return *weight().format; }
   [[nodiscard]] constexpr bool is_packed() const { return a.is_packed() || b.is_packed(); }
 
   /// D^T = B^T A^T.
@@ -81,6 +83,11 @@ struct Operands {
   float beta = 0;
   Activation activation = Activation::none;
   bool is_transposed = false;  ///< D is the transpose of the caller's.
+
+  // With a quantised weight.
+  Codebook codebook{};
+  Gather gather{};                      ///< K counts the stored columns.
+  const float* token_scales = nullptr;  ///< Once they are in fp8: formats/quantized/tokens.hpp.
 
   [[nodiscard]] constexpr Operands transposed() const {
     Operands other = *this;

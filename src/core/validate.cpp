@@ -111,6 +111,14 @@ void check_options(const Options& options, DType input) {
   }
 }
 
+void check_quantize_input(const Call& call) {
+  if (!call.options.quantize_input) return;
+  if (!call.b_codebook || !is_fp8(call.b_codebook->encoding.format)) {
+    reject("quantize_input needs a quantised fp8 or fp8_block weight, but ", call.names.b, " is ",
+           call.b_codebook ? name_of(call.b_codebook->encoding.format) : call.b_format->label);
+  }
+}
+
 /// A view of the memory that an operand takes up.
 Matrix memory_of(const Call& call, const Matrix& view) {
   if (!call.b_is_packed() || &view != &call.b) return view;
@@ -192,6 +200,7 @@ void validate_shapes(const Call& call) {
   check_sizes(call);
   check_types(call);
   check_options(call.options, call.a.dtype);
+  check_quantize_input(call);
 }
 
 void validate_memory(const Call& call) {

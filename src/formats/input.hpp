@@ -31,26 +31,29 @@ struct Window {
 
 /// A batch of `length` x `k` matrices, aligned to 16 bytes.
 struct Input {
-  constexpr Input(const Operand& operand, Major major, std::int64_t rows, std::int64_t depth)
+  constexpr Input(const Operand& operand, const Descriptor& descriptor, std::int64_t rows,
+                  std::int64_t depth)
       : data(static_cast<const Bits*>(operand.data)),
-        pitch(major == Major::k ? operand.row_stride : operand.col_stride),
+        pitch(descriptor.encoding            ? descriptor.encoding->bytes() / int{sizeof(Bits)}
+              : descriptor.major == Major::k ? operand.row_stride
+                                             : operand.col_stride),
         batch_stride(operand.batch_stride),
         length(static_cast<int>(rows)),
         k(static_cast<int>(depth)) {}
 
   const Bits* data;
-  std::int64_t pitch, batch_stride;  ///< In elements.
+  std::int64_t pitch, batch_stride;  ///< In elements. A quantised weight's pitch is a brick.
   int length, k;
 };
 
 [[nodiscard]] constexpr Input a_of(const Product& product) {
   const auto& [problem, operands] = product;
-  return {operands.a, problem.a.major, problem.m, problem.k};
+  return {operands.a, problem.a, problem.m, problem.k};
 }
 
 [[nodiscard]] constexpr Input b_of(const Product& product) {
   const auto& [problem, operands] = product;
-  return {operands.b.transposed(), problem.b.major, problem.n, problem.k};
+  return {operands.b.transposed(), problem.b, problem.n, problem.k};
 }
 
 }  // namespace tilewright

@@ -18,4 +18,8 @@ inline constexpr int strip_rows = 16;
   return static_cast<int>(format.bits(dtype) * slab_k(dtype)) / 8;
 }
 
+[[nodiscard]] constexpr int row_bytes(const Descriptor& input) {
+  return static_cast<int>(input.bits() * slab_k(input.dtype)) / 8;
+}
+
 }  // namespace tilewright

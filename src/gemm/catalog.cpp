@@ -10,13 +10,13 @@ const Families& families() {
   static const Families all = [] {
     Families built;
 #ifndef __HIP_PLATFORM_AMD__
-    for_each_format([&]<class F>(F) {
+    for (const Format* format : all_formats) {
       for (const auto add : {sm90_skinny::add_families, sm80_skinny::add_families,
                              sm90_tiled::add_families, sm80_tiled::add_families, simt::add_families,
                              simt_sliced::add_families, tiny::add_families}) {
-        add(built, F::format);
+        add(built, *format);
       }
-    });
+    }
 #endif
     generic::add_family(built);
     cpu::add_family(built);

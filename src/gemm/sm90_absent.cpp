@@ -27,4 +27,9 @@ runtime::Kernel<sm90_tiled::Params<TileScheduler>> sm90_tiled::instance_in<TileS
   return nullptr;
 }
 
+template <>
+runtime::Kernel<sm90_tiled::Params<TileScheduler>> sm90_tiled::decoding_kernel_for(DType, Tile) {
+  return nullptr;
+}
+
 }  // namespace tilewright

@@ -9,6 +9,7 @@ namespace tilewright::runtime {
 namespace {
 
 CUtensorMapDataType type_for(const BoxedTensor& tensor) {
+  if (tensor.has_wide_elements) return CU_TENSOR_MAP_DATA_TYPE_UINT64;
   if (tensor.rounds_to_tf32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   if (tensor.dtype == f32) return CU_TENSOR_MAP_DATA_TYPE_UINT32;
   return tensor.dtype == e4m3 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
@@ -25,7 +26,7 @@ CUtensorMapSwizzle swizzle_for(int line_bytes) {
 CUtensorMap make_tensor_map(const BoxedTensor& tensor) {
   static const auto encode =
       driver_function<PFN_cuTensorMapEncodeTiled_v12000>("cuTensorMapEncodeTiled");
-  const int element_bytes = size_of(tensor.dtype);
+  const int element_bytes = tensor.has_wide_elements ? 8 : size_of(tensor.dtype);
   std::array<cuuint64_t, 3> sizes{};
   std::array<cuuint64_t, 2> byte_strides{};
   std::array<cuuint32_t, 3> box{};

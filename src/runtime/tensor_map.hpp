@@ -20,7 +20,8 @@ struct BoxedTensor {
   std::array<std::int64_t, 2> strides;  ///< In elements, of all but the innermost axis.
   std::array<int, 3> box;
   bool is_swizzled = true;
-  bool rounds_to_tf32 = false;  ///< As it is loaded: the tensor cores would truncate it.
+  bool rounds_to_tf32 = false;     ///< As it is loaded: the tensor cores would truncate it.
+  bool has_wide_elements = false;  ///< Of 8 bytes, whatever the type, as a line has at most 256.
 };
 
 [[nodiscard]] CUtensorMap_st make_tensor_map(const BoxedTensor& tensor);

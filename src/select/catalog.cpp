@@ -5,6 +5,7 @@
 #include <iterator>
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/message.hpp"
@@ -16,6 +17,8 @@ namespace tilewright {
 namespace {
 
 constexpr std::string_view adds_in_shares = "it adds K in shares, which is not batch-invariant";
+constexpr std::string_view rounds_differently =
+    "its accumulators round differently from those of this GPU's batch-invariant kernels";
 
 Refusal device_refusal(const Family::Traits& traits, const Profile& profile) {
   if (traits.max_architecture == 0) {
@@ -33,8 +36,17 @@ Refusal device_refusal(const Family::Traits& traits, const Profile& profile) {
 /// The reasons that hold for all of a configuration's family, whatever the sizes and layouts.
 Refusal type_refusal(const Config& config, const Problem& problem) {
   const Family::Traits& traits = config.family->traits();
-  if (traits.format != nullptr && traits.format != &problem.format()) {
+  // Expanding a weight pays only for large tiles.
+  const bool may_expand = expands(config, problem) && traits.summation != Summation::divided &&
+                          !config.max_m && traits.tiny_granule == 0;
+  if (traits.format != nullptr && traits.format != &problem.format() && !may_expand) {
     return problem.is_packed() ? problem.format().takes_no : traits.format->takes_only;
+  }
+  if (traits.quantizes_input && !problem.quantizes_input) {
+    return "it rounds the input to fp8, which needs quantize_input";
+  }
+  if (traits.format != nullptr && traits.format->is_quantized() && problem.accumulate == f16) {
+    return "it applies scales to its accumulators, which in f16 would overflow first";
   }
   if (std::ranges::find(traits.dtypes, problem.dtype()) == traits.dtypes.end()) {
     return "it does not take inputs of this type";
@@ -57,13 +69,16 @@ std::span<const Config> first_of_each_family() {
 /// Batch-invariant calls all add in one way: the fastest that the device has for their types.
 /// Nothing else may bear on that, or a row's bits would follow it.
 Refusal invariance_refusal(const Config& config, const Problem& problem, const Profile& profile) {
-  const Summation summation = config.family->traits().summation;
-  if (summation == Summation::divided) return adds_in_shares;
+  if (config.family->traits().summation == Summation::divided) return adds_in_shares;
+  if (config.family->traits().quantizes_input) return rounds_differently;
+  // An expanded weight's row scales are applied in another place.
+  const auto rank = [&](const Config& of) {
+    return std::pair(of.family->traits().summation, !expands(of, problem));
+  };
   if (problem.is_empty() || problem.k == 0) return {};  // There is nothing to add.
   for (const Config& rival : first_of_each_family()) {
-    if (rival.family->traits().summation > summation && !type_refusal(rival, problem) &&
-        !refusal(rival, profile)) {
-      return "its accumulators round differently from those of this GPU's batch-invariant kernels";
+    if (rank(rival) > rank(config) && !type_refusal(rival, problem) && !refusal(rival, profile)) {
+      return rounds_differently;
     }
   }
   return {};
@@ -155,7 +170,8 @@ Refusal refusal(const Config& config, const Problem& given, const Profile& profi
   if (given.batch_invariant && config.shares_k()) return adds_in_shares;
   const Problem problem = oriented(config, given);
   // A batch-invariant call has no other kernel to turn to.
-  if (!problem.batch_invariant && !problem.is_empty() && Repacking(config, problem).is_wasteful()) {
+  if (!problem.batch_invariant && !problem.is_empty() && !problem.a.is_staged &&
+      !problem.b.is_staged && Repacking(config, problem).is_wasteful()) {
     return "K is too short to repack so many rows";
   }
   return config.family->refusal(config, repacked(config, problem), profile);

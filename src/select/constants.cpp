@@ -18,7 +18,10 @@ Constants::Constants()
                {1.6F, 0.025F, 1.5F, 1.0F,  1.0F, 0.8F,   70,  0.6F,  0.02F, 0.4F},   // skinny_ffma
                {2.1F, 0.06F, 3e-4F, 0.15F, 1.0F, 0.6F,   16,  0.05F, 0.1F,  0.1F},   // tiny_mma
                {1.55F, 0.18F, 7e-4F, 0.37F, 1.0F, 0.67F, 90,  0.2F,  0.1F,  0.1F},   // tiny_ffma
-               {3.5F, 0.7F,   1.5F, 0.33F, 0.5F, 0.8F,   20,  0.1F,  0.25F, 0.1F}}}   // general
+               {3.5F, 0.7F,   1.5F, 0.33F, 0.5F, 0.8F,   20,  0.1F,  0.25F, 0.1F},    // general
+               {1.5F, 0.05F,  2.0F, 0.6F,  1.0F, 0.92F,  60,  0.25F, 2.5F, 0.2F},    // skinny_tma_quantized
+               {1.7F, 0.06F,  0.6F, 0.6F,  1.0F, 0.85F,  35,  0.3F,  2.0F, 0.1F},    // skinny_mma_quantized
+               {1.6F, 0.05F,  0.4F, 0.9F,  1.0F, 0.9F,  160,  0.07F, 0.2F, 0.1F}}}   // wgmma_quantized
 {}
 // clang-format on
 
@@ -56,7 +59,12 @@ std::vector<Constants::Named> Constants::named() {
                          {"partials_us", &partials_us},
                          {"partials_bytes_a_clock", &partials_bytes},
                          {"repack_us", &repack_us},
-                         {"repack_share", &repack_share}};
+                         {"repack_share", &repack_share},
+                         {"decode_share", &decode_share},
+                         {"lone_decode_share", &lone_decode_share},
+                         {"decode_exposure", &decode_exposure},
+                         {"scaled_fp8_share", &scaled_fp8_share},
+                         {"expand_share", &expand_share}};
   for (std::size_t i = 0; i < designs.size(); ++i) {
     DesignCosts& costs = designs[i];
     for (const auto& [name, value] : {std::pair("launch_us", &costs.launch_us),

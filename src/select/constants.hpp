@@ -12,7 +12,8 @@
 
 namespace tilewright {
 
-/// A kernel design. Its dense, sparse and fp8 families share their costs.
+/// A kernel design. Its dense, sparse and fp8 families share their costs. Those that decode a
+/// quantised weight have other limits, and so costs of their own.
 enum class Design : std::uint8_t {
   skinny_tma,
   skinny_mma,
@@ -25,13 +26,25 @@ enum class Design : std::uint8_t {
   tiny_mma,
   tiny_ffma,
   general,
+  skinny_tma_quantized,
+  skinny_mma_quantized,
+  wgmma_quantized,
 };
 
-inline constexpr int design_count = static_cast<int>(Design::general) + 1;
+inline constexpr int design_count = static_cast<int>(Design::wgmma_quantized) + 1;
+
+[[nodiscard]] constexpr bool is_skinny_tma(Design design) {
+  return design == Design::skinny_tma || design == Design::skinny_tma_quantized;
+}
+
+[[nodiscard]] constexpr bool is_wgmma(Design design) {
+  return design == Design::wgmma || design == Design::wgmma_quantized;
+}
 
 inline constexpr std::array<std::string_view, design_count> design_names{
-    "skinny_tma",  "skinny_mma",  "skinny_unaligned", "wgmma",     "mma",    "ffma",
-    "ffma_sliced", "skinny_ffma", "tiny_mma",         "tiny_ffma", "general"};
+    "skinny_tma", "skinny_mma",           "skinny_unaligned",     "wgmma",          "mma",
+    "ffma",       "ffma_sliced",          "skinny_ffma",          "tiny_mma",       "tiny_ffma",
+    "general",    "skinny_tma_quantized", "skinny_mma_quantized", "wgmma_quantized"};
 
 struct DesignCosts {
   float launch_us;     ///< From the previous kernel's end to this one's, with no work to do.
@@ -110,6 +123,13 @@ struct Constants {
   float partials_bytes = 7;   ///< ...which go out to L2 and back at so many a clock, for each SM.
   float repack_us = 1.6F;     ///< For the launch that repacks...
   float repack_share = 0.9F;  ///< ...which reaches this much of the datasheet's bandwidth.
+
+  // Decoding a quantised weight.
+  float decode_share = 0.75F;      ///< Of an SM's issue slots, that two warpgroups fill...
+  float lone_decode_share = 0.5F;  ///< ...and that one does.
+  float decode_exposure = 0.3F;    ///< Of the lesser of decoding and multiplying, that adds on.
+  float scaled_fp8_share = 0.8F;   ///< As `fp8_share`, with scales for each block.
+  float expand_share = 0.7F;       ///< As `repack_share`, for expanding the whole weight.
 };
 
 }  // namespace tilewright

@@ -94,6 +94,7 @@ class Family {
     /// If not 0, its tile only bounds the sizes: a block takes several whole matrices, and pads
     /// their sides to multiples of this.
     int tiny_granule = 0;
+    bool quantizes_input = false;  ///< It multiplies an fp8 weight's codes by tokens in fp8.
   };
 
   static constexpr int any_later_architecture = 9999;
@@ -126,6 +127,11 @@ class Family {
  private:
   Traits traits_;
 };
+
+/// A dense family takes a quantised weight once that has been expanded into the workspace.
+[[nodiscard]] inline bool expands(const Config& config, const Problem& problem) {
+  return problem.weight().encoding && config.family->traits().format == dense_format;
+}
 
 using Families = std::vector<std::unique_ptr<const Family>>;
 

@@ -5,6 +5,7 @@
 
 #include "core/integer.hpp"
 #include "select/lanes.hpp"
+#include "select/repacking.hpp"
 #include "select/roofline.hpp"
 #include "select/sides.hpp"
 
@@ -64,6 +65,7 @@ float type_factor(const Family::Traits& traits, const Problem& problem, const Co
   const float speedup = single(sparsity) * share;
   if (problem.dtype() == f32) return constants.tf32_share / 2;
   if (problem.dtype() != e4m3) return speedup;
+  if (traits.quantizes_input) return 2 * constants.scaled_fp8_share;
   return 2 * speedup * (sparsity > 1 ? constants.sparse_fp8_share : constants.fp8_share);
 }
 
@@ -75,6 +77,57 @@ float memory_bytes(const Problem& problem, const Profile& profile) {
   const float spilled = std::min(2 * d_bytes / single(std::max(profile.cache_bytes, 1)), 1.0F);
   return single(bytes_of(problem)) - d_bytes +
          d_bytes * (problem.reads_c ? 2 : 1) * (cached + (1 - cached) * spilled);
+}
+
+/// Lanes that an SM can give an instruction in a clock.
+constexpr float issue_slots = 128;
+
+/// For each element of a quantised weight, as counted in the mainloops' machine code.
+float decode_instructions(const Family::Traits& traits, const Problem& problem) {
+  const std::optional<Encoding>& encoding = problem.weight().encoding;
+  if (!encoding || traits.quantizes_input) return 0;
+  switch (encoding->format) {
+    case Quantization::int4:
+      if (encoding->scale_dtype == problem.dtype()) return 2.7F;
+      return encoding->scale_dtype == f16 ? 3.7F : 5.2F;
+    case Quantization::int8:
+      return 5;
+    case Quantization::fp8:
+    case Quantization::fp8_block:
+      return 3.8F;
+    case Quantization::mxfp4:
+    case Quantization::nvfp4:
+      return 3.5F;
+  }
+  __builtin_unreachable();
+}
+
+/// With a quantised weight: after the passes that gather, quantise or expand.
+Problem as_multiplied(const Config& config, Problem problem) {
+  if (!problem.b.encoding) return problem;
+  problem.a.dtype = problem.b.dtype = multiplied_type(config, problem);
+  if (problem.a.is_staged) problem.a.major = Major::k;
+  if (expands(config, problem))
+    problem.b = {.dtype = problem.b.dtype, .major = Major::k, .is_shared = problem.b.is_shared};
+  return problem;
+}
+
+/// Of those passes.
+float staging_us(const Config& config, const Problem& problem, const Profile& profile) {
+  const Constants& constants = profile.constants;
+  const auto pass_us = [&](std::int64_t rows, double bits, float share) {
+    return constants.repack_us + single(transfer_us(real(rows) * real(problem.k) * bits / 8,
+                                                    profile.memory_gb_per_s * share));
+  };
+  float us = 0;
+  if (problem.a.is_staged) {
+    us += pass_us(problem.batch * problem.m,
+                  problem.a.bits() + bits_of(multiplied_type(config, problem)),
+                  constants.repack_share);
+  }
+  if (expands(config, problem))
+    us += pass_us(problem.n, problem.b.bits() + problem.a.bits(), constants.expand_share);
+  return us;
 }
 
 }  // namespace
@@ -109,6 +162,10 @@ Octet::Octet(std::span<const Config> members) {
 }
 
 Model::Model(const Config& first, const Problem& given, const Profile& profile)
+    : Model(first, as_multiplied(first, given), given, profile) {}
+
+Model::Model(const Config& first, const Problem& given, const Problem& asked,
+             const Profile& profile)
     : profile_(profile),
       constants_(profile.constants),
       traits_(first.family->traits()),
@@ -130,8 +187,10 @@ Model::Model(const Config& first, const Problem& given, const Profile& profile)
       launch_us_(costs_.launch_us),
       write_clock_us_(clock_us_),
       write_clocks_(costs_.write_clocks),
-      given_(given) {
-  const Problem problem = oriented(first, given);
+      decode_us_(decode_instructions(traits_, given) * clock_us_ / issue_slots),
+      staging_us_(staging_us(first, asked, profile)),
+      given_(asked) {
+  const Problem problem = exchanges_sides(first, asked) ? given.transposed() : given;
   const auto input = [&](std::int64_t length, const Descriptor& descriptor) {
     const Major major = descriptor.major;
     const float density = single(descriptor.bits() / bits_of(descriptor.dtype));
@@ -140,8 +199,7 @@ Model::Model(const Config& first, const Problem& given, const Profile& profile)
     const Reach needed = major == Major::none ? Reach::any
                          : major == Major::mn ? Reach::aligned
                                               : Reach::along_k;
-    const bool is_in_panels =
-        major == Major::mn && traits_.design == Design::wgmma && element_bytes_ == 2;
+    const bool is_in_panels = major == Major::mn && is_wgmma(traits_.design) && element_bytes_ == 2;
     const bool is_in_lines = is_in_panels || (major == Major::k && !descriptor.is_packed());
     const float straddling =
         is_in_lines ? straddling_share(is_in_panels ? length : problem.k, problem.dtype()) : 0;
@@ -168,7 +226,7 @@ Model::Model(const Config& first, const Problem& given, const Profile& profile)
   const std::int64_t d_row = given.d_runs_along_m ? given.m : given.n;
   write_clock_us_ *=
       (1 + constants_.straddled_write_cost * straddling_share(d_row, given.out_dtype)) *
-      (is_packed_ ? constants_.sparse_write_cost : 1);
+      (given.format().sparsity > 1 ? constants_.sparse_write_cost : 1);
 }
 
 /// How the work falls on the SMs. A job is a whole tile or a share of one's K, as in
@@ -202,7 +260,7 @@ inline Model::Spread Model::spread_of(const Octet& q) const {
   const Lanes usable = size <= 2 ? all(1) : size == 3 || size == 6 ? all(0.89F) : all(0.915F);
   Lanes sms = floor(sms_ * (size == 6 ? all(0.775F) : usable) / s.cluster);
   Lanes shared_bytes = q.shared_bytes;
-  if (traits_.design == Design::skinny_tma) {  // It takes no more stages than it has steps.
+  if (is_skinny_tma(traits_.design)) {  // It takes no more stages than it has steps.
     shared_bytes *= min(ceil(steps / q.split) / q.stages, 1);
   }
   sms = max(sms, 1);
@@ -275,8 +333,17 @@ inline Model::Limits Model::limits_of(const Octet& q, const Spread& s) const {
 
   Limits l;
   l.compute = s.sm_steps * (2 * flop_us_) * q.tile_m * q.tile_n * q.tile_k / q.share_of_peak;
-  if (traits_.design == Design::wgmma)
+  if (is_wgmma(traits_.design))
     l.compute /= q.tile_m > 128 && q.pingpong == 0 ? all(constants_.tall_tile_share) : all(1);
+  if (decode_us_ > 0) {
+    // Warpgroups decode all their rows, and hide each other's latency.
+    const Lanes groups = ceil((is_skinny_ ? q.tile_n : q.tile_m) / panel_rows);
+    const Lanes share = groups * min(s.sm_jobs, s.occupancy) > 1
+                            ? all(constants_.decode_share)
+                            : all(constants_.lone_decode_share);
+    const Lanes decoding = s.sm_steps * groups * q.tile_k * (panel_rows * decode_us_) / share;
+    l.compute = max(l.compute, decoding) + constants_.decode_exposure * min(l.compute, decoding);
+  }
   l.fill =
       s.sm_steps * (rows * a_read + cols * b_read) * run_bytes * (clock_us_ / costs_.intake_bytes);
   const Lanes handover_us =
@@ -297,7 +364,7 @@ inline Model::Limits Model::limits_of(const Octet& q, const Spread& s) const {
   Lanes tile_us = rows * row_clocks * write_clock_us_;
   Lanes exposed = all(1);  // Of each tile's epilogue but the last.
   const Lanes mainloops = sqrt(square(l.compute) + square(l.fill) + square(l.latency));
-  if (traits_.design == Design::wgmma) {
+  if (is_wgmma(traits_.design)) {
     // A cluster deals out subtiles. Two warpgroups that take turns can store two tiles at once.
     const Lanes subtiles = ceil(q.tile_n / 32);
     tile_us *= q.splits_in_cluster > 0 ? ceil(subtiles / q.split) / subtiles : all(1);
@@ -355,15 +422,16 @@ inline Lanes Model::overhead_us(const Octet& q, const Spread& s, const Limits& l
   const Lanes partial_bytes = single(sizeof(float)) * rows * q.tile_n * s.cluster * pieces;
   const Lanes partials_us =
       constants_.partials_us + partial_bytes * (clock_us_ / (constants_.partials_bytes * sms_));
-  const Lanes in_cluster_us = traits_.design == Design::wgmma ? exchange_us : all(0);
+  const Lanes in_cluster_us = is_wgmma(traits_.design) ? exchange_us : all(0);
   return us + (q.splits_in_cluster > 0 ? in_cluster_us : s.shares > 0 ? partials_us : all(0));
 }
 
 inline Lanes Model::repacking_us(const Octet& q) const {
   const Lanes bytes = (q.a_reach < a_.disorder ? all(a_.bytes) : all(0)) +
                       (q.b_reach < b_.disorder ? all(b_.bytes) : all(0));
-  return bytes > 0 ? constants_.repack_us + bytes * (2 * byte_us_ / constants_.repack_share)
-                   : all(0);
+  return staging_us_ +
+         (bytes > 0 ? constants_.repack_us + bytes * (2 * byte_us_ / constants_.repack_share)
+                    : all(0));
 }
 
 inline Lanes Model::formula_us(const Octet& q, const Spread& spread, const Limits& limits) const {
@@ -526,7 +594,7 @@ Estimate Model::estimate(const Config& config, std::optional<float> known_us) co
 float Model::least_us() const {
   const float compute_us = 2 * batch_ * a_.length * b_.length * k_ * flop_us_ / sms_;
   const float factor = correction_.empty() ? 0.999F : least_correction;  // Allowing for rounding.
-  return factor * (launch_us_ + std::max(compute_us, memory_us_));
+  return factor * (launch_us_ + std::max(compute_us, memory_us_) + staging_us_);
 }
 
 }  // namespace tilewright

@@ -78,6 +78,9 @@ class Model {
   struct Limits;
   struct Features;
 
+  /// The kernel multiplies `given`, which passes before it may have made of what was `asked`.
+  Model(const Config& first, const Problem& given, const Problem& asked, const Profile& profile);
+
   [[nodiscard]] float predict_us(const Octet& octet) const;
   void predict(std::span<const Octet> octets, Bar bar, Times& times) const;
   void describe(const Octet& octet, Estimate& estimate) const;
@@ -107,6 +110,8 @@ class Model {
   float launch_us_;
   float write_clock_us_;
   float write_clocks_;  ///< For an element, by the fastest stores.
+  float decode_us_;     ///< For an SM to issue the instructions that decode an element.
+  float staging_us_;    ///< For the passes beside a quantised weight.
   const Problem& given_;
 };
 

@@ -4,6 +4,7 @@
 #include "core/dtype.hpp"
 #include "core/message.hpp"
 #include "core/validate.hpp"
+#include "formats/quantized/sections.hpp"
 #include "formats/sparse/stored.hpp"
 
 namespace tilewright {
@@ -19,6 +20,14 @@ Matrix dense_view(const Query& query, DType dtype, char order, std::int64_t rows
       .batched(query.batch, elements);
 }
 
+std::optional<PackedWeight> packed_weight_of(const Query& query) {
+  if (query.sparse && query.quantized) reject("a weight cannot be both 2:4 and quantised");
+  if (query.sparse) return sparse::packed_weight({nullptr, query.dtype, query.n, query.k});
+  if (!query.quantized) return {};
+  return quantized::packed_weight({nullptr, {*query.quantized, f16, query.n, query.k}},
+                                  query.dtype);
+}
+
 }  // namespace
 
 Product product_of(const Query& query, bool shares_b) {
@@ -29,20 +38,21 @@ Product product_of(const Query& query, bool shares_b) {
   Matrix a = dense_view(query, query.dtype, layout[0], query.m, query.k);
   Matrix b = dense_view(query, query.dtype, layout[1], query.k, query.n);
   if (shares_b) b = b.batched(1, 0);
-  sparse::Weight weight{.dtype = query.dtype, .rows = query.n, .cols = query.k};
+  std::optional<PackedWeight> weight = packed_weight_of(query);
   a.is_constant = query.a_is_constant;
-  b.is_constant = weight.is_constant = query.b_is_constant;
+  b.is_constant = query.b_is_constant;
+  if (weight) weight->view.is_constant = query.b_is_constant;
 
   const DType out_dtype = query.out_dtype.value_or(default_output_of(query.dtype));
   const Matrix d = dense_view(query, out_dtype, 'r', query.m, query.n);
-  Options options{.activation = query.activation, .hints = query.hints};
+  Options options{
+      .activation = query.activation, .hints = query.hints, .quantize_input = query.quantize_input};
   if (query.reads_c) {
     options.beta = 1;
     options.c = d;
   }
   if (query.bias) options.bias = vector_of(nullptr, out_dtype, query.n);
-  const Call call =
-      query.sparse ? Call(a, sparse::packed_weight(weight), d, options) : Call(a, b, d, options);
+  const Call call = weight ? Call(a, *weight, d, options) : Call(a, b, d, options);
   validate_shapes(call);
   return canonicalise(call);
 }

@@ -8,7 +8,7 @@
 namespace tilewright {
 
 [[nodiscard]] constexpr bool exchanges_sides(const Config& config, const Problem& problem) {
-  if (problem.is_packed()) return config.family->traits().weight_is_a;
+  if (problem.is_packed() && !expands(config, problem)) return config.family->traits().weight_is_a;
   return config.max_m ? problem.n < problem.m : config.transposes;  // A skinny M is the short side.
 }
 

@@ -42,7 +42,7 @@ class Requests {
  private:
   static TmaPlan plan_of(const Descriptor& input, const wgmma::Edge& edge, int rows, int sharers,
                          int rank) {
-    return F::tma_plan(Input({}, input.major, edge.length, 1024), input, 1,
+    return F::tma_plan(Input({}, input, edge.length, 1024), input, 1,
                        {.rows = rows, .sharers = sharers, .rank = rank, .is_read_in_place = true});
   }
 };

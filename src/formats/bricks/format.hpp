@@ -41,8 +41,8 @@ struct Bricked {  // NOLINT(bugprone-crtp-constructor-accessibility): a policy h
   }
 
   /// A whole batch shares the weight.
-  static __host__ __device__ float element(const Operand& input, DType dtype, std::int64_t k,
-                                           std::int64_t /*batch*/, std::int64_t row,
+  static __host__ __device__ float element(const Operand& input, const Codebook&, DType dtype,
+                                           std::int64_t k, std::int64_t /*batch*/, std::int64_t row,
                                            std::int64_t col) {
     const BrickGrid grid(dtype, Self::brick_bytes(dtype), 1, k);
     return Self::decode(static_cast<const std::uint8_t*>(input.data) + grid.offset_of(row, col),
@@ -50,15 +50,10 @@ struct Bricked {  // NOLINT(bugprone-crtp-constructor-accessibility): a policy h
                         static_cast<int>(col % grid.brick_cols));
   }
 
-  /// Its lines are strips.
   template <DType dtype, Major>
   static constexpr Window window(const Input& input, int /*batch*/, int row, int col) {
     constexpr unsigned brick = Self::brick_bytes(dtype) / sizeof(Bits);
-    constexpr unsigned cols = slab_k(dtype);
-    const auto pitch = static_cast<int>(ceil_div<unsigned>(input.k, cols) * brick);
-    const auto offset = static_cast<int>(col / cols * brick);
-    return {input.data + std::int64_t{row / strip_rows} * pitch + offset, pitch,
-            ceil_div(input.length - row, strip_rows), pitch - offset};
+    return brick_window<slab_k(dtype)>(input, brick, row, col);
   }
 
   /// TMA sees cache lines, and copies them as they are. A stage is one box, of whole bricks strip

@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "core/integer.hpp"
+#include "formats/input.hpp"
 #include "formats/slab.hpp"
 
 namespace tilewright {
@@ -32,5 +33,14 @@ struct BrickGrid {
   std::int64_t strips;
   std::int64_t depth;  ///< Bricks in a strip.
 };
+
+/// The memory from an element on, with a line for each strip. A `brick` takes so many `Bits`.
+template <unsigned brick_cols>
+constexpr Window brick_window(const Input& input, unsigned brick, int row, int col) {
+  const auto pitch = static_cast<int>(ceil_div<unsigned>(input.k, brick_cols) * brick);
+  const auto offset = static_cast<int>(col / brick_cols * brick);
+  return {input.data + std::int64_t{row / strip_rows} * pitch + offset, pitch,
+          ceil_div(input.length - row, strip_rows), pitch - offset};
+}
 
 }  // namespace tilewright

@@ -22,8 +22,9 @@ struct Dense : Unpacked {
   static constexpr bool is_read_in_place = true;  ///< By `wgmma`, from shared memory.
 
   /// One element of an input with `k` columns, for the kernels that have no tensor cores.
-  static __host__ __device__ float element(const Operand& input, DType dtype, std::int64_t /*k*/,
-                                           std::int64_t batch, std::int64_t row, std::int64_t col) {
+  static __host__ __device__ float element(const Operand& input, const Codebook&, DType dtype,
+                                           std::int64_t /*k*/, std::int64_t batch, std::int64_t row,
+                                           std::int64_t col) {
     return load_element(input.data, dtype, input.index(batch, row, col));
   }
 

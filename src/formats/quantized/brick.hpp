@@ -12,7 +12,8 @@
 //
 // 4 bits: a lane's 16 bytes are a word for each instruction. Pair i is nibbles i and i + 4, 16 bits
 //         apart, so one mask leaves it in the two halves of a register.
-// 8 bits: a lane has 16 bytes for each two instructions. Each takes a word of pairs 0 and 2, and one
+// 8 bits: a lane has 16 bytes for each two instructions. Each takes a word of pairs 0 and 2, and
+// one
 //         of pairs 1 and 3. Those 16 bytes are also an operand of fp8's k32 instruction.
 //
 // Scales and zero points are by g, then by group, and then rows g and g + 8 side by side. The scale
@@ -54,7 +55,23 @@ inline constexpr float nvfp4_headroom = 0x1p-8F;
   // Scales that are f16 themselves lose nothing by being small.
   const int most = encoding.scale_dtype == f16 ? 0 : 120;
   const int power = 14 - exponent - code_exponent;
-  return std::bit_cast<float>(static_cast<std::uint32_t>((power < most ? power : most) + 127) << 23);
+  return std::bit_cast<float>(static_cast<std::uint32_t>((power < most ? power : most) + 127)
+                              << 23);
+}
+
+/// The tensor cores get a code's level times its group's scale times `into_operand`, rounded once
+/// to their type. Their f32 accumulators are then multiplied by `into_sums`.
+struct RowFactors {
+  float into_operand, into_sums;
+};
+
+[[nodiscard]] constexpr RowFactors factors_of(const Encoding& encoding, RowScales row,
+                                              DType dtype) {
+  if (encoding.format == Quantization::nvfp4) return {nvfp4_headroom, row.scale / nvfp4_headroom};
+  if (dtype != f16) return {row.scale, 1};
+  // The reciprocal of a power of two.
+  return {row.scale * row.headroom,
+          std::bit_cast<float>((254U << 23) - std::bit_cast<std::uint32_t>(row.headroom))};
 }
 
 /// Where things are in a brick, and what they mean.
@@ -103,8 +120,8 @@ struct Brick : Encoding {
   }
 
   /// An element, rounded once to f32.
-  [[nodiscard]] __host__ __device__ float value(const std::uint8_t* brick, RowScales scales, int row,
-                                                int col) const {
+  [[nodiscard]] __host__ __device__ float value(const std::uint8_t* brick, RowScales scales,
+                                                int row, int col) const {
     const float group = groups == 0 ? 1 : scale(brick, row, col);
     return level(brick, row, col) * group * scales.scale;
   }

@@ -1,6 +1,6 @@
-// The parts of a stored quantised weight. docs/quantized.md specifies them.
+// The parts of a stored quantised weight. docs/quantized-format.md specifies them.
 //
-//   | header | bricks | row scales | column order | checksums |
+//   | header | bricks | row scales | column order | what only checks and unpacking need |
 //
 // Each holds every expert in turn, and starts on a cache line.
 #pragma once
@@ -27,8 +27,8 @@ struct Sections {
         rows(round_up(bricks + experts * grid.bytes(), line_bytes)),
         order(round_up(rows + experts * grid.strips * strip_rows * int{sizeof(RowScales)},
                        line_bytes)),
-        checksums(round_up(order + (shape.scheme.is_reordered ? experts * stored_cols * 4 : 0),
-                           line_bytes)) {}
+        end(round_up(order + (shape.scheme.is_reordered ? experts * stored_cols * 4 : 0),
+                     line_bytes)) {}
 
   Encoding encoding;
   std::int64_t experts;
@@ -39,7 +39,7 @@ struct Sections {
   std::int64_t rows;
   /// If it is reordered: for each stored column, the weight's own as an int32, or -1 for filler.
   std::int64_t order;
-  std::int64_t checksums;
+  std::int64_t end;  ///< Of all that a product reads.
 };
 
 /// Throws if its scheme, its type or its sizes cannot be.

@@ -58,10 +58,11 @@ void compute_tile(const Product& product, std::int64_t batch, std::int64_t row, 
   for (std::int64_t k = 0; k < problem.k; k += tile) {
     const std::int64_t depth = std::min(tile, problem.k - k);
     fill_tile(a, rows, depth, [&](std::int64_t i, std::int64_t l) {
-      return Dense::element(operands.a, problem.a.dtype, problem.k, batch, row + i, k + l);
+      return Dense::element(operands.a, {}, problem.a.dtype, problem.k, batch, row + i, k + l);
     });
     fill_tile(b, depth, cols, [&](std::int64_t l, std::int64_t j) {
-      return F::element(weight, problem.b.dtype, problem.k, batch, col + j, k + l);
+      return F::element(weight, operands.codebook, problem.b.dtype, problem.k, batch, col + j,
+                        k + l);
     });
     for (std::int64_t i = 0; i < rows; ++i) {
       if (problem.accumulate == f16) {

@@ -47,6 +47,7 @@ struct Params {
   std::int64_t k;
   std::int64_t tiles_m, tiles_n, tiles;
   Epilogue epilogue;
+  Codebook codebook;
 };
 
 /// Carries an input's tiles to shared memory through registers, so that the next tile's loads are
@@ -57,13 +58,13 @@ class ElementLoader {
   __device__ ElementLoader(const StridedInput& input, std::int64_t batch, std::int64_t first_row)
       : input_(input), batch_(batch), first_row_(first_row) {}
 
-  __device__ void fetch(std::int64_t first_k, std::int64_t k) {
+  __device__ void fetch(std::int64_t first_k, std::int64_t k, const Codebook& codebook = {}) {
 #pragma unroll
     for (int i = 0; i < span; ++i) {
       const std::int64_t row = first_row_ + row_of(i);
       const std::int64_t col = first_k + k_of(i);
       const bool is_inside = row < input_.length && col < k;
-      values_[i] = is_inside ? F::element(input_.operand, dtype, k, batch_, row, col) : 0;
+      values_[i] = is_inside ? F::element(input_.operand, codebook, dtype, k, batch_, row, col) : 0;
     }
   }
 
@@ -126,7 +127,7 @@ __global__ void __launch_bounds__(threads) general_kernel(const __grid_constant_
     ElementLoader<Dense, dtype> a(params.a, batch, row);
     ElementLoader<F, dtype> b(params.b, batch, col);
     a.fetch(0, params.k);
-    b.fetch(0, params.k);
+    b.fetch(0, params.k, params.codebook);
 
     Square acc = {};
     [[maybe_unused]] Square recent = {};
@@ -135,7 +136,7 @@ __global__ void __launch_bounds__(threads) general_kernel(const __grid_constant_
       b.deposit(b_tile);
       __syncthreads();
       a.fetch(k + tile_k, params.k);
-      b.fetch(k + tile_k, params.k);
+      b.fetch(k + tile_k, params.k, params.codebook);
       if constexpr (accumulate == f16) {
         add_products(recent, a_tile, b_tile, my_row, my_col);
         // They round where the tensor cores do.
@@ -202,7 +203,8 @@ class GeneralFamily final : public Family {
                         .tiles_m = tiles_m,
                         .tiles_n = tiles_n,
                         .tiles = problem.batch * tiles_m * tiles_n,
-                        .epilogue = Epilogue(product)};
+                        .epilogue = Epilogue(product),
+                        .codebook = operands.codebook};
     runtime::launch(kernel_for(problem),
                     {.blocks = std::min(params.tiles, max_blocks), .threads = threads}, params,
                     context);

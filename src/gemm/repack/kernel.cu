@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "formats/quantized/expand.hpp"
+#include "formats/quantized/token_pass.hpp"
 #include "gemm/repack/copy.hpp"
 #include "ptx/pdl.cuh"
 #include "runtime/entry_point.hpp"
@@ -88,7 +90,8 @@ std::vector<EntryPoint> entry_points() {
                       tile_chunks * chunk_bytes};
   };
   return {entry_point("repack_8bit", e4m3), entry_point("repack_16bit", f16),
-          entry_point("repack_32bit", f32)};
+          entry_point("repack_32bit", f32), quantized::token_pass_entry_point(),
+          quantized::expand_entry_point()};
 }
 
 void launch(const Repacking& repacking, const Operands& operands, const LaunchContext& context) {

@@ -8,7 +8,8 @@ namespace {
 class SkinnyMmaFamily final : public Family {
  public:
   SkinnyMmaFamily(const Format& format, Weight weight, Design design)
-      : Family({.name = family_name(design_names.at(static_cast<std::size_t>(design)), format),
+      : Family({.name = family_name(weight == Weight::unaligned ? "skinny_unaligned" : "skinny_mma",
+                                    format),
                 .dtypes = {f16, bf16},
                 .format = &format,
                 .min_architecture = 80,
@@ -31,7 +32,7 @@ class SkinnyMmaFamily final : public Family {
                        .stages = layout.stages,
                        .split = split,
                        .threads = threads,
-                       .shared_bytes = layout.shared_bytes(*traits().format),
+                       .shared_bytes = layout.shared_bytes({f16, traits().format}),
                        .a_reach = reach,
                        .b_reach = weight_ == Weight::unaligned ? Reach::any : reach,
                        .blocks_per_sm = 2,
@@ -60,6 +61,8 @@ class SkinnyMmaFamily final : public Family {
               const LaunchContext& context) const override {
     Problem problem = product.problem;
     const Epilogue epilogue(product);
+    const int index = index_of(config);
+    const Layout& layout = layouts.at(index);
     const Params<SplitScheduler> params{
         .scheduler = SplitScheduler(config, problem),
         .weight = b_of(product),
@@ -68,17 +71,19 @@ class SkinnyMmaFamily final : public Family {
         .weight_is_constant = product.operands.b.is_constant,
         .workspace = reinterpret_cast<PartialFragment*>(context.workspace),
         .store_mode = FragmentMode(epilogue, problem.accumulate, /*takes_scales=*/false),
-        .epilogue = epilogue};
+        .epilogue = epilogue,
+        .codebook = product.operands.codebook,
+        .weight_bytes = layout.weight_bytes(problem.b)};
     if (weight_ == Weight::unaligned) problem.b.major = params.unaligned_weight.major;
-    const int index = index_of(config);
     const int blocks = params.scheduler.blocks();
-    runtime::launch(kernel_for<SplitScheduler>(problem, index),
-                    {.blocks = blocks, .threads = threads, .shared_bytes = config.shared_bytes},
-                    params, context);
+    runtime::launch(
+        kernel_for<SplitScheduler>(problem, index),
+        {.blocks = blocks, .threads = threads, .shared_bytes = layout.shared_bytes(problem.b)},
+        params, context);
     if (config.split == 1) return;
     runtime::launch(reduction_for<SplitScheduler>(problem.dtype(), problem.accumulate),
                     {.blocks = blocks / config.split, .threads = threads, .is_reduction = true},
-                    {layouts.at(index), params}, context);
+                    {layout, params}, context);
   }
 
   [[nodiscard]] const void* entry_point(const Config& config) const override {
@@ -108,7 +113,8 @@ void add_families(Families& all, const Format& format) {
     add(Weight::aligned, Design::skinny_mma);
     add(Weight::unaligned, Design::skinny_unaligned);
   } else {
-    add(Weight::packed, Design::skinny_mma);
+    add(packed_kind(format),
+        format.is_quantized() ? Design::skinny_mma_quantized : Design::skinny_mma);
   }
 }
 

@@ -8,6 +8,8 @@
 #include "core/dispatch.hpp"
 #include "formats/all.hpp"
 #include "formats/dense/unaligned_loader.cuh"
+#include "formats/quantized/decoder.cuh"
+#include "formats/quantized/loader.cuh"
 #include "gemm/epilogue/fragment_store.cuh"
 #include "gemm/mainloop/arithmetic.hpp"
 #include "ptx/memory.cuh"
@@ -68,6 +70,9 @@ __device__ auto weight_loader_for(const auto& params, const Work& work) {
   if constexpr (layout.weight == Weight::unaligned) {
     return UnalignedLoader<major, layout.tile_n, layout.tile_k, threads>(
         params.unaligned_weight, work.place.batch, work.place.col, first_k);
+  } else if constexpr (layout.weight == Weight::quantized) {
+    return quantized::StripLoader<layout.tile_k / Encoding::cols>(params.weight, work.place.col,
+                                                                  first_k);
   } else {
     return typename F::template Loader<dtype, major, layout.tile_n, layout.tile_k, threads>(
         params.weight, work.place.batch, work.place.col, first_k);
@@ -80,8 +85,10 @@ __global__ void __launch_bounds__(threads, 2)
   constexpr Layout layout = layouts[index];
   constexpr int mma_k = ptx::mma_k * F::format.sparsity;
   constexpr ptx::Side token_side = ptx::right_of(F::format.sparsity);
-  constexpr int weight_bytes = layout.weight_bytes(F::format);
-  constexpr int stage_bytes = layout.stage_bytes(F::format);
+  constexpr bool is_quantized = F::format.is_quantized();
+  constexpr int fixed_weight_bytes = layout.weight_bytes({f16, &F::format});
+  const int weight_bytes = is_quantized ? params.weight_bytes : fixed_weight_bytes;
+  const int stage_bytes = weight_bytes + layout.tile_m * layout.tile_k * size_of(f16);
   constexpr int ahead = layout.stages - 1;
   constexpr int warp_strips = layout.warp_strips();
 
@@ -113,12 +120,7 @@ __global__ void __launch_bounds__(threads, 2)
     weight_loader.load(stage);
     token_loader.load(stage + weight_bytes);
   };
-  const auto consume = [&](std::uint32_t stage, int k) {
-    decltype(weight_loader.read(0, 0, 0)) weight[warp_strips];
-#pragma unroll
-    for (int i = 0; i < warp_strips; ++i) {
-      weight[i] = weight_loader.template read<false>(stage, (first_strip + i) * fragment_n, k);
-    }
+  const auto multiply = [&](std::uint32_t stage, int k, const auto& weight) {
 #pragma unroll
     for (int row = 0; row < layout.tile_m; row += ptx::Fragment<token_side>::length) {
       const auto tokens = token_loader.read(stage + weight_bytes, row, k);
@@ -127,25 +129,67 @@ __global__ void __launch_bounds__(threads, 2)
         ptx::mma<Math::dtype>(accumulators[i], row, weight[i], tokens);
     }
   };
-
-  std::uint32_t stage = stages;
-  std::uint32_t free_stage = stages + ahead * stage_bytes;
+  const auto mainloop = [&](auto consume) TILEWRIGHT_INLINE {
+    std::uint32_t stage = stages;
+    std::uint32_t free_stage = stages + ahead * stage_bytes;
 #pragma unroll 1
-  for (int step = 0; step < work.steps; ++step) {
-    ptx::cp_async_wait<ahead - 1>();
-    __syncthreads();  // This step has landed, and everyone has finished with the last one's stage.
-    if (step + ahead < work.steps) {
-      produce(free_stage);
-    } else {
-      ptx::pdl_trigger();
+    for (int step = 0; step < work.steps; ++step) {
+      ptx::cp_async_wait<ahead - 1>();
+      __syncthreads();  // This step has landed, and everyone has finished with the last one's
+                        // stage.
+      if (step + ahead < work.steps) {
+        produce(free_stage);
+      } else {
+        ptx::pdl_trigger();
+      }
+      ptx::cp_async_commit();
+      consume(stage);
+      free_stage = stage;
+      stage = stage == stages + ahead * stage_bytes ? stages : stage + stage_bytes;
     }
-    ptx::cp_async_commit();
+  };
+
+  if constexpr (is_quantized) {
+    static_assert(layout.strips() == warps && layout.parts() * Encoding::cols == layout.tile_k);
+    const int brick_bytes = params.codebook.encoding.bytes();
+    const auto rows_of = [&](int i) {
+      const int row = work.place.col + (first_strip + i) * strip_rows;
+      return quantized::LaneRows(params.codebook.encoding,
+                                 params.codebook.rows + (row < params.weight.length ? row : 0),
+                                 Math::dtype);
+    };
+    const quantized::LaneRows rows[] = {rows_of(0), rows_of(warp_strips - 1)};
+    quantized::with_decoder<Math::dtype>(
+        rows[0], [&]<class Decoder>(const Decoder& first) TILEWRIGHT_INLINE {
+          const Decoder decoders[] = {first, Decoder(rows[1])};
+          mainloop([&](std::uint32_t stage) {
+            typename Decoder::Loaded loaded[warp_strips];
+            for_each_index<warp_strips>([&](int i) {
+              loaded[i] = decoders[i].load(stage + ((first_strip + i) * layout.parts() + part) *
+                                                       brick_bytes);
+            });
+            for_each_index<quantized::steps_a_brick>([&](int step) {
+              ptx::Fragment<ptx::Side::left> weight[warp_strips];
+              for_each_index<warp_strips>(
+                  [&](int i) { weight[i] = decoders[i].decode(loaded[i], step); });
+              multiply(stage, part * Encoding::cols + step * mma_k, weight);
+            });
+          });
+        });
+    for_each_index<warp_strips>(
+        [&](int i) { quantized::apply_row_factors(rows[i], accumulators[i]); });
+  } else {
+    mainloop([&](std::uint32_t stage) {
 #pragma unroll
-    for (int slice = 0; slice < layout.tile_k / mma_k; slice += layout.parts()) {
-      consume(stage, (slice + part) * mma_k);
-    }
-    free_stage = stage;
-    stage = stage == stages + ahead * stage_bytes ? stages : stage + stage_bytes;
+      for (int slice = 0; slice < layout.tile_k / mma_k; slice += layout.parts()) {
+        const int k = (slice + part) * mma_k;
+        decltype(weight_loader.read(0, 0, 0)) weight[warp_strips];
+#pragma unroll
+        for (int i = 0; i < warp_strips; ++i)
+          weight[i] = weight_loader.template read<false>(stage, (first_strip + i) * fragment_n, k);
+        multiply(stage, k, weight);
+      }
+    });
   }
 
   constexpr int rows = layout.tile_m / fragment_m;
@@ -190,15 +234,17 @@ runtime::Kernel<Params<Scheduler>> kernel_for(const Problem& problem, int index)
   with_format(problem.format(), [&]<class F>(F) {
     with_index<layouts.size()>(index, [&]<class I>(I) {
       constexpr Weight weight = layouts[I::value].weight;
-      if constexpr (F::is_packed == (weight == Weight::packed)) {
+      if constexpr (F::is_packed ? weight == packed_kind(F::format) : weight < Weight::packed) {
         with_arithmetic(problem.dtype(), problem.accumulate, [&]<class Math>(Math) {
-          // Few tokens cost little to repack, which halves the other kernels.
-          with_major<reach_of(layouts[I::value].weight != Weight::aligned, f16)>(
-              problem.a.major, [&]<class A>(A) {
-                with_major<reach_of(F::is_packed, f16)>(problem.b.major, [&]<class B>(B) {
-                  kernel = skinny_mma_kernel<Scheduler, F, Math, I::value, A::value, B::value>;
+          if constexpr (!F::format.is_quantized() || Math::accumulate == f32) {
+            // Few tokens cost little to repack, which halves the other kernels.
+            with_major<reach_of(layouts[I::value].weight != Weight::aligned, f16)>(
+                problem.a.major, [&]<class A>(A) {
+                  with_major<reach_of(F::is_packed, f16)>(problem.b.major, [&]<class B>(B) {
+                    kernel = skinny_mma_kernel<Scheduler, F, Math, I::value, A::value, B::value>;
+                  });
                 });
-              });
+          }
         });
       }
     });

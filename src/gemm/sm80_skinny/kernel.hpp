@@ -19,30 +19,33 @@ inline constexpr int warps = 8;
 inline constexpr int threads = 32 * warps;
 
 /// The weights that a kernel takes.
-enum class Weight : std::uint8_t { aligned, unaligned, packed };
+enum class Weight : std::uint8_t { aligned, unaligned, packed, quantized };
 
 struct Layout {
   /// For either major of the weight.
-  [[nodiscard]] constexpr int weight_bytes(const Format& format) const {
-    if (weight != Weight::unaligned) return tile_n * row_bytes(format, f16) * tile_k / slab_k(f16);
+  [[nodiscard]] constexpr int weight_bytes(const Descriptor& of) const {
+    if (weight != Weight::unaligned)
+      return round_up(tile_n * row_bytes(of) * tile_k / slab_k(f16), 8 * slab_bytes);
     return std::max(tile_n * unaligned_line_bytes(tile_k), tile_k * unaligned_line_bytes(tile_n));
   }
-  [[nodiscard]] constexpr int stage_bytes(const Format& format) const {
-    return weight_bytes(format) + tile_m * tile_k * 2;
+  [[nodiscard]] constexpr int stage_bytes(const Descriptor& of) const {
+    return weight_bytes(of) + tile_m * tile_k * 2;
   }
 
   [[nodiscard]] constexpr int strips() const { return tile_n / fragment_n; }
   [[nodiscard]] constexpr int tile_fragments() const { return strips() * tile_m / fragment_m; }
 
   /// A warp multiplies all the tokens by this many strips: two, where registers allow.
-  [[nodiscard]] constexpr int warp_strips() const { return tile_m <= 64 ? 2 : 1; }
+  [[nodiscard]] constexpr int warp_strips() const {
+    return tile_m <= (weight == Weight::quantized ? 32 : 64) ? 2 : 1;
+  }
 
   /// Warps that share each step's K.
   [[nodiscard]] constexpr int parts() const { return warps * warp_strips() / strips(); }
 
   /// The stages, which the warps' partial sums reuse at the end.
-  [[nodiscard]] constexpr int shared_bytes(const Format& format) const {
-    return std::max(stages * stage_bytes(format), parts() * tile_fragments() * fragment_bytes);
+  [[nodiscard]] constexpr int shared_bytes(const Descriptor& of) const {
+    return std::max(stages * stage_bytes(of), parts() * tile_fragments() * fragment_bytes);
   }
 
   Weight weight;
@@ -52,7 +55,7 @@ struct Layout {
   int stages;
 };
 
-/// With up to 9 bits a packed element, they keep within the 99 KB of Ada and GeForce Ampere.
+/// With any format, they keep within the 99 KB of Ada and GeForce Ampere.
 inline constexpr auto layouts = std::to_array<Layout>({
     {Weight::aligned, 16, 32, 128, 5},
     {Weight::aligned, 32, 64, 64, 5},
@@ -67,7 +70,15 @@ inline constexpr auto layouts = std::to_array<Layout>({
     {Weight::packed, 16, 64, 128, 5},
     {Weight::packed, 32, 64, 128, 4},
     {Weight::packed, 64, 128, 64, 4},
+    // Each warp copies one strip, and decodes whole bricks.
+    {Weight::quantized, 16, 128, 128, 4},
+    {Weight::quantized, 32, 128, 128, 3},
+    {Weight::quantized, 64, 128, 64, 5},
 });
+
+[[nodiscard]] constexpr Weight packed_kind(const Format& format) {
+  return format.is_quantized() ? Weight::quantized : Weight::packed;
+}
 
 struct PartialFragment {
   float4 lanes[32];
@@ -82,6 +93,8 @@ struct Params {
   PartialFragment* workspace;
   FragmentMode store_mode;
   Epilogue epilogue;
+  Codebook codebook;
+  int weight_bytes;  ///< In a stage.
 };
 
 template <class Scheduler>

@@ -65,7 +65,8 @@ class MmaFamily final : public TiledFamily {
 }  // namespace
 
 void add_families(Families& all, const Format& format) {
-  all.push_back(std::make_unique<MmaFamily>(format));
+  // A quantised weight is expanded for the dense family.
+  if (!format.is_quantized()) all.push_back(std::make_unique<MmaFamily>(format));
 }
 
 }  // namespace tilewright::sm80_tiled

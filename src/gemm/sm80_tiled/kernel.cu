@@ -179,11 +179,14 @@ template <class Scheduler>
 runtime::Kernel<Params<Scheduler>> kernel_for(const Problem& problem, const Config& config) {
   runtime::Kernel<Params<Scheduler>> kernel = nullptr;
   with_format(problem.format(), [&]<class F>(F) {
-    constexpr auto layouts = layouts_of(F::is_packed);
-    with_index<layouts.size()>(index_of(config, layouts), [&]<class I>(I) {
-      with_arithmetic(problem.dtype(), problem.accumulate,
-                      [&]<class Math>(Math) { kernel = mma_kernel<Scheduler, F, Math, I::value>; });
-    });
+    if constexpr (!F::format.is_quantized()) {
+      constexpr auto layouts = layouts_of(F::is_packed);
+      with_index<layouts.size()>(index_of(config, layouts), [&]<class I>(I) {
+        with_arithmetic(problem.dtype(), problem.accumulate, [&]<class Math>(Math) {
+          kernel = mma_kernel<Scheduler, F, Math, I::value>;
+        });
+      });
+    }
   });
   return kernel;
 }

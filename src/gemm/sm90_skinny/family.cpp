@@ -58,7 +58,8 @@ Params<Scheduler> params_of(const Config& config, const Product& product,
       .tokens_are_batched = tokens.batch_stride != 0,
       .fragments = ceil_div(tokens.length, fragment_m),
       .store_mode = FragmentMode(epilogue, problem.accumulate, prefetches_scales(problem.dtype())),
-      .epilogue = epilogue};
+      .epilogue = epilogue,
+      .codebook = product.operands.codebook};
 }
 
 /// The layer as one product with no terms. It has the first weight's memory.
@@ -72,7 +73,8 @@ Product joined(const FusedLayer& layer) {
   all.operands = {.a = all.operands.a,
                   .b = all.operands.b,
                   .d = layer.y,
-                  .activation = layer.is_gated ? Activation::none : layer.activation};
+                  .activation = layer.is_gated ? Activation::none : layer.activation,
+                  .codebook = all.operands.codebook};
   return all;
 }
 
@@ -96,27 +98,32 @@ void fold_norm(const layer::Norm& norm, const Config& config, FusedParams& param
 class SkinnyTmaFamily final : public Family {
  public:
   SkinnyTmaFamily(const Format& format, DType dtype)
-      : Family({.name = family_name("skinny_tma", format, dtype),
-                .dtypes = dtypes_like(dtype),
-                .format = &format,
-                .min_architecture = 90,
-                .max_architecture = 90,
-                .summation = Summation::wgmma,
-                .design = Design::skinny_tma}),
+      : Family(
+            {.name = family_name("skinny_tma", format, dtype),
+             .dtypes = dtypes_like(dtype),
+             .format = &format,
+             .min_architecture = 90,
+             .max_architecture = 90,
+             .summation = Summation::wgmma,
+             .design = format.is_quantized() ? Design::skinny_tma_quantized : Design::skinny_tma}),
         weight_{.dtype = dtype, .format = &format, .major = Major::k} {}
 
   /// Widths and splits let the number of blocks come close to the number of SMs, for any N. The
   /// narrowest tiles serve batch-invariant calls, which cannot split K.
   [[nodiscard]] std::vector<Config> configs() const override {
     constexpr int strip = fragment_n;
-    const bool is_packed = weight_.is_packed();
+    const Format& format = *weight_.format;
     std::vector<Config> all;
-    for (int tile_m = 8; tile_m <= max_tile_m_of(weight_.dtype, is_packed); tile_m *= 2) {
+    for (int tile_m = 8; tile_m <= max_tile_m_of(weight_.dtype, format); tile_m *= 2) {
       all.push_back(config_of(tile_m, strip, 1));
-      if (!is_packed) all.push_back(config_of(tile_m, strip + strip / 2, 1));
-      const int widest = max_tile_n_of(tile_m, weight_.dtype, is_packed);
+      if (!format.is_packed()) all.push_back(config_of(tile_m, strip + strip / 2, 1));
+      const int widest = max_tile_n_of(tile_m, weight_.dtype, format);
       for (int tile_n = 2 * strip; tile_n <= widest; tile_n += strip) {
-        for (const int split : {1, 2, 3, 4, 6, 8}) all.push_back(config_of(tile_m, tile_n, split));
+        // A warpgroup decodes as much for a part of its columns as for all of them.
+        const bool is_wasteful = format.is_quantized() && tile_n < group_n;
+        for (const int split : {1, 2, 3, 4, 6, 8}) {
+          if (split == 1 || !is_wasteful) all.push_back(config_of(tile_m, tile_n, split));
+        }
       }
     }
     return all;
@@ -167,7 +174,8 @@ class SkinnyTmaFamily final : public Family {
         .store_width = 8};
     // Deep stages read longer runs of each row and need fewer barriers, but a pipeline wants four.
     const auto layout = [&] { return Layout(config, weight_, Pipeline::max_stages); };
-    while (layout().stages < 4 && config.tile_k > slab) config.tile_k /= 2;
+    while (layout().stages < 4 && config.tile_k > min_slabs(*weight_.format) * slab)
+      config.tile_k /= 2;
     config.stages = layout().stages;
     config.shared_bytes = layout().total_bytes;
     return config;
@@ -180,7 +188,10 @@ class SkinnyTmaFamily final : public Family {
 
 bool can_fuse(const Config& config, bool is_gated) {
   const Family::Traits& traits = config.family->traits();
-  if (traits.design != Design::skinny_tma) return false;
+  if (!is_skinny_tma(traits.design)) return false;
+  // The second weight's box must start on a cache line, as any eight bricks end on one.
+  const int half_bricks = config.tile_n / 2 / strip_rows * config.tile_k / Encoding::cols;
+  if (is_gated && traits.format->is_quantized() && half_bricks % 8 != 0) return false;
   const int granule = traits.format->is_packed() ? strip_rows : swizzle_bytes / slab_bytes;
   return !is_gated || config.tile_n % (2 * granule) == 0;
 }
@@ -217,6 +228,8 @@ void launch_fused(const Config& config, const FusedLayer& layer, const LaunchCon
                       .gate_activation = layer.activation,
                       .norm = {.tokens = a_of(product)},
                       .projections = {projection(0), projection(1), projection(2), projection(3)}}};
+  std::ranges::transform(products, params.row_scales.begin(),
+                         [](const Product& each) { return each.operands.codebook.rows; });
   for (std::size_t i = 1; i < products.size(); ++i) {
     params.other_maps[i - 1] = runtime::make_tensor_map(boxes_of(products[i]));
     if (layer.is_gated) continue;

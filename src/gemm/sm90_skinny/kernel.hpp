@@ -37,6 +37,7 @@ struct Params {
   int fragments;  ///< In a strip.
   FragmentMode store_mode;
   Epilogue epilogue;
+  Codebook codebook;
 };
 
 /// What a layer adds. `weight_map` is its first weight's, and `epilogue` has no terms.
@@ -68,6 +69,7 @@ struct LayerParams {
   Activation gate_activation;
   Norm norm;
   std::array<Projection, max_fused_weights> projections;
+  std::array<const RowScales*, max_fused_weights> row_scales{};  ///< If they are quantised.
 };
 
 struct FusedParams : Params<LayerScheduler<max_fused_weights>>, LayerParams {};

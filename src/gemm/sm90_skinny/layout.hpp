@@ -24,13 +24,15 @@ inline constexpr int group_n = 64;
 inline constexpr int max_tile_n = 2 * group_n;
 
 /// fp8 has two sets of accumulators, which with the most tokens leave no registers for bricks.
-[[nodiscard]] constexpr int max_tile_m_of(DType dtype, bool is_packed) {
-  return is_packed && dtype == e4m3 ? max_skinny_m / 2 : max_skinny_m;
+/// Beside so many, a quantised weight is too small a part of a stage for narrow tiles to pay.
+[[nodiscard]] constexpr int max_tile_m_of(DType dtype, const Format& format) {
+  const bool is_halved = format.is_quantized() || (format.is_packed() && dtype == e4m3);
+  return is_halved ? max_skinny_m / 2 : max_skinny_m;
 }
 
 /// With the most tokens, a second warpgroup would leave too few stages or registers.
-[[nodiscard]] constexpr int max_tile_n_of(int tile_m, DType dtype, bool is_packed) {
-  return tile_m == max_tile_m_of(dtype, is_packed) ? group_n : max_tile_n;
+[[nodiscard]] constexpr int max_tile_n_of(int tile_m, DType dtype, const Format& format) {
+  return tile_m == max_tile_m_of(dtype, format) && !format.is_quantized() ? group_n : max_tile_n;
 }
 
 /// One for the weight, and one for the tokens.
@@ -44,8 +46,14 @@ inline constexpr int producer_warps = 2;
 /// accumulators. With more tokens the pipeline has no room for deep stages anyway.
 [[nodiscard]] constexpr int max_slabs(int tile_m, DType dtype, const Format& format) {
   if (!format.is_packed()) return 4;
+  if (format.is_quantized()) return 32 / format.code_bits;
   const int slabs = std::clamp(max_skinny_m / tile_m, 1, 4) / (dtype == e4m3 ? 2 : 1);
   return std::max(slabs * format.sparsity / 2, 1);
+}
+
+/// A quantised weight is decoded two bricks at a time.
+[[nodiscard]] constexpr int min_slabs(const Format& format) {
+  return format.is_quantized() ? 2 : 1;
 }
 
 /// Half an SM, so that the next launch can move in and start loading while this one finishes.
@@ -61,7 +69,7 @@ struct Layout : Pipeline {
   /// With at most `steps` stages, as a short K needs no more.
   constexpr Layout(const Config& config, const Descriptor& weight, int steps, Fusion fusion = {})
       : slabs(config.tile_k / slab_k(weight.dtype)),
-        weight_bytes(slabs * config.tile_n * row_bytes(*weight.format, weight.dtype)),
+        weight_bytes(slabs * config.tile_n * row_bytes(weight)),
         token_offset(round_up(weight_bytes, swizzle_bytes)) {
     stage_bytes = token_offset + slabs * config.tile_m * slab_bytes;
     // `wgmma` always reads 64 rows. Those past the tile feed only accumulators that are dropped.

@@ -49,7 +49,7 @@ void describe(const Side& side, std::int64_t batch, std::span<CUtensorMap> maps,
                   .length = round_up(side.input.length, descriptor.is_packed() ? strip_rows : 1),
                   .tile = side.tile,
                   .sharers = side.sharers,
-                  .row_bytes = row_bytes(*descriptor.format, descriptor.dtype)};
+                  .row_bytes = row_bytes(descriptor)};
   const TmaPlan whole = plan_of(side.tile, side.sharers, 0);
   encode(whole, 0);
   if (edge.short_rows() > 0) encode(plan_of(edge.short_rows(), 1, 0), 1);
@@ -68,25 +68,27 @@ class WgmmaFamily final : public Family {
  public:
   WgmmaFamily(const Format& format, DType dtype)
       : Family({.name = family_name("wgmma", format, dtype),
-                .dtypes = dtypes_like(dtype),
+                .dtypes = dtypes_like(format.is_quantized() ? f16 : dtype),
                 .format = &format,
                 .weight_is_a = true,
                 .min_architecture = 90,
                 .max_architecture = 90,
                 .summation = Summation::wgmma,
-                .design = Design::wgmma,
-                .rounds_to_tf32 = dtype == f32}),
+                .design = format.is_quantized() ? Design::wgmma_quantized : Design::wgmma,
+                .rounds_to_tf32 = dtype == f32,
+                .quantizes_input = format.is_quantized() && dtype == e4m3}),
         a_{.dtype = dtype, .format = &format} {}
 
   [[nodiscard]] std::vector<Config> configs() const override {
     std::vector<Config> all;
     for (const bool transposes : {false, true}) {
-      for (const Tile tile : tiles_of(a_.is_packed(), a_.dtype)) {
+      for (const Tile tile : tiles_of(*a_.format, a_.dtype)) {
         for (const bool pingpong : {false, true}) {
           if (!is_offered(tile, pingpong, transposes)) continue;
           // Multicast among four would idle 12 of an H100's SMs.
           for (const auto& [cluster_m, cluster_n] : {std::pair(1, 1), {2, 1}, {1, 2}}) {
             if (cluster_m * cluster_n > 1 && tile.blocks_per_sm() > 1) continue;
+            if (cluster_n > 1 && a_.format->is_quantized()) continue;
             Config config = config_of(tile, pingpong);
             config.cluster_m = cluster_m;
             config.cluster_n = cluster_n;
@@ -149,7 +151,11 @@ class WgmmaFamily final : public Family {
                                      .is_split = split > 1,
                                      .c_has_scales = a_.dtype == e4m3,
                                      .room = layout.buffer_bytes})
-                     : TmaStorePlan()};
+                     : TmaStorePlan(),
+        .codebook = operands.codebook,
+        .token_scales = operands.token_scales,
+        .token_scale_layout = {problem.n, problem.k},
+        .tokens_are_batched = operands.b.batch_stride != 0};
     const std::span<CUtensorMap> maps(params.maps);
     describe({a_of(product), problem.a, config.tile_m, config.cluster_n, 0,
               problem.n <= scheduler.tile_n(), operands.a.is_constant},
@@ -231,7 +237,10 @@ class WgmmaFamily final : public Family {
 
 void add_families(Families& all, const Format& format) {
   for (const DType dtype : {f16, e4m3, f32}) {
-    if (takes(format, dtype)) all.push_back(std::make_unique<WgmmaFamily>(format, dtype));
+    // 8-bit codes may be fp8 themselves. f32 takes a quantised weight only once it is expanded.
+    const bool is_taken = format.is_quantized() ? dtype == f16 || bits_of(dtype) == format.code_bits
+                                                : takes(format, dtype);
+    if (is_taken) all.push_back(std::make_unique<WgmmaFamily>(format, dtype));
   }
 }
 

@@ -85,6 +85,11 @@ struct Block {
     pair > 1 || splits() ? ptx::cluster_wait() : ptx::sync_block();
   }
 
+  /// A consumer warp hands a stage back to the producers of both blocks.
+  __device__ void release(ptx::Barrier empty) const {
+    if (ptx::lane_index() < pair) ptx::arrive_in_block(first_of_pair + ptx::lane_index(), empty);
+  }
+
   /// Which of a tile's groups a consumer starts at.
   [[nodiscard]] __device__ int first_group(int consumer) const {
     return is_pingpong() ? 0 : consumer * tile.groups();
@@ -270,11 +275,6 @@ __device__ __forceinline__ void mainloop(Subtiles<tile.groups(), tile.n>& result
   using Mma = WarpgroupMma<Math::dtype, Math::accumulate, tile.n>;
   using B = ptx::SharedTile<b_major, slab_bytes, panel_rows * slab_bytes>;
   constexpr int groups = tile.groups();
-  const auto release = [&](ptx::Barrier empty) {
-    if (ptx::lane_index() < block.pair)
-      ptx::arrive_in_block(block.first_of_pair + ptx::lane_index(), empty);
-  };
-
   const auto read = [&](int group) {
     return F::template read_in_place<Math::dtype, a_major, tile.m>(stage.data(), warp + 4 * group,
                                                                    is_inside);
@@ -290,7 +290,7 @@ __device__ __forceinline__ void mainloop(Subtiles<tile.groups(), tile.n>& result
     for (int left = steps; left > 0; left -= period) {
       stage.wait_until_full();
       if constexpr (period == 1) {
-        mma[0].add_and_promote(read(0), b(), [&] { release(stage.empty()); });
+        mma[0].add_and_promote(read(0), b(), [&] { block.release(stage.empty()); });
       } else {
         mma[0].add(read(0), b(), /*is_first=*/true);
         if (left > 1) {
@@ -299,10 +299,10 @@ __device__ __forceinline__ void mainloop(Subtiles<tile.groups(), tile.n>& result
           stage.wait_until_full();
           mma[0].add(read(0), b(), /*is_first=*/false);
           ptx::wgmma_wait<1>();
-          release(previous);
+          block.release(previous);
         }
         mma[0].wait();
-        release(stage.empty());
+        block.release(stage.empty());
         mma[0].promote();
       }
       stage.advance();
@@ -318,7 +318,7 @@ __device__ __forceinline__ void mainloop(Subtiles<tile.groups(), tile.n>& result
       stage.wait_until_full();
       for_each_index<groups>([&](int group) { mma[group].add(read(group), b(), step == 0); });
       ptx::wgmma_wait<lag * groups>();
-      if (step >= lag) release(lag > 0 ? previous : stage.empty());
+      if (step >= lag) block.release(lag > 0 ? previous : stage.empty());
       previous = stage.empty();
       stage.advance();
       return ++step < steps;
@@ -331,7 +331,7 @@ __device__ __forceinline__ void mainloop(Subtiles<tile.groups(), tile.n>& result
     }
     when_issued();
     for_each_index<groups>([&](int group) { mma[group].wait(); });
-    if constexpr (lag > 0) release(previous);
+    if constexpr (lag > 0) block.release(previous);
   }
   for_each_index<groups>([&](int group) {
     const auto wide = mma[group].accumulators().widened();
@@ -339,6 +339,12 @@ __device__ __forceinline__ void mainloop(Subtiles<tile.groups(), tile.n>& result
         [&](int i) { result.values[group * tile.n / 2 + i] = __uint_as_float(wide.words[i]); });
   });
 }
+
+/// The same for a quantised weight, in quantized.cu.
+template <DType stored, int n>
+__device__ __forceinline__ void decoding_mainloop(Subtiles<1, n>& result, const auto& block,
+                                                  Stage& stage, const Work& work, int warp,
+                                                  bool is_inside);
 
 /// From a warp's accumulators to D, or to the workspace. `direct_rows` rows of subtiles can take
 /// one of the TMA store's straight routes.
@@ -427,14 +433,18 @@ __device__ __forceinline__ void consumer(const auto& block, int warp) {
     };
     const bool is_inside = work.place.row + first_warp * strip_rows < params.epilogue.rows;
 
-    with_arithmetic<stored>(params.dtype, params.accumulate, [&]<class Math>(Math) {
-      with_major<left_reach(F::is_packed, stored)>(params.a_major, [&]<class A>(A) {
-        with_major<reach_of(false, stored)>(params.b_major, [&]<class B>(B) {
-          mainloop<F, Math, A::value, B::value, tile>(accumulators, block, stage, work.steps,
-                                                      first_warp, is_inside, end_turn);
+    if constexpr (F::format.is_quantized()) {
+      decoding_mainloop<stored>(accumulators, block, stage, work, first_warp, is_inside);
+    } else {
+      with_arithmetic<stored>(params.dtype, params.accumulate, [&]<class Math>(Math) {
+        with_major<left_reach(F::is_packed, stored)>(params.a_major, [&]<class A>(A) {
+          with_major<reach_of(false, stored)>(params.b_major, [&]<class B>(B) {
+            mainloop<F, Math, A::value, B::value, tile>(accumulators, block, stage, work.steps,
+                                                        first_warp, is_inside, end_turn);
+          });
         });
       });
-    });
+    }
     const bool reads_vectors = block.stages_vectors() && block.finishes(work);
     if (reads_vectors) block.vectors_staged(self).arrive_and_wait();
     finish<stored, tile>(block, work, warp, direct_rows, accumulators, tma);
@@ -463,20 +473,27 @@ __global__ void __launch_bounds__(Tile(tile_m, tile_n).threads(),
   }
 }
 
+/// Null unless its index among the tiles leaves `share` when divided by `among`.
+template <class Scheduler, class F, DType stored, int share = 0, int among = 1>
+runtime::Kernel<Params<Scheduler>> instance_for(Tile tile) {
+  runtime::Kernel<Params<Scheduler>> kernel = nullptr;
+  constexpr auto tiles = tiles_of(F::format, stored);
+  const auto index = static_cast<int>(std::ranges::find(tiles, tile) - tiles.begin());
+  with_index<tiles.size()>(index, [&]<class I>(I) {
+    constexpr Tile found = tiles_of(F::format, stored)[I::value];
+    if constexpr (I::value % among == share)
+      kernel = wgmma_kernel<Scheduler, F, stored, found.m, found.n>;
+  });
+  return kernel;
+}
+
 template <class Scheduler, int share>
 runtime::Kernel<Params<Scheduler>> instance_in(const Descriptor& a, Tile tile) {
   runtime::Kernel<Params<Scheduler>> kernel = nullptr;
   with_format(*a.format, [&]<class F>(F) {
     with_constant<e4m3, f32, f16>(a.dtype, [&]<class Stored>(Stored) {
-      if constexpr (takes(F::format, Stored::value)) {
-        constexpr auto tiles = tiles_of(F::is_packed, Stored::value);
-        const auto index = static_cast<int>(std::ranges::find(tiles, tile) - tiles.begin());
-        with_index<tiles.size()>(index, [&]<class I>(I) {
-          constexpr Tile found = tiles_of(F::is_packed, Stored::value)[I::value];
-          if constexpr (I::value % shares == share)
-            kernel = wgmma_kernel<Scheduler, F, Stored::value, found.m, found.n>;
-        });
-      }
+      if constexpr (takes(F::format, Stored::value) && !F::format.is_quantized())
+        kernel = instance_for<Scheduler, F, Stored::value, share, shares>(tile);
     });
   });
   return kernel;

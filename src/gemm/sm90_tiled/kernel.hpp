@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "formats/quantized/tokens.hpp"
 #include "gemm/epilogue/tma_store.hpp"
 #include "gemm/scheduler/partials.hpp"
 #include "gemm/scheduler/tile_scheduler.hpp"
@@ -44,6 +45,12 @@ struct Params {
   Partials partials;
   TileEpilogue epilogue;
   TmaStorePlan store;
+
+  // With a quantised weight.
+  Codebook codebook;
+  const float* token_scales;
+  quantized::TokenScales token_scale_layout;
+  bool tokens_are_batched;
 };
 
 /// The instances are dealt out among so many source files, which compile side by side.
@@ -53,8 +60,13 @@ inline constexpr int shares = 2;
 template <class Scheduler, int share>
 [[nodiscard]] runtime::Kernel<Params<Scheduler>> instance_in(const Descriptor& a, Tile tile);
 
+/// Those for a quantised weight have a file of their own.
+template <class Scheduler>
+[[nodiscard]] runtime::Kernel<Params<Scheduler>> decoding_kernel_for(DType dtype, Tile tile);
+
 template <class Scheduler>
 [[nodiscard]] runtime::Kernel<Params<Scheduler>> kernel_for(const Descriptor& a, Tile tile) {
+  if (a.format->is_quantized()) return decoding_kernel_for<Scheduler>(a.dtype, tile);
   const auto kernel = instance_in<Scheduler, 0>(a, tile);
   return kernel != nullptr ? kernel : instance_in<Scheduler, 1>(a, tile);
 }

@@ -57,11 +57,17 @@ inline constexpr auto packed_16_bit_tiles = std::to_array<Tile>({
     {64, 128}, {64, 64}, {64, 32}});
 inline constexpr auto packed_other_tiles = std::to_array<Tile>({
     {128, 256}, {128, 192}, {128, 128}, {128, 64}, {64, 64}, {64, 32}});
+inline constexpr auto quantized_16_bit_tiles = std::to_array<Tile>({
+    {128, 256}, {128, 192}, {128, 128}});
+inline constexpr auto quantized_fp8_tiles = std::to_array<Tile>({{128, 192}, {128, 128}});
 // clang-format on
 
 /// The tiles that are compiled.
-[[nodiscard]] constexpr std::span<const Tile> tiles_of(bool is_packed, DType dtype) {
+[[nodiscard]] constexpr std::span<const Tile> tiles_of(const Format& format, DType dtype) {
   using Tiles = std::span<const Tile>;
+  if (format.is_quantized())
+    return dtype == e4m3 ? Tiles(quantized_fp8_tiles) : quantized_16_bit_tiles;
+  const bool is_packed = format.is_packed();
   if (size_of(dtype) == 2) return is_packed ? Tiles(packed_16_bit_tiles) : dense_16_bit_tiles;
   return is_packed ? Tiles(packed_other_tiles) : dense_other_tiles;
 }
@@ -89,8 +95,8 @@ struct Boxing {
 }
 
 /// Rounded up, so that B starts where its swizzle does.
-[[nodiscard]] constexpr int a_bytes(const Format& format, DType dtype, int tile_m) {
-  return round_up(tile_m * row_bytes(format, dtype), 8 * slab_bytes);
+[[nodiscard]] constexpr int a_bytes(const Descriptor& a, int tile_m) {
+  return round_up(tile_m * row_bytes(a), 8 * slab_bytes);
 }
 
 [[nodiscard]] constexpr int dense_bytes(int rows, Major major) {
@@ -102,7 +108,7 @@ struct Layout : Pipeline {
   /// Its staged vectors come on top.
   constexpr Layout(const Config& config, const Descriptor& a, Major b_major, int wanted_bytes = 0,
                    int vector_bytes = 0)
-      : b_offset(a_bytes(*a.format, a.dtype, config.tile_m)) {
+      : b_offset(a_bytes(a, config.tile_m)) {
     const Tile tile = tile_of(config);
     const int budget = (228 / tile.blocks_per_sm() - 1) * 1024 - barrier_bytes;
     stage_bytes = b_offset + dense_bytes(tile.n, b_major);

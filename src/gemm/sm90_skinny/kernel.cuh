@@ -16,7 +16,7 @@
 // A fused layer has instances of its own, so that a plain product pays nothing for it. In those a
 // block picks one of several weights, or takes the same rows of a gate's two, and may normalise the
 // tokens.
-#include "gemm/sm90_skinny/kernel.hpp"
+#pragma once
 
 #include <algorithm>
 #include <cstdint>
@@ -30,13 +30,13 @@
 #include "gemm/mainloop/warpgroup_mma.cuh"
 #include "gemm/sm90_skinny/folded_norm.cuh"
 #include "gemm/sm90_skinny/fused_epilogue.cuh"
+#include "gemm/sm90_skinny/kernel.hpp"
 #include "ptx/cluster.cuh"
 #include "ptx/memory.cuh"
 #include "ptx/pdl.cuh"
 #include "ptx/tma.cuh"
 
 namespace tilewright::sm90_skinny {
-namespace {
 
 static_assert(group_n == ptx::wgmma_m && max_tile_n / fragment_n <= Pipeline::max_stages);
 
@@ -149,7 +149,7 @@ __device__ void set_up(const auto& block, int warp, int consumer_warps) {
 }
 
 /// Holds when the count of cycles wraps, too.
-__device__ bool has_come(std::uint32_t cycle) {
+__device__ inline bool has_come(std::uint32_t cycle) {
   return static_cast<int>(ptx::cycle_count() - cycle) >= 0;
 }
 
@@ -327,6 +327,11 @@ __device__ __forceinline__ auto mainloop(const auto& block, int warp, auto slabs
   return accumulators;
 }
 
+/// The same for a quantised weight, in quantized.cu.
+template <int tile_m>
+__device__ __forceinline__ ptx::Accumulators<f32, tile_m> decoding_mainloop(
+    const auto& block, int warp, const RowScales* row_scales, auto& norm);
+
 /// What a consumer warp multiplies.
 struct Strip {
   int index;           ///< Among the tile's strips of D.
@@ -348,6 +353,17 @@ __device__ Strip strip_of(const auto& block, int warp) {
   } else {
     return {warp, place.col + warp * fragment_n,
             min(place.col + params.tile_n, static_cast<int>(params.epilogue.n))};
+  }
+}
+
+/// Of a quantised weight. Any will do for a strip that lies past the edge.
+__device__ const RowScales* row_scales_of(const auto& block, const Strip& strip) {
+  const TilePlace& place = block.work.place;
+  const int row = strip.col < strip.end_col ? place.col + strip.index * strip_rows : 0;
+  if constexpr (is_fused<decltype(block)>) {
+    return block.params.row_scales[strip.is_up ? 1 : place.batch] + row;
+  } else {
+    return block.params.codebook.rows + row;
   }
 }
 
@@ -384,6 +400,8 @@ __device__ void consumer(const auto& block, int warp) {
   };
   if (!strip.is_up) expect_partials();
   std::conditional_t<may_fold, FoldedNorm<tile_m>, Unused> norm(params, block.shared, block.work);
+  constexpr bool is_quantized = F::format.is_quantized();
+  if constexpr (is_quantized) ptx::prefetch_line(row_scales_of(block, strip));
   ptx::pdl_wait();
   if constexpr (may_fold) {
     if (norm.is_used()) {
@@ -393,8 +411,8 @@ __device__ void consumer(const auto& block, int warp) {
       if (threadIdx.x == 0) block.previous_kernel_ended().arrive();
     }
   }
-  // fp8's second set of accumulators leaves few registers for C.
-  constexpr int c_room = stored != e4m3 ? 4 : tile_m < 64 ? 2 : 0;
+  // fp8's second set of accumulators leaves few registers for C, and so does decoding.
+  constexpr int c_room = stored != e4m3 && !is_quantized ? 4 : tile_m < 64 ? 2 : 0;
   constexpr int c_depth = fused ? 0 : std::min(tile_m / fragment_m, c_room);
   FragmentStore<prefetches_scales(stored) ? tile_m : 0, c_depth> store(
       params.epilogue, params.store_mode, place.batch, strip.col, strip.end_col,
@@ -405,22 +423,26 @@ __device__ void consumer(const auto& block, int warp) {
   // Few tokens cost little to repack, so with a packed weight they are K-major too. A layer is
   // fused only if all its inputs are.
   constexpr bool along_k = F::is_packed || fused;
-  const auto accumulators =
-      with_arithmetic<stored>(params.dtype, params.accumulate, [&]<class Math>(Math) {
-        return with_major<reach_of(along_k, stored)>(params.token_major, [&]<class A>(A) {
-          return with_major<reach_of(along_k, f16)>(params.weight_major, [&]<class B>(B) {
-            const auto run = [&](auto slabs) {
-              return mainloop<F, Math, A::value, B::value, tile_m>(block, warp, slabs, norm);
-            };
-            if constexpr (F::is_packed) {
-              constexpr int most = max_slabs(tile_m, stored, F::format);
-              return with_constant<most, std::max(most / 2, 1), 1>(params.layout.slabs, run);
-            } else {
-              return run(params.layout.slabs);
-            }
-          });
+  ptx::Accumulators<f32, tile_m> accumulators;
+  if constexpr (is_quantized) {
+    accumulators = decoding_mainloop<tile_m>(block, warp, row_scales_of(block, strip), norm);
+  } else {
+    accumulators = with_arithmetic<stored>(params.dtype, params.accumulate, [&]<class Math>(Math) {
+      return with_major<reach_of(along_k, stored)>(params.token_major, [&]<class A>(A) {
+        return with_major<reach_of(along_k, f16)>(params.weight_major, [&]<class B>(B) {
+          const auto run = [&](auto slabs) {
+            return mainloop<F, Math, A::value, B::value, tile_m>(block, warp, slabs, norm);
+          };
+          if constexpr (F::is_packed) {
+            constexpr int most = max_slabs(tile_m, stored, F::format);
+            return with_constant<most, std::max(most / 2, 1), 1>(params.layout.slabs, run);
+          } else {
+            return run(params.layout.slabs);
+          }
         });
       });
+    });
+  }
 
   // Split-K within the cluster: each fragment goes to its owner's distributed shared memory.
   block.wait_for_reduction_buffers();
@@ -459,7 +481,7 @@ __device__ void consumer(const auto& block, int warp) {
 }
 
 template <class P, class F, DType stored, int tile_m>
-__global__ void __launch_bounds__(threads_of(max_tile_n_of(tile_m, stored, F::is_packed)), 2)
+__global__ void __launch_bounds__(threads_of(max_tile_n_of(tile_m, stored, F::format)), 2)
     skinny_tma_kernel(const __grid_constant__ P params) {
   extern __shared__ __align__(1024) std::byte memory[];
   const Block<P> block{params, ptx::uniform(ptx::shared_address(memory)),
@@ -488,32 +510,16 @@ __global__ void __launch_bounds__(threads_of(max_tile_n_of(tile_m, stored, F::is
   block.wait_for_reduction_buffers();
 }
 
-}  // namespace
-
-template <class Scheduler>
-runtime::Kernel<Params<Scheduler>> kernel_for(const Descriptor& weight, int tile_m) {
-  runtime::Kernel<Params<Scheduler>> kernel = nullptr;
-  with_format(*weight.format, [&]<class F>(F) {
-    with_constant<e4m3, f16>(weight.dtype, [&]<class Stored>(Stored) {
-      if constexpr (takes(F::format, Stored::value)) {
-        constexpr int most = max_tile_m_of(Stored::value, F::is_packed);
-        with_constant<8, 16, 32, 64, most>(tile_m, [&]<class Tile>(Tile) {
-          kernel = skinny_tma_kernel<Params<Scheduler>, F, Stored::value, Tile::value>;
-        });
-      }
-    });
-  });
-  return kernel;
-}
-
-template runtime::Kernel<Params<SplitScheduler>> kernel_for(const Descriptor&, int);
-
-runtime::Kernel<FusedParams> fused_kernel_for(const Format& format, int tile_m) {
-  return with_format(format, [&]<class F>(F) {
-    return with_constant<8, 16, 32, 64, max_skinny_m>(tile_m, [&]<class Tile>(Tile) {
-      return &skinny_tma_kernel<FusedParams, F, f16, Tile::value>;
-    });
+template <class P, class F, DType stored>
+runtime::Kernel<P> instance_for(int tile_m) {
+  constexpr int most = max_tile_m_of(stored, F::format);
+  return with_constant<8, 16, 32, 64, most>(tile_m, []<class Tile>(Tile) {
+    return runtime::Kernel<P>(skinny_tma_kernel<P, F, stored, Tile::value>);
   });
 }
+
+/// In quantized.cu.
+template <class P>
+runtime::Kernel<P> decoding_kernel_for(int tile_m);
 
 }  // namespace tilewright::sm90_skinny

@@ -1,0 +1,96 @@
+// From a lane's codes to pairs of their levels: their exact values before any scale. Memory leaves
+// an SM about four instructions for each 4-bit weight, so these go two at a time, by bit
+// operations.
+//
+// Each class has `bits`, and `pair(codes, zero_points, step, i)`: pair i (brick.hpp) of the
+// `step`-th instruction. `zero_points` has a byte for row g and one for row g + 8.
+#pragma once
+
+#include <cstdint>
+
+#include "ptx/pair.cuh"
+
+namespace tilewright::quantized {
+
+using ptx::Pair;
+
+/// In the low bits of 128.0 in bf16, or of 1024.0 in f16, a small integer is added to that number.
+template <DType dtype>
+inline constexpr std::uint32_t integer_bias = dtype == f16 ? 0x64006400 : 0x43004300;
+
+/// The low or the high two bytes of a word, each plus the bias, which `biased` has already.
+template <DType dtype>
+__device__ inline Pair<dtype> biased_bytes(std::uint32_t word, bool the_high = false,
+                                           std::uint32_t biased = integer_bias<dtype>) {
+  return {ptx::permute(word, biased, the_high ? 0x5352 : 0x5150)};
+}
+
+template <DType dtype>
+struct Int4Levels {
+  static constexpr int bits = 4;
+  static constexpr bool is_integer = true;
+
+  static __device__ Pair<dtype> pair(const std::uint32_t* codes, std::uint32_t zero_points,
+                                     int step, int i) {
+    const bool is_lower = i % 2 == 1;
+    Pair<dtype> zeros = biased_bytes<dtype>(zero_points);
+    if constexpr (dtype == f16) {
+      // Its mantissa has room for a second nibble, which counts in ones from 64.0 and saves a
+      // shift.
+      constexpr Pair<f16> from_1024_to_64{0x6380 << 16};
+      zeros = zeros - from_1024_to_64;
+      return Pair<f16>{ptx::mask_and_set(codes[step] >> i / 2 * 8,
+                                         is_lower ? 0x00F000F0 : 0x000F000F,
+                                         is_lower ? 0x54005400 : integer_bias<f16>)} -
+             zeros.twice(is_lower);
+    } else {
+      return Pair<bf16>{ptx::mask_and_set(codes[step] >> 4 * i, 0x000F000F, integer_bias<bf16>)} -
+             zeros.twice(is_lower);
+    }
+  }
+};
+
+/// In f16, since bf16 has no room for 8 bits beside its bias.
+struct Int8Levels {
+  static constexpr int bits = 8;
+  static constexpr bool is_integer = true;
+
+  static __device__ Pair<f16> pair(const std::uint32_t* codes, std::uint32_t zero_points, int step,
+                                   int i) {
+    const Pair<f16> zeros = biased_bytes<f16>(zero_points);
+    return biased_bytes<f16>(codes[2 * step + i % 2], i >= 2, zeros.bits) - zeros.twice(i % 2 == 1);
+  }
+};
+
+struct E4m3Levels {
+  static constexpr int bits = 8;
+  static constexpr bool is_integer = false;
+
+  static __device__ Pair<f16> pair(const std::uint32_t* codes, std::uint32_t, int step, int i) {
+    return ptx::from_e4m3_pair(codes[2 * step + i % 2], i >= 2);
+  }
+};
+
+/// The fields go where the type has its own, so a level comes out 2 to the power of `shortfall` too
+/// small. The scale makes up for that.
+template <DType dtype>
+struct E2m1Levels {
+  static constexpr int bits = 4;
+  static constexpr bool is_integer = false;
+  static constexpr int shortfall = dtype == f16 ? 14 : 126;
+
+  static __device__ Pair<dtype> pair(const std::uint32_t* codes, std::uint32_t, int step, int i) {
+    constexpr int place = dtype == f16 ? 9 : 6;
+    // Ones from the code's sign up to bit 14 carry that sign into bit 15.
+    constexpr std::uint32_t ones = 0x10001U * (0x8000 - (8 << place));
+    constexpr std::uint32_t fields = 0x10001U * (0x8000 | 7 << place);
+    const int offset = i % 2 * 4;
+    const std::uint32_t nibbles = codes[step] >> i / 2 * 8 & 0x000F000FU << offset;
+    // bf16 has room for a second copy, whose sign is in place. That multiply spares the integer
+    // unit.
+    if (dtype == bf16) return {nibbles * ((1U << place | 1U << 12) >> offset) & fields};
+    return {ptx::multiply_add(nibbles, 1U << (place - offset), ones) & fields};
+  }
+};
+
+}  // namespace tilewright::quantized

@@ -1,0 +1,237 @@
+// From levels to the tensor cores' operand: level x scale x `RowFactors::into_operand`, rounded
+// once. Every way here gives the same bits, and each is the cheapest for some type of scale.
+//
+// Each class has `load(brick)`, which reads a lane's scales from shared memory, and
+// `apply(levels, loaded, step, is_lower)` for row g, or the lower row g + 8, of an instruction.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "core/dispatch.hpp"
+#include "formats/quantized/brick.hpp"
+#include "formats/quantized/levels.cuh"
+#include "ptx/memory.cuh"
+#include "ptx/warp.cuh"
+
+namespace tilewright::quantized {
+
+/// What a lane knows of its two rows.
+struct LaneRows {
+  /// `strip` has the scales of the warp's rows. The previous kernel must have ended.
+  __device__ LaneRows(const Encoding& given, const RowScales* strip, DType dtype)
+      : encoding(given),
+        upper(factors_of(given, strip[row()], dtype)),
+        lower(factors_of(given, strip[row() + 8], dtype)),
+        code_offset(ptx::opaque(ptx::lane_index() * 16)),
+        scale_offset(ptx::opaque(given.code_bytes() + row() * given.scale_bytes() / 8)),
+        zero_point_offset(
+            ptx::opaque(given.code_bytes() + given.scale_bytes() + row() * given.groups * 2)) {}
+
+  static __device__ int row() { return ptx::lane_index() / 4; }
+
+  /// From its scales or zero points of this size to those for a brick's second half.
+  [[nodiscard]] __device__ int half_stride(int size) const {
+    return encoding.groups == 2 ? 2 * size : 0;
+  }
+
+  [[nodiscard]] __device__ float into_operand(bool is_lower) const {
+    return (is_lower ? lower : upper).into_operand;
+  }
+
+  /// For accumulator i of a lane's.
+  [[nodiscard]] __device__ float into_sums(int i) const {
+    return (i % 4 >= 2 ? lower : upper).into_sums;
+  }
+
+  const Encoding& encoding;
+  RowFactors upper, lower;
+  int code_offset, scale_offset, zero_point_offset;  ///< Of its first, in a brick.
+};
+
+/// Both rows' 16-bit scales, for each half of a brick.
+class PairedScales {
+ public:
+  using Loaded = std::array<std::uint32_t, 2>;
+
+  explicit __device__ PairedScales(const LaneRows& rows)
+      : offset_(rows.scale_offset), stride_(rows.half_stride(2)) {}
+
+  [[nodiscard]] __device__ Loaded load(std::uint32_t brick) const {
+    return {ptx::load_shared_word(brick + offset_),
+            ptx::load_shared_word(brick + offset_ + stride_)};
+  }
+
+ private:
+  int offset_, stride_;
+};
+
+/// They have the operand's own type.
+template <DType dtype>
+class NativeScales : public PairedScales {
+ public:
+  explicit __device__ NativeScales(const LaneRows& rows)
+      : PairedScales(rows),
+        headroom_(Pair<dtype>::of(rows.into_operand(false), rows.into_operand(true))) {}
+
+  [[nodiscard]] __device__ Pair<dtype> apply(Pair<dtype> levels, const Loaded& loaded, int step,
+                                             bool is_lower) const {
+    const Pair<dtype> scales{loaded[step / 2]};
+    return levels * (dtype == f16 ? scales * headroom_ : scales).twice(is_lower);
+  }
+
+ private:
+  Pair<dtype> headroom_;
+};
+
+/// f16 under bf16, as GPTQ and AWQ have them. A scale is the sum of two bf16, the lesser of which
+/// has so few bits that a 4-bit level multiplies it exactly.
+class SplitScales : public PairedScales {
+ public:
+  using PairedScales::PairedScales;
+
+  [[nodiscard]] static __device__ Pair<bf16> apply(Pair<bf16> levels, const Loaded& loaded,
+                                                   int step, bool is_lower) {
+    const Pair<f16> scales{loaded[step / 2]};
+    const auto head = Pair<bf16>::of(scales.low(), scales.high());
+    const auto tail = Pair<bf16>::of(scales.low() - head.low(), scales.high() - head.high());
+    return fma(levels, head.twice(is_lower), levels * tail.twice(is_lower));
+  }
+};
+
+template <DType dtype>
+__device__ inline Pair<dtype> scaled_in_f32(Pair<f16> levels, float scale) {
+  return Pair<dtype>::of(levels.low() * scale, levels.high() * scale);
+}
+
+/// Of any type, or none at all.
+template <DType dtype>
+class AnyScales {
+ public:
+  using Loaded = std::array<float, 4>;  ///< For each half, and each row.
+
+  explicit __device__ AnyScales(const LaneRows& rows) : rows_(rows) {}
+
+  [[nodiscard]] __device__ Loaded load(std::uint32_t brick) const {
+    Loaded loaded{1, 1, 1, 1};
+    const std::uint32_t first = brick + rows_.scale_offset;
+    if (rows_.encoding.groups != 0) {
+      with_constant<f32, bf16, f16>(rows_.encoding.scale_dtype, [&]<class Type>(Type) {
+        for_each_index<2>([&](int half) {
+          const float2 both =
+              load_both<Type::value>(first + half * rows_.half_stride(size_of(Type::value)));
+          loaded[2 * half] = both.x;
+          loaded[2 * half + 1] = both.y;
+        });
+      });
+    }
+    return loaded;
+  }
+
+  [[nodiscard]] __device__ Pair<dtype> apply(Pair<f16> levels, const Loaded& loaded, int step,
+                                             bool is_lower) const {
+    return scaled_in_f32<dtype>(levels,
+                                loaded[step / 2 * 2 + is_lower] * rows_.into_operand(is_lower));
+  }
+
+ private:
+  template <DType stored>
+  static __device__ float2 load_both(std::uint32_t address) {
+    if constexpr (stored == f32) {
+      return ptx::load_shared_pair_if(true, address);
+    } else {
+      const Pair<stored> both{ptx::load_shared_word(address)};
+      return {both.low(), both.high()};
+    }
+  }
+
+  const LaneRows& rows_;
+};
+
+/// One f32 for a whole brick of 8-bit codes, or none.
+template <DType dtype>
+class BlockScales {
+ public:
+  using Loaded = float;
+
+  explicit __device__ BlockScales(const LaneRows& rows) : rows_(rows) {}
+
+  [[nodiscard]] __device__ float load(std::uint32_t brick) const {
+    constexpr int offset = Encoding::rows * Encoding::cols;
+    return __uint_as_float(
+        ptx::load_shared_or<4>(rows_.encoding.groups != 0, brick + offset, __float_as_uint(1)));
+  }
+
+  [[nodiscard]] __device__ Pair<dtype> apply(Pair<f16> levels, float scale, int /*step*/,
+                                             bool is_lower) const {
+    return scaled_in_f32<dtype>(levels, scale * rows_.into_operand(is_lower));
+  }
+
+ private:
+  const LaneRows& rows_;
+};
+
+/// Of MXFP4. The largest would overflow if they made up the levels' shortfall too.
+template <DType dtype>
+class E8m0Scales {
+ public:
+  using Loaded = std::uint32_t;
+
+  explicit __device__ E8m0Scales(const LaneRows& rows) : rows_(rows) {}
+
+  [[nodiscard]] __device__ Loaded load(std::uint32_t brick) const {
+    return ptx::load_shared_word(brick + rows_.scale_offset);
+  }
+
+  [[nodiscard]] __device__ Pair<dtype> apply(Pair<dtype> levels, Loaded loaded, int step,
+                                             bool is_lower) const {
+    // A byte is a bf16's exponent, but for 0, which stands for a subnormal.
+    const Pair<bf16> powers =
+        larger(Pair<bf16>{ptx::permute(loaded, 0, step < 2 ? 0x4140 : 0x4342) << 7},
+               Pair<bf16>{0x00400040});
+    levels = levels * Pair<dtype>::power_of_two(E2m1Levels<dtype>::shortfall);
+    if constexpr (dtype == bf16) {
+      return levels * powers.twice(is_lower);
+    } else {
+      return levels * Pair<f16>::of(powers.low() * rows_.into_operand(false),
+                                    powers.high() * rows_.into_operand(true))
+                          .twice(is_lower);
+    }
+  }
+
+ private:
+  const LaneRows& rows_;
+};
+
+/// Of NVFP4. Its fixed headroom lets them make up the shortfall, and every product is exact.
+template <DType dtype>
+class E4m3Scales {
+ public:
+  using Loaded = float2;
+
+  explicit __device__ E4m3Scales(const LaneRows& rows) : offset_(rows.scale_offset) {}
+
+  [[nodiscard]] __device__ Loaded load(std::uint32_t brick) const {
+    return ptx::load_shared_pair_if(true, brick + offset_);
+  }
+
+  [[nodiscard]] static __device__ Pair<dtype> apply(Pair<dtype> levels, Loaded loaded, int step,
+                                                    bool is_lower) {
+    static_assert(nvfp4_headroom == 0x1p-8F);
+    const std::uint32_t word = __float_as_uint(step < 2 ? loaded.x : loaded.y);
+    Pair<dtype> scales;
+    if constexpr (dtype == f16) {
+      scales = ptx::from_e4m3_pair(word, step % 2 == 1);
+    } else {
+      const std::uint32_t extended = ptx::permute(word, 0, step % 2 == 1 ? 0xB3A2 : 0x9180);
+      scales = Pair<bf16>{extended << 4 & 0x87F087F0} * Pair<bf16>::power_of_two(120);
+    }
+    return levels *
+           (scales * Pair<dtype>::power_of_two(E2m1Levels<dtype>::shortfall - 8)).twice(is_lower);
+  }
+
+ private:
+  int offset_;
+};
+
+}  // namespace tilewright::quantized

@@ -1,0 +1,108 @@
+// A thread takes a run of a token at a time. A block takes a part of one token, or all of it if
+// that has one scale.
+#include "formats/quantized/token_pass.hpp"
+
+#include <algorithm>
+
+#include "ptx/pdl.cuh"
+#include "ptx/warp.cuh"
+
+namespace tilewright::quantized {
+namespace {
+
+constexpr int threads = 128;
+constexpr int warps = threads / ptx::warp_size;
+constexpr int block_cols = threads * token_run;
+
+struct Params {
+  TokenPass pass;
+  int parts;        ///< Of each token.
+  bool is_aligned;  ///< The source has 16-bit elements, in rows of whole chunks.
+};
+
+__device__ TokenPass::Run load_run(const Params& params, TokenPass::Token token, std::int64_t col) {
+  const TokenPass& pass = params.pass;
+  TokenPass::Run run;
+  if (!params.is_aligned || col + token_run > pass.cols) {
+    for_each_index<token_run>([&](int i) { run.values[i] = pass.load(token, col + i); });
+    return run;
+  }
+  const auto* from =
+      reinterpret_cast<const Chunk*>(static_cast<const std::uint16_t*>(pass.source.data) +
+                                     pass.source.index(token.matrix, token.row, col));
+  const Chunk chunks[] = {from[0], from[1]};
+  with_constant<f16, bf16>(pass.source.dtype, [&]<class Type>(Type) {
+    for_each_index<token_run>([&](int i) {
+      run.values[i] = from_bits(chunks[i / 8].words[i / 2 % 4] >> i % 2 * 16, Type::value);
+    });
+  });
+  return run;
+}
+
+/// Among each `lanes` neighbours.
+template <int lanes>
+__device__ float largest_among(float value) {
+#pragma unroll
+  for (int mask = 1; mask < lanes; mask *= 2)
+    value = fmaxf(value, __shfl_xor_sync(~0U, value, mask));
+  return value;
+}
+
+__device__ float largest_in_token(const Params& params, TokenPass::Token token) {
+  __shared__ float of_warps[warps];
+  float largest = 0;
+#pragma unroll 2
+  for (std::int64_t col = threadIdx.x * token_run; col < params.pass.cols; col += block_cols) {
+    largest = TokenPass::largest_of(load_run(params, token, col), largest);
+  }
+  largest = largest_among<ptx::warp_size>(largest);
+  if (ptx::lane_index() == 0) of_warps[threadIdx.x / ptx::warp_size] = largest;
+  __syncthreads();
+  largest = largest_among<warps>(of_warps[threadIdx.x % warps]);
+  __syncthreads();
+  return largest;
+}
+
+__global__ void __launch_bounds__(threads) token_kernel(const __grid_constant__ Params params) {
+  const TokenPass& pass = params.pass;
+  // The product may start at once, and load its weight meanwhile.
+  ptx::pdl_trigger();
+  ptx::pdl_wait();
+  const std::int64_t jobs = pass.matrices * pass.rows * params.parts;
+  for (std::int64_t job = blockIdx.x; job < jobs; job += gridDim.x) {
+    const TokenPass::Token token = pass.token(job / params.parts);
+    const bool is_by_token = pass.rounding == TokenPass::Rounding::by_token;
+    float largest = is_by_token ? largest_in_token(params, token) : 0;
+#pragma unroll 1
+    for (std::int64_t first = job % params.parts * block_cols; first < pass.cols;
+         first += std::int64_t{params.parts} * block_cols) {
+      const std::int64_t col = first + threadIdx.x * token_run;
+      const TokenPass::Run run = load_run(params, token, col);
+      if (!is_by_token)
+        largest = largest_among<scale_block / token_run>(TokenPass::largest_of(run));
+      if (col < pass.cols) pass.store(token, col, run, TokenPass::scale_for(largest));
+    }
+  }
+}
+
+}  // namespace
+
+void launch(const TokenPass& pass, const LaunchContext& context) {
+  const Operand& source = pass.source;
+  const bool is_by_token = pass.rounding == TokenPass::Rounding::by_token;
+  const Params params{
+      .pass = pass,
+      .parts = is_by_token ? 1 : static_cast<int>(ceil_div(pass.cols, block_cols)),
+      .is_aligned = pass.order == nullptr && size_of(source.dtype) == 2 && source.col_stride == 1 &&
+                    reinterpret_cast<std::uintptr_t>(source.data) % chunk_bytes == 0 &&
+                    source.row_stride % 8 == 0 && source.batch_stride % 8 == 0};
+  const std::int64_t jobs = pass.matrices * pass.rows * params.parts;
+  runtime::launch(token_kernel, {.blocks = std::min(jobs, runtime::max_blocks), .threads = threads},
+                  params, context);
+}
+
+EntryPoint token_pass_entry_point() {
+  return {"quantized_tokens", reinterpret_cast<const void*>(token_kernel), threads};
+}
+
+}  // namespace tilewright::quantized

@@ -1,0 +1,13 @@
+// Carries out a `Repacking`.
+#pragma once
+
+#include "runtime/launch.hpp"
+#include "select/repacking.hpp"
+
+namespace tilewright::repack {
+
+/// Returns the operands that the family reads.
+[[nodiscard]] Operands run(Repacking repacking, const Product& product, bool is_on_host,
+                           const LaunchContext& context);
+
+}  // namespace tilewright::repack

@@ -1,0 +1,104 @@
+// Two f16 or bf16 values in a register, and the bit operations that put them there (sm_80).
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cstdint>
+#include <type_traits>
+
+#include "ptx/convert.cuh"
+#include "tilewright/view.hpp"
+
+namespace tilewright::ptx {
+
+/// Byte i of the result is the one of `high:low` that nibble i of `selector` numbers. With 8 added,
+/// it is that byte's sign instead.
+__device__ inline std::uint32_t permute(std::uint32_t low, std::uint32_t high,
+                                        std::uint32_t selector) {
+  std::uint32_t result = 0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));
+  return result;
+}
+
+/// (word & mask) | ones. With two constants, the compiler would take two instructions.
+__device__ inline std::uint32_t mask_and_set(std::uint32_t word, std::uint32_t mask,
+                                             std::uint32_t ones) {
+  std::uint32_t result = 0;
+  asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(word), "r"(mask), "r"(ones));
+  return result;
+}
+
+/// One instruction, where the compiler would shift and add.
+__device__ inline std::uint32_t multiply_add(std::uint32_t a, std::uint32_t b, std::uint32_t c) {
+  std::uint32_t result = 0;
+  asm("mad.lo.u32 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+}
+
+/// Unless the condition holds, nothing is read and the result is `otherwise`.
+template <int bytes>
+__device__ inline std::uint32_t load_shared_or(bool condition, std::uint32_t address,
+                                               std::uint32_t otherwise) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p ld.shared.u%3 %0, [%2]; }"
+               : "+r"(otherwise)
+               : "r"(condition ? 1 : 0), "r"(address), "n"(8 * bytes)
+               : "memory");
+  return otherwise;
+}
+
+/// Each operation rounds once, to nearest even, and keeps subnormals.
+template <DType dtype>
+struct Pair {
+  using Native = std::conditional_t<dtype == f16, __half2, __nv_bfloat162>;
+
+  /// Twice 2 to this power, which must be normal.
+  static constexpr Pair power_of_two(int exponent) {
+    return {0x10001U * (dtype == f16 ? (exponent + 15) << 10 : (exponent + 127) << 7)};
+  }
+
+  static __device__ Pair of(float low, float high) { return {pack<dtype>(low, high)}; }
+
+  static __device__ Pair of(Native value) {
+    return {*reinterpret_cast<const std::uint32_t*>(&value)};
+  }
+  [[nodiscard]] __device__ Native native() const { return *reinterpret_cast<const Native*>(&bits); }
+
+  [[nodiscard]] __device__ float low() const { return __low2float(native()); }
+  [[nodiscard]] __device__ float high() const { return __high2float(native()); }
+
+  /// One of the two, twice. Arithmetic does that to its operands for nothing.
+  [[nodiscard]] __device__ Pair twice(bool the_high) const {
+    const auto one = the_high ? native().y : native().x;
+    return of(Native{one, one});
+  }
+
+  friend __device__ Pair operator-(Pair a, Pair b) {
+    return of(__hsub2_rn(a.native(), b.native()));
+  }
+  friend __device__ Pair operator*(Pair a, Pair b) {
+    return of(__hmul2_rn(a.native(), b.native()));
+  }
+  friend __device__ Pair fma(Pair a, Pair b, Pair c) {
+    return of(__hfma2(a.native(), b.native(), c.native()));
+  }
+  friend __device__ Pair larger(Pair a, Pair b) { return of(__hmax2(a.native(), b.native())); }
+
+  std::uint32_t bits;
+};
+
+/// The low or the high two bytes of a word. Before sm_89, NaN comes out as 480.
+__device__ inline Pair<f16> from_e4m3_pair(std::uint32_t word, bool the_high) {
+#if __CUDA_ARCH__ >= 890
+  std::uint16_t halves[2];
+  std::uint32_t pair = 0;
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(word));
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(halves[the_high ? 1 : 0]));
+  return {pair};
+#else
+  const std::uint32_t extended = permute(word, 0, the_high ? 0xB3A2 : 0x9180);
+  return Pair<f16>{extended << 7 & 0xBF80BF80} * Pair<f16>::power_of_two(8);
+#endif
+}
+
+}  // namespace tilewright::ptx

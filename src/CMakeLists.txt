@@ -25,6 +25,7 @@ target_sources(tilewright_objects PRIVATE
   api/layer_plan.cpp
   api/matmul.cpp
   api/prepare.cpp
+  api/quantized_weight.cpp
   api/sparse_weight.cpp
   api/tune.cpp
   core/canonical.cpp
@@ -37,7 +38,11 @@ target_sources(tilewright_objects PRIVATE
   embedding/plan.cpp
   embedding/targets.cpp
   embedding/validate.cpp
+  formats/quantized/fault.cpp
+  formats/quantized/host.cpp
+  formats/quantized/order.cpp
   formats/quantized/sections.cpp
+  formats/quantized/stored.cpp
   formats/quantized/token_pass.cpp
   formats/sparse/fault.cpp
   formats/sparse/host.cpp
@@ -68,7 +73,7 @@ target_sources(tilewright_objects PRIVATE
 set_source_files_properties(select/model.cpp PROPERTIES
   COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math;-Wno-psabi" SKIP_PRECOMPILE_HEADERS ON)
 tilewright_add_kernels(tilewright_objects portable
-  embedding/forward.cu gemm/generic/kernel.cu gemm/layer/kernel.cu)
+  embedding/forward.cu formats/quantized/passes.cu gemm/generic/kernel.cu gemm/layer/kernel.cu)
 
 if(TILEWRIGHT_HIP)
   target_sources(tilewright_objects PRIVATE

@@ -49,6 +49,8 @@ add_executable(tilewright_tests
   api/pack_test.cpp
   api/pack_load_test.cpp
   api/pack_support.cpp
+  api/quantized_book.cpp
+  api/quantized_pack_test.cpp
   api/concurrency_test.cpp
   api/context_test.cpp
   api/races_test.cpp

@@ -80,8 +80,8 @@ struct Codes {
 [[nodiscard]] TILEWRIGHT_API Weight load(std::span<const std::byte> stored, Device device = {},
                                          Stream stream = nullptr);
 
-/// Writes the values, rounded once to the type of `weight`: f16, bf16 or f32. On a GPU the call is
-/// asynchronous.
+/// Writes the values, rounded to f32 and then to the type of `weight`: f16, bf16 or f32. On a GPU
+/// the call is asynchronous.
 TILEWRIGHT_API void unpack(const Weight& packed, const Matrix& weight, Stream stream = nullptr);
 
 /// G, as `Codes` has it. If the weight is reordered, this waits for the stream.

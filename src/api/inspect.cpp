@@ -3,6 +3,7 @@
 #include "api/prepare.hpp"
 #include "core/message.hpp"
 #include "embedding/launch.hpp"
+#include "formats/quantized/run.hpp"
 #include "formats/sparse/run.hpp"
 #include "gemm/families.hpp"
 #include "gemm/layer/passes.hpp"
@@ -94,6 +95,7 @@ std::vector<OtherKernel> other_kernels() {
   add("layer", layer::entry_points());
   add("repack", repack::entry_points());
   add("partial_sums", reduction_entry_points());
+  add("quantized_passes", quantized::pass_entry_points());
   add("sparse_passes", sparse::entry_points());
   return all;
 }

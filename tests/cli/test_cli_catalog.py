@@ -84,7 +84,14 @@ def test_folding_splits_loses_no_configuration():
 def test_kernels_outside_the_catalog_are_listed_once_each():
     others = run_json("kernels")["other_kernels"]
     groups = {each["group"] for each in others}
-    assert groups == {"embedding", "layer", "repack", "partial_sums", "sparse_passes"}
+    assert groups == {
+        "embedding",
+        "layer",
+        "repack",
+        "partial_sums",
+        "quantized_passes",
+        "sparse_passes",
+    }
     assert len({each["kernel"] for each in others}) == len(others)
     _title, _headings, *rows = run("kernels").stdout.split("\n\n")[-1].splitlines()
     listed = [[each["group"], each["kernel"], str(each["threads"])] for each in others]

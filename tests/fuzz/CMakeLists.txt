@@ -6,8 +6,10 @@ add_executable(tilewright_fuzz
   main.cpp
   mutate.cpp
   profiles.cpp
+  quantized_weights.cpp
   weights.cpp
   ../api/pack_support.cpp
+  ../api/quantized_book.cpp
   ${cli}/common/csv.cpp
   ${cli}/common/files.cpp
   ${cli}/common/product.cpp
@@ -21,7 +23,7 @@ set_property(SOURCE mutate.cpp PROPERTY COMPILE_DEFINITIONS
 target_link_libraries(tilewright_fuzz PRIVATE
   tilewright_campaign_sanitized tilewright_test_support_sanitized fmt::fmt ${TILEWRIGHT_LIBCSV})
 
-foreach(subject measurements profiles shape-files shapes weights)
+foreach(subject measurements profiles quantized shape-files shapes weights)
   add_test(NAME sanitize_fuzz_${subject} CONFIGURATIONS sanitize
            COMMAND tilewright_fuzz ${subject} --calls 4000)
 endforeach()

@@ -14,6 +14,7 @@ namespace tilewright::test {
 [[nodiscard]] Subject fuzz_shape_files();
 [[nodiscard]] Subject fuzz_measurements();
 [[nodiscard]] Subject fuzz_profiles();
+[[nodiscard]] Subject fuzz_quantized_weights();
 [[nodiscard]] Subject fuzz_weights();
 
 /// What `parse` gives, unless it throws a `Refusal`, whose message must mention `place`.

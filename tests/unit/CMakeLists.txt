@@ -10,6 +10,7 @@ add_executable(tilewright_unit_tests
   overlap_test.cpp
   planes_test.cpp
   profile_test.cpp
+  quantized_sample_test.cpp
   repack_test.cpp
   schedule_test.cpp
   select_test.cpp
@@ -19,10 +20,13 @@ add_executable(tilewright_unit_tests
   tiny_test.cpp
   unaligned_test.cpp
   wgmma_test.cpp
+  ../api/quantized_book.cpp
   ${PROJECT_SOURCE_DIR}/cli/tune/fit.cpp)
 target_include_directories(tilewright_unit_tests PRIVATE ${PROJECT_SOURCE_DIR}/cli)
 set_source_files_properties(${PROJECT_SOURCE_DIR}/cli/tune/fit.cpp PROPERTIES
   COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+set_property(SOURCE quantized_sample_test.cpp PROPERTY COMPILE_DEFINITIONS
+  TILEWRIGHT_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
 # These take longer to optimise than to run.
 target_compile_options(tilewright_unit_tests PRIVATE -O0)
 tilewright_precompile(tilewright_unit_tests cuda_bf16.h cuda_fp16.h cuda_fp8.h gtest/gtest.h)

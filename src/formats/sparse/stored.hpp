@@ -3,25 +3,16 @@
 #pragma once
 
 #include <array>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 #include "core/call.hpp"
+#include "formats/header.hpp"
 #include "formats/sparse/brick.hpp"
 #include "tilewright/sparse.hpp"
 
 namespace tilewright::sparse {
-
-static_assert(std::endian::native == std::endian::little);
-
-inline constexpr std::uint32_t format_version = 1;
-
-/// What the `index`-th 32-bit word of a run adds to the run's checksum. Terms may be added in any
-/// order, and a word in parts. Their odd factors differ, so no two flipped bits cancel.
-[[nodiscard]] constexpr std::uint64_t checksum_term(std::uint32_t index, std::uint32_t word) {
-  return std::uint64_t{word} * (2 * index + 1);
-}
 
 /// Where the parts of a stored weight lie, in bytes from its start.
 struct Sections {
@@ -45,12 +36,12 @@ struct Sections {
 };
 
 struct alignas(16) Header {
-  std::array<char, 8> magic;
-  std::uint32_t version;
-  std::uint32_t type;
-  std::int64_t rows, cols;
-  std::uint64_t checksum;  ///< Of the fields above.
-  std::array<std::uint8_t, 88> zeros;
+  std::array<char, 8> magic{'T', 'W', 'S', 'P', 'A', 'R', 'S', 'E'};
+  std::uint32_t version = 1;
+  std::uint32_t type{};
+  std::int64_t rows{}, cols{};
+  std::uint64_t checksum{};  ///< Of the fields above.
+  std::array<std::uint8_t, 88> zeros{};
 };
 static_assert(sizeof(Header) == header_bytes);
 
@@ -59,6 +50,9 @@ void validate_packable(const Matrix& weight);
 
 /// As a product takes it. Throws if its sizes or its type cannot be.
 [[nodiscard]] PackedWeight packed_weight(const Weight& weight);
+
+/// Such as "a 4x64 weight of f16".
+[[nodiscard]] std::string describe(const Matrix& weight);
 
 [[nodiscard]] Header header_of(const Matrix& weight);
 

@@ -24,7 +24,7 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 13)
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wno-attributes;-Wno-deprecated-gpu-targets>")
 endif()
 
-# tilewright_add_kernels(<target> <tier> <source>...)
+# tilewright_add_kernels(<target> <tier> [UNIT <name>] <source>...)
 #
 # Adds CUDA sources to a target, compiled for those of the build's GPUs that are in a tier:
 #   portable  all
@@ -32,7 +32,23 @@ endif()
 #   hopper    9.0 alone; tuned
 #   example   as portable, but quicker to build: the driver compiles it for most GPUs
 # A tier that has none gets PTX for its oldest, which is never run.
+#
+# nvcc reads a source's headers three times, which takes longer than most kernels do. So small
+# sources are compiled together as a UNIT, and then cannot reuse each other's private names.
 function(tilewright_add_kernels target tier)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" UNIT "")
+  set(sources ${arg_UNPARSED_ARGUMENTS})
+  if(arg_UNIT)
+    set(folder ${CMAKE_CURRENT_BINARY_DIR}/units)
+    set(text "")
+    foreach(source IN LISTS sources)
+      file(RELATIVE_PATH source ${folder} ${CMAKE_CURRENT_SOURCE_DIR}/${source})
+      string(APPEND text "#include \"${source}\"\n")
+    endforeach()
+    set(sources ${folder}/${arg_UNIT}.cu)
+    file(CONFIGURE OUTPUT ${sources} CONTENT "@text@" @ONLY)
+  endif()
+
   set(real ${machine_code})
   set(virtual ${ptx})
   set(oldest 80)
@@ -81,6 +97,6 @@ function(tilewright_add_kernels target tier)
     endif()
   endif()
 
-  target_sources(${target} PRIVATE ${ARGN})
-  set_property(SOURCE ${ARGN} TARGET_DIRECTORY ${target} APPEND PROPERTY COMPILE_OPTIONS ${options})
+  target_sources(${target} PRIVATE ${sources})
+  set_property(SOURCE ${sources} TARGET_DIRECTORY ${target} APPEND PROPERTY COMPILE_OPTIONS ${options})
 endfunction()

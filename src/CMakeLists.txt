@@ -72,10 +72,11 @@ target_sources(tilewright_objects PRIVATE
 # vector crosses the file's interface by value, so their calling convention does not matter.
 set_source_files_properties(select/model.cpp PROPERTIES
   COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math;-Wno-psabi" SKIP_PRECOMPILE_HEADERS ON)
-tilewright_add_kernels(tilewright_objects portable
-  embedding/forward.cu formats/quantized/passes.cu gemm/generic/kernel.cu gemm/layer/kernel.cu)
+set(kernels_for_any_gpu embedding/forward.cu gemm/generic/kernel.cu gemm/layer/kernel.cu)
 
 if(TILEWRIGHT_HIP)
+  tilewright_add_kernels(tilewright_objects portable ${kernels_for_any_gpu}
+    formats/quantized/passes.cu)
   target_sources(tilewright_objects PRIVATE
     api/hip_absent.cpp runtime/hip/context.cpp runtime/hip/launch.cpp)
 else()
@@ -92,12 +93,14 @@ else()
     runtime/context.cpp
     runtime/launch.cpp
     runtime/tensor_map.cpp)
-  tilewright_add_kernels(tilewright_objects portable
-    embedding/backward.cu formats/quantized/expand.cu formats/quantized/token_pass.cu
-    formats/sparse/kernel.cu gemm/repack/kernel.cu)
-  tilewright_add_kernels(tilewright_objects ampere
-    gemm/scheduler/partials.cu gemm/simt/kernel.cu gemm/simt_sliced/kernel.cu
-    gemm/sm80_skinny/kernel.cu gemm/sm80_tiled/kernel.cu gemm/tiny/kernel.cu)
+  tilewright_add_kernels(tilewright_objects portable UNIT portable ${kernels_for_any_gpu}
+    embedding/backward.cu formats/sparse/kernel.cu gemm/repack/kernel.cu)
+  tilewright_add_kernels(tilewright_objects portable UNIT quantized
+    formats/quantized/expand.cu formats/quantized/passes.cu formats/quantized/token_pass.cu)
+  tilewright_add_kernels(tilewright_objects ampere UNIT ampere
+    gemm/scheduler/partials.cu gemm/simt_sliced/kernel.cu gemm/sm80_tiled/kernel.cu
+    gemm/tiny/kernel.cu)
+  tilewright_add_kernels(tilewright_objects ampere gemm/simt/kernel.cu gemm/sm80_skinny/kernel.cu)
   # By default ptxas moves loads from shared memory down to their uses, which costs this kernel 7%.
   set_property(SOURCE gemm/simt/kernel.cu APPEND PROPERTY COMPILE_OPTIONS
     -Xptxas=--register-usage-level=2)

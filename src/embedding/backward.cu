@@ -14,10 +14,10 @@ namespace tilewright::embedding {
 namespace {
 
 /// That leaves a thread 80 registers.
-constexpr int min_blocks = 6;
+constexpr int min_backward_blocks = 6;
 
 template <class Params, void (*body)(const NativeWave&, const Params&)>
-__global__ void __launch_bounds__(block_threads, min_blocks)
+__global__ void __launch_bounds__(block_threads, min_backward_blocks)
     backward_kernel(const __grid_constant__ Params params) {
   static_assert(sizeof(Params) <= 4096);
   ptx::pdl_wait();

@@ -13,19 +13,19 @@
 namespace tilewright::quantized {
 namespace {
 
-constexpr int threads = 256;
-constexpr int warps = threads / ptx::warp_size;
-constexpr int run = 16;
+constexpr int expand_threads = 256;
+constexpr int expand_warps = expand_threads / ptx::warp_size;
+constexpr int step_cols = 16;
 
 /// Of a row's run, from the four lanes that share it.
 template <Quantization format>
 __device__ void read_levels(const std::uint8_t* bytes, int row, int col, int zero_point,
-                            float (&levels)[run]) {
+                            float (&levels)[step_cols]) {
   constexpr Brick brick{Encoding(Scheme{format})};
   constexpr int bits = code_bits(format);
   constexpr int in_a_word = 32 / bits;
   const int first = brick.code_index(row, col);
-  for_each_index<run>([&](int i) {
+  for_each_index<step_cols>([&](int i) {
     const int index = brick.code_index(0, i);
     const std::uint32_t word =
         reinterpret_cast<const std::uint32_t*>(bytes)[first / in_a_word + index / in_a_word];
@@ -41,15 +41,16 @@ __device__ void read_levels(const std::uint8_t* bytes, int row, int col, int zer
   });
 }
 
-__global__ void __launch_bounds__(threads) expand_kernel(const __grid_constant__ Expansion job) {
+__global__ void __launch_bounds__(expand_threads)
+    expand_kernel(const __grid_constant__ Expansion job) {
   const Brick brick(job.codebook.encoding);
   const Operand& target = job.target;
   const BrickGrid grid(f16, brick.bytes(), job.rows, job.cols);
-  const auto blocks_a_strip = static_cast<unsigned>(ceil_div(grid.depth, warps));
+  const auto blocks_a_strip = static_cast<unsigned>(ceil_div(grid.depth, expand_warps));
   const std::int64_t strip = blockIdx.x / blocks_a_strip;
-  const int col = ptx::lane_index() % 4 * run;
+  const int col = ptx::lane_index() % 4 * step_cols;
   const std::int64_t first_col =
-      std::int64_t{blockIdx.x % blocks_a_strip * warps + threadIdx.x / ptx::warp_size} *
+      std::int64_t{blockIdx.x % blocks_a_strip * expand_warps + threadIdx.x / ptx::warp_size} *
       Brick::cols;
   ptx::pdl_wait();
   ptx::pdl_trigger();
@@ -62,7 +63,7 @@ __global__ void __launch_bounds__(threads) expand_kernel(const __grid_constant__
     if (whole_row >= job.rows) return;
     const RowScales own = job.codebook.rows[whole_row];
     const float group = brick.groups == 0 ? 1 : brick.scale(bytes, row, col);
-    float values[run];
+    float values[step_cols];
     const Quantization kind = is_fp8(brick.format) ? Quantization::fp8 : brick.format;
     with_constant<Quantization::int4, Quantization::int8, Quantization::fp8, Quantization::mxfp4>(
         kind, [&]<class Kind>(Kind) {
@@ -89,13 +90,14 @@ __global__ void __launch_bounds__(threads) expand_kernel(const __grid_constant__
 
 void launch_expand(const Expansion& expansion, const LaunchContext& context) {
   const BrickGrid grid(f16, 0, expansion.rows, expansion.cols);
-  runtime::launch(expand_kernel,
-                  {.blocks = grid.strips * ceil_div(grid.depth, warps), .threads = threads},
-                  expansion, context);
+  runtime::launch(
+      expand_kernel,
+      {.blocks = grid.strips * ceil_div(grid.depth, expand_warps), .threads = expand_threads},
+      expansion, context);
 }
 
 EntryPoint expand_entry_point() {
-  return {"quantized_expand", reinterpret_cast<const void*>(expand_kernel), threads};
+  return {"quantized_expand", reinterpret_cast<const void*>(expand_kernel), expand_threads};
 }
 
 }  // namespace tilewright::quantized

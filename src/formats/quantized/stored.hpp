@@ -27,7 +27,7 @@ struct Layout : Sections {
       : Sections(shape),
         orders(shape.scheme.is_reordered ? experts : 0),
         cells(ceil_div(stored_cols, cell_cols(encoding))),
-        groups(Sections::checksums),
+        groups(Sections::end),
         checksums(round_up(groups + orders * cells * 4, line_bytes)),
         pages(ceil_div(checksums - bricks, page_bytes)) {}
 

@@ -10,17 +10,18 @@
 namespace tilewright::quantized {
 namespace {
 
-constexpr int threads = 128;
-constexpr int warps = threads / ptx::warp_size;
-constexpr int block_cols = threads * token_run;
+constexpr int token_threads = 128;
+constexpr int token_warps = token_threads / ptx::warp_size;
+constexpr int block_cols = token_threads * token_run;
 
-struct Params {
+struct TokenParams {
   TokenPass pass;
   int parts;        ///< Of each token.
   bool is_aligned;  ///< The source has 16-bit elements, in rows of whole chunks.
 };
 
-__device__ TokenPass::Run load_run(const Params& params, TokenPass::Token token, std::int64_t col) {
+__device__ TokenPass::Run load_run(const TokenParams& params, TokenPass::Token token,
+                                   std::int64_t col) {
   const TokenPass& pass = params.pass;
   TokenPass::Run run;
   if (!params.is_aligned || col + token_run > pass.cols) {
@@ -48,8 +49,8 @@ __device__ float largest_among(float value) {
   return value;
 }
 
-__device__ float largest_in_token(const Params& params, TokenPass::Token token) {
-  __shared__ float of_warps[warps];
+__device__ float largest_in_token(const TokenParams& params, TokenPass::Token token) {
+  __shared__ float of_warps[token_warps];
   float largest = 0;
 #pragma unroll 2
   for (std::int64_t col = threadIdx.x * token_run; col < params.pass.cols; col += block_cols) {
@@ -58,12 +59,13 @@ __device__ float largest_in_token(const Params& params, TokenPass::Token token) 
   largest = largest_among<ptx::warp_size>(largest);
   if (ptx::lane_index() == 0) of_warps[threadIdx.x / ptx::warp_size] = largest;
   __syncthreads();
-  largest = largest_among<warps>(of_warps[threadIdx.x % warps]);
+  largest = largest_among<token_warps>(of_warps[threadIdx.x % token_warps]);
   __syncthreads();
   return largest;
 }
 
-__global__ void __launch_bounds__(threads) token_kernel(const __grid_constant__ Params params) {
+__global__ void __launch_bounds__(token_threads)
+    token_kernel(const __grid_constant__ TokenParams params) {
   const TokenPass& pass = params.pass;
   // The product may start at once, and load its weight meanwhile.
   ptx::pdl_trigger();
@@ -90,19 +92,20 @@ __global__ void __launch_bounds__(threads) token_kernel(const __grid_constant__ 
 void launch(const TokenPass& pass, const LaunchContext& context) {
   const Operand& source = pass.source;
   const bool is_by_token = pass.rounding == TokenPass::Rounding::by_token;
-  const Params params{
+  const TokenParams params{
       .pass = pass,
       .parts = is_by_token ? 1 : static_cast<int>(ceil_div(pass.cols, block_cols)),
       .is_aligned = pass.order == nullptr && size_of(source.dtype) == 2 && source.col_stride == 1 &&
                     reinterpret_cast<std::uintptr_t>(source.data) % chunk_bytes == 0 &&
                     source.row_stride % 8 == 0 && source.batch_stride % 8 == 0};
   const std::int64_t jobs = pass.matrices * pass.rows * params.parts;
-  runtime::launch(token_kernel, {.blocks = std::min(jobs, runtime::max_blocks), .threads = threads},
-                  params, context);
+  runtime::launch(token_kernel,
+                  {.blocks = std::min(jobs, runtime::max_blocks), .threads = token_threads}, params,
+                  context);
 }
 
 EntryPoint token_pass_entry_point() {
-  return {"quantized_tokens", reinterpret_cast<const void*>(token_kernel), threads};
+  return {"quantized_tokens", reinterpret_cast<const void*>(token_kernel), token_threads};
 }
 
 }  // namespace tilewright::quantized

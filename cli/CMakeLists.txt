@@ -46,7 +46,7 @@ set(reporting  # These use JSON.
 
 add_executable(tilewright_cli main.cpp tune/fit.cpp ${measuring} ${reporting})
 tilewright_add_kernels(tilewright_cli portable UNIT kernels
-  bench/embedding/loops.cu bench/gemm/reference.cu bench/timing/data.cu)
+  bench/embedding/loops.cu bench/gemm/codes.cu bench/gemm/reference.cu bench/timing/data.cu)
 target_include_directories(tilewright_cli PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
 
 # add_baseline(<name> <header>...)

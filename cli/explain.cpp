@@ -24,17 +24,20 @@ namespace {
 constexpr std::size_t candidates_shown = 8;
 constexpr std::size_t families_shown = 3;
 
-// A sparse product against the dense one of the same shape.
+// A packed weight's product against the dense one of the same shape.
 struct Verdict {
   Candidate dense;
   double speedup;
 };
 
-std::optional<Verdict> verdict_on(const Query& query) {
-  if (!query.sparse) return std::nullopt;
-  Query dense = query;
-  dense.sparse = false;
-  return Verdict{static_cast<const Candidate&>(explain(dense)), sparse::speedup(query)};
+std::optional<Verdict> verdict_on(const Query& query, const Candidate& choice) {
+  if (!query.sparse && !query.quantized) return std::nullopt;
+  Query unpacked = query;
+  unpacked.sparse = unpacked.quantize_input = false;
+  unpacked.quantized.reset();
+  const Explanation dense = explain(unpacked);
+  return Verdict{static_cast<const Candidate&>(dense),
+                 query.sparse ? sparse::speedup(query) : dense.predicted_us / choice.predicted_us};
 }
 
 Json json_of(const Candidate& candidate) {
@@ -136,8 +139,8 @@ void print_text(const Product& product, const Explanation& explanation,
              explanation.bound, name_of(explanation.accumulate));
   if (verdict) {
     fmt::print(
-        "dense: {}, predicted {:.2f} us\nverdict: sparse is {}, at {:.2f}x the speed of dense\n",
-        verdict->dense.kernel, verdict->dense.predicted_us,
+        "dense: {}, predicted {:.2f} us\nverdict: {} is {}, at {:.2f}x the speed of dense\n",
+        verdict->dense.kernel, verdict->dense.predicted_us, product.sparse ? "sparse" : "quantised",
         verdict->speedup >= 1.005 ? "faster" : "no faster", verdict->speedup);
   }
   const bool is_on_host = explanation.device == "cpu";  // It has one kernel, and no tiles.
@@ -158,7 +161,7 @@ int run_explain(const Arguments& arguments) {
   query.a_is_constant = arguments.constant == "a";
   query.b_is_constant = arguments.constant == "b";
   const Explanation explanation = explain(query);
-  const std::optional<Verdict> verdict = verdict_on(query);
+  const std::optional<Verdict> verdict = verdict_on(query, explanation);
   if (arguments.json) {
     print_json(json_of(explanation, verdict));
   } else {

@@ -34,7 +34,7 @@ std::string kibibytes(int bytes) { return fmt::format("{:.1f}", bytes / 1024.0);
 
 std::vector<std::string_view> dtype_names(const Kernel& kernel) {
   std::vector<std::string_view> names(kernel.dtypes.size());
-  std::ranges::transform(kernel.dtypes, names.begin(), name_of);
+  std::ranges::transform(kernel.dtypes, names.begin(), [](DType each) { return name_of(each); });
   return names;
 }
 
@@ -44,6 +44,8 @@ Json json_of(const Kernel& kernel) {
                      {"dtypes", dtype_names(kernel)},
                      {"dense", kernel.takes_dense},
                      {"sparse", kernel.takes_sparse},
+                     {"code_bits", kernel.code_bits},
+{"quantizes_input", kernel.quantizes_input},
                      {"weight_is_m", kernel.weight_is_m},
                      {"architectures", kernel.architectures},
                      {"min_m", kernel.min_m},
@@ -87,6 +89,11 @@ std::string types_of(const Kernel& kernel) {
 }
 
 std::string weights_of(const Kernel& kernel) {
+  if (kernel.code_bits > 0) {
+    return fmt::format(", for {} weights{}",
+                       kernel.quantizes_input ? "fp8 inputs and" : fmt::format("{}-bit", kernel.code_bits),
+                       kernel.weight_is_m ? ", whose rows are its M" : "");
+  }
   if (!kernel.takes_sparse) return "";
   if (kernel.takes_dense) return ", for dense and 2:4 weights";
   return kernel.weight_is_m ? ", for 2:4 weights, whose rows are its M" : ", for 2:4 weights";

@@ -40,6 +40,7 @@ Modes:
 Examples:
   tilewright bench 1x4096x4096 64x4096x4096 --dtype bf16
   tilewright bench 16x28672x4096 --sparse --bias --activation relu
+  tilewright bench 16x28672x4096 --dtype bf16 --format int4 --zero-points
   tilewright bench 2048x4096x4096 --dtype bf16 --beta 1
   tilewright bench --suite everyday --seed 3 --no-search
   tilewright bench --shapes model.csv --all --no-peers --json)";
@@ -73,6 +74,19 @@ void add_product_options(CLI::App& command, Overrides& overrides) {
                    "Make a row's bits independent of M");
   command.add_flag("--sparse", overrides.sparse,
                    "B is a packed 2:4 weight of N rows and K columns (no --batch)");
+  command.add_option("--format", overrides.format,
+                     "B is a quantised weight: int4, int8, fp8, fp8_block, mxfp4 or nvfp4 (no --batch)");
+  command
+      .add_option("--group-size", overrides.group_size,
+                  "Columns that share a scale, or 0 for a row (default 128 for int4, 0 for int8)")
+      ->type_name("INT");
+  command.add_flag("--zero-points", overrides.zero_points, "Each group of int4 or int8 has one");
+  command.add_option("--scale-dtype", overrides.scale_dtype,
+                     "Of int4's or int8's scales: f16, bf16 or f32 (default: that of the inputs)");
+  command.add_flag("--act-order", overrides.act_order,
+                   "The columns of a group of int4 or int8 are not neighbours");
+  command.add_flag("--quantize-input", overrides.quantize_input,
+                   "Round A to fp8 too, for an fp8 or fp8_block weight");
   command.add_option("--beta", overrides.beta, "Add this multiple of D's old values, in place")
       ->type_name("FLOAT");
   command.add_flag("--bias", overrides.bias, "Add a value to each column of D");
@@ -88,6 +102,8 @@ CLI::App* add_tune(CLI::App& app, Arguments& arguments) {
   tune->add_option("--seconds", arguments.seconds,
                    "End the sweep after this long, not counting --shapes (default 140)")
       ->check(CLI::Range(1, 3600));
+  tune->add_flag("--only-quantized", arguments.only_quantized,
+                 "Sweep only products with a quantised weight");
   CLI::Option* shapes =
       tune->add_option("--shapes", arguments.shape_file,
                        "A CSV file of products, whose fastest kernels the profile pins");
@@ -96,7 +112,7 @@ CLI::App* add_tune(CLI::App& app, Arguments& arguments) {
   for (CLI::Option* option : tune->get_options()) {
     if (std::ranges::count(other_options, option) == 0) option->needs(shapes);
   }
-  from->excludes("--keep", "--seconds", "--shapes");
+  from->excludes("--keep", "--seconds", "--only-quantized", "--shapes");
   tune->add_option("--output", arguments.output,
                    "The profile to write (default tilewright.profile)");
   return tune;
@@ -140,6 +156,10 @@ int run(int argc, char** argv) {
       "chained, apart or plain (default: the first two if M or N is at most 64, else plain)");
   CLI::Option* all =
       bench->add_flag("--all", arguments.all, "Also check and time every candidate kernel");
+  bench->add_option("--family", arguments.families, "Limit --all to these families: NAME,NAME")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->needs(all);
   bench
       ->add_option("--kernel", arguments.kernel,
                    "Force this kernel, one of those that explain lists")

@@ -31,14 +31,15 @@ Job with_usual_modes(const Product& product) {
 }
 
 std::vector<Job> jobs_for(const Arguments& arguments, const Suite& suite) {
-  const Product defaults = overridden({}, arguments.overrides);
+  // A flag may need what only the suite's products have, such as a format.
+  const auto defaults = [&] { return overridden({}, arguments.overrides); };
   std::vector<Job> jobs;
   jobs.reserve(arguments.shapes.size());
   for (const std::string& shape : arguments.shapes) {
-    jobs.push_back(with_usual_modes(parse_shape(shape, defaults)));
+    jobs.push_back(with_usual_modes(parse_shape(shape, defaults())));
   }
   if (!arguments.shape_file.empty()) {
-    for (const Product& product : read_shape_file(arguments.shape_file, defaults)) {
+    for (const Product& product : read_shape_file(arguments.shape_file, defaults())) {
       jobs.push_back(with_usual_modes(product));
     }
   }
@@ -118,6 +119,7 @@ bool bench_products(const std::vector<Job>& jobs, const Arguments& arguments, bo
   const Baselines baselines =
       with_baselines ? load_baselines(arguments, any_is_sparse, report) : Baselines{};
   require_runnable(products, report.device());
+  require_families(arguments.families);
   const Buffer pool = pool_for(products, report.device());
 
   const auto measure = [&](const Job& job, std::vector<GemmResult>& results, Progress& progress) {

@@ -110,6 +110,29 @@ std::vector<Job> sparse_jobs() {
                  group("small", {{512, 512, 1024}})});
 }
 
+// The layers of Llama 8B and 70B.
+std::vector<Job> quantized_jobs() {
+  const auto group = [](std::string_view name, std::initializer_list<const char*> formats,
+                        std::initializer_list<std::int64_t> token_counts, bool has_fp8_input = false) {
+    std::vector<Job> jobs;
+    for (const char* format : formats) {
+      for (const std::int64_t tokens : token_counts) {
+        for (const auto& [n, k] : {std::pair(6144, 4096), {4096, 4096}, {28672, 4096}, {4096, 14336},
+                                   {10240, 8192}, {8192, 8192}, {57344, 8192}, {8192, 28672}}) {
+          const Product product =
+              overridden({tokens, n, k, bf16}, {.format = format, .quantize_input = has_fp8_input});
+          jobs.push_back({product, {Mode::chained}, name});
+        }
+      }
+    }
+    return jobs;
+  };
+  return joined({group("int4", {"int4"}, {1, 16}), group("fp4", {"mxfp4", "nvfp4"}, {1, 16}),
+                 group("8bit", {"int8", "fp8", "fp8_block"}, {1, 16}),
+                 group("int4_64", {"int4"}, {64}), group("prefill", {"int4", "fp8"}, {256, 4096}),
+                 group("fp8_input", {"fp8_block"}, {4096}, /*has_fp8_input=*/true)});
+}
+
 // Kind by kind, which is how people read them.
 std::vector<Job> everyday_jobs(std::uint32_t seed, std::size_t rounds) {
   const std::vector<EverydayProduct> drawn = seeded_everyday(seed, rounds);
@@ -157,6 +180,7 @@ std::vector<Suite> all_suites(std::optional<std::uint32_t> seed) {
       {"batched", jobs_of(batched(), {plain})},
       {"invariant", jobs_of(layers({1, 32, 256, 2048}), {chained}, {.batch_invariant = true})},
       {"sparse", sparse_jobs()},
+      {"quantized", quantized_jobs()},
       verdict_suite(seed.value_or(24)),
       selector_suite(seed.value_or(5)),
       {"pack", jobs_of(weights(), {}), Kind::packing},

@@ -25,10 +25,16 @@ struct Overrides {
   std::string accumulate{};
   std::string beta{};
   std::string activation{};
+  std::string format{};
+  std::string group_size{};
+  std::string scale_dtype{};
   bool tf32 = false;
   bool batch_invariant = false;
   bool sparse = false;
   bool bias = false;
+  bool zero_points = false;
+  bool act_order = false;
+  bool quantize_input = false;
 };
 
 /// The command line as typed. A flag that was not given is empty, or has its default.
@@ -41,6 +47,7 @@ struct Arguments {
   Overrides overrides;
   std::string mode;
   std::string kernel;
+  std::vector<std::string> families;
   std::string constant;
   std::string device;
   std::string output = "tilewright.profile";
@@ -53,6 +60,7 @@ struct Arguments {
   bool no_peers = false;
   bool no_search = false;
   bool no_cusparselt = false;
+  bool only_quantized = false;
   bool check_only = false;
   bool json = false;
   std::size_t given = 0;  ///< How many shapes and flags there were.

@@ -28,7 +28,7 @@ std::string batch_prefix(const Product& product) {
   return product.batch == 1 ? "" : fmt::format("{} of ", product.batch);
 }
 
-std::int64_t parse_size(std::string_view name, std::string_view text) {
+std::int64_t parse_size(std::string_view name, std::string_view text, std::int64_t least = 1) {
   if (text.empty()) refuse("{} is missing", name);
   std::int64_t size = 0;
   const char* const end = std::to_address(text.end());
@@ -37,7 +37,7 @@ std::int64_t parse_size(std::string_view name, std::string_view text) {
   if (error != std::errc{}) {
     refuse("{} is {:.40}, which overflows 64 bits", name, text);
   }
-  if (size < 1) refuse("{} is {}, but must be at least 1", name, size);
+  if (size < least) refuse("{} is {}, but must be at least {}", name, size, least);
   return size;
 }
 
@@ -69,6 +69,56 @@ Activation parse_activation(std::string_view name) {
     refuse("unknown activation '{:.40}': use {}", name, fmt::join(activation_names, ", "));
   }
   return static_cast<Activation>(found - activation_names.begin());
+}
+
+// As `tw.quantize` has it by default.
+quantized::Scheme usual_scheme(std::string_view name, DType dtype) {
+  const std::optional<Quantization> format = quantization_named(lowercase(name));
+  if (!format) refuse("unknown format {}: use {}", shown(name), fmt::join(quantization_names, ", "));
+  if (!is_integer(*format)) return {*format};
+  return {.format = *format, .group_size = format == Quantization::int4 ? 128 : 0, .scale_dtype = dtype};
+}
+
+int parse_group_size(std::string_view text) {
+  const std::int64_t size = parse_size("the group size", text, 0);
+  if (size % 32 != 0 || !std::in_range<int>(size)) {
+    refuse("the group size is {}: use a multiple of 32 below 2^31, or 0 for a whole row", size);
+  }
+  return static_cast<int>(size);
+}
+
+// Scales that had the inputs' `old_dtype` follow them to their new one.
+void override_scheme(Product& product, const Overrides& overrides, DType old_dtype) {
+  std::optional<quantized::Scheme>& scheme = product.scheme;
+  if (!overrides.format.empty()) scheme = usual_scheme(overrides.format, product.dtype);
+  if (scheme && is_integer(scheme->format)) {
+    if (scheme->scale_dtype == old_dtype) scheme->scale_dtype = product.dtype;
+    if (!overrides.scale_dtype.empty()) scheme->scale_dtype = parse_dtype(overrides.scale_dtype);
+    if (!overrides.group_size.empty()) scheme->group_size = parse_group_size(overrides.group_size);
+    scheme->has_zero_points |= overrides.zero_points;
+    scheme->is_reordered |= overrides.act_order;
+  } else if (!overrides.scale_dtype.empty() || !overrides.group_size.empty() ||
+             overrides.zero_points || overrides.act_order) {
+    refuse("a group size, zero points, a type of scales and act-order need the format int4 or int8");
+  }
+  product.quantize_input |= overrides.quantize_input;
+  if (product.quantize_input && !(scheme && is_fp8(scheme->format))) {
+    refuse("quantising the input needs the format fp8 or fp8_block");
+  }
+  if (!scheme) return;
+  if (product.sparse) refuse("a weight cannot be both 2:4 and quantised");
+  if (product.dtype == e4m3) refuse("a quantised weight takes f16, bf16 or f32 inputs, not e4m3");
+  if (scheme->scale_dtype == e4m3) refuse("scales are f16, bf16 or f32, not e4m3");
+}
+
+std::string words_for(const quantized::Scheme& scheme, DType dtype) {
+  std::string text(name_of(scheme.format));
+  if (!is_integer(scheme.format)) return text;
+  text += fmt::format(" group={}", scheme.group_size);
+  if (scheme.scale_dtype != dtype) text += fmt::format(" scales={}", name_of(scheme.scale_dtype));
+  if (scheme.has_zero_points) text += " zero_points";
+  if (scheme.is_reordered) text += " act_order";
+  return text;
 }
 
 void require_addressable(const Product& product) {
@@ -114,7 +164,12 @@ std::string_view activation_name(Activation activation) {
 }
 
 std::size_t Product::packed_bytes() const {
+  if (scheme) return quantized::packed_bytes(quantized_shape());
   return sparse ? tilewright::sparse::packed_bytes(dtype, n, k) : 0;
+}
+
+quantized::Shape Product::quantized_shape() const {
+  return {.scheme = scheme.value_or(quantized::Scheme{}), .dtype = dtype, .rows = n, .cols = k};
 }
 
 double Product::flops() const {
@@ -122,7 +177,7 @@ double Product::flops() const {
 }
 
 double Product::bytes() const {
-  const std::int64_t dense_inputs = sparse ? m * k : inputs();
+  const std::int64_t dense_inputs = is_packed() ? m * k : inputs();
   return static_cast<double>((dense_inputs * size_of(dtype)) +
                              ((reads_c() ? 2 : 1) * outputs() * size_of(output_dtype()))) +
          static_cast<double>(packed_bytes());
@@ -141,6 +196,8 @@ std::string Product::format() const {
   if (permits_tf32()) text += " tf32";
   if (hints.batch_invariant) text += " invariant";
   if (sparse) text += " 2:4";
+  if (scheme) text += " " + words_for(*scheme, dtype);
+  if (quantize_input) text += " quantize_input";
   if (reads_c()) text += fmt::format(" beta={}", beta);
   if (bias) text += " bias";
   if (activation != Activation::none) text += fmt::format(" {}", activation_name(activation));
@@ -162,7 +219,9 @@ Query Product::query(std::string_view device) const {
           .out_dtype = out_dtype,
           .reads_c = reads_c(),
           .bias = bias,
-          .activation = activation};
+          .activation = activation,
+.quantized = scheme,
+.quantize_input = quantize_input};
 }
 
 Query query_in(Mode mode, const Product& product) {
@@ -172,6 +231,7 @@ Query query_in(Mode mode, const Product& product) {
 }
 
 Product overridden(Product product, const Overrides& overrides) {
+  const DType old_dtype = product.dtype;
   if (!overrides.dtype.empty()) product.dtype = parse_dtype(overrides.dtype);
   if (!overrides.out_dtype.empty()) product.out_dtype = parse_dtype(overrides.out_dtype);
   if (!overrides.layout.empty()) product.layout = lowercase(overrides.layout);
@@ -186,8 +246,10 @@ Product overridden(Product product, const Overrides& overrides) {
   if (!overrides.beta.empty()) product.beta = parse_beta(overrides.beta);
   product.bias |= overrides.bias;
   if (!overrides.activation.empty()) product.activation = parse_activation(overrides.activation);
-  if (product.sparse && product.batch != 1) {
-    refuse("a 2:4 weight serves a whole batch: multiply M by the batch instead");
+  override_scheme(product, overrides, old_dtype);
+  if (product.is_packed() && product.batch != 1) {
+    refuse("a {} weight serves a whole batch: multiply M by the batch instead",
+           product.sparse ? "2:4" : "quantised");
   }
   require_addressable(product);
   return product;
@@ -232,9 +294,22 @@ Product parse_label(std::string_view text) {
       overrides.batch_invariant = true;
     } else if (word == "2:4") {
       overrides.sparse = true;
+    } else if (quantization_named(word)) {
+      overrides.format = word;
+    } else if (sets("group=")) {
+      overrides.group_size = value;
+    } else if (sets("scales=")) {
+      overrides.scale_dtype = value;
+    } else if (word == "zero_points") {
+      overrides.zero_points = true;
+    } else if (word == "act_order") {
+      overrides.act_order = true;
+    } else if (word == "quantize_input") {
+      overrides.quantize_input = true;
     } else {
       refuse(
-          "'{:.40}' is not acc=f16, tf32, invariant, 2:4, out=TYPE, beta=X, bias or an activation",
+          "'{:.40}' is not acc=f16, tf32, invariant, 2:4, out=TYPE, beta=X, bias, an activation, "
+          "a format, group=N, scales=TYPE, zero_points, act_order or quantize_input",
           word);
     }
   }

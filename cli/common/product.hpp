@@ -12,6 +12,7 @@
 #include "common/commands.hpp"
 #include "common/mode.hpp"
 #include "tilewright/explain.hpp"
+#include "tilewright/quantized.hpp"
 
 namespace tilewright::cli {
 
@@ -29,8 +30,11 @@ struct Product {
   Activation activation = Activation::none;
   std::optional<DType> out_dtype{};
   float beta = 0;  ///< Unless it is 0, C is D: the product is added in place.
+  std::optional<quantized::Scheme> scheme{};  ///< B is a weight that is quantised so.
+  bool quantize_input = false;
 
   [[nodiscard]] DType output_dtype() const { return out_dtype.value_or(default_output_of(dtype)); }
+  [[nodiscard]] bool is_packed() const { return sparse || scheme; }
   [[nodiscard]] bool reads_c() const { return beta != 0; }
   [[nodiscard]] bool permits_tf32() const { return hints.tf32 && dtype == f32; }
   [[nodiscard]] bool has_bias_or_activation() const {
@@ -42,7 +46,8 @@ struct Product {
   [[nodiscard]] std::int64_t inputs() const { return batch * (m + n) * k; }
   [[nodiscard]] std::int64_t outputs() const { return batch * m * n; }
 
-  [[nodiscard]] std::size_t packed_bytes() const;  ///< Of B; 0 unless it is sparse.
+  [[nodiscard]] std::size_t packed_bytes() const;  ///< Of B; 0 unless it is packed.
+  [[nodiscard]] quantized::Shape quantized_shape() const;  ///< Of B, if it has a scheme.
 
   [[nodiscard]] double flops() const;        ///< Counting a sparse weight's zeros.
   [[nodiscard]] double bytes() const;        ///< Of A, B as it is read, C and D.

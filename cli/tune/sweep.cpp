@@ -27,15 +27,6 @@ constexpr double favourites_us = 4000;  // A call of each: a slow product gets f
 constexpr int leaders_of_a_family = 2;
 constexpr int outsiders = 4;
 
-const std::string& family_of(const Candidate& candidate) {
-  static const auto families = [] {
-    std::map<std::string, std::string> by_kernel;
-    for (const inspect::Kernel& kernel : inspect::kernels()) by_kernel[kernel.name] = kernel.family;
-    return by_kernel;
-  }();
-  return families.at(candidate.kernel);
-}
-
 // Spreads each list evenly through the whole, so that a sweep that is cut short is still fair.
 std::vector<Product> interleaved(std::initializer_list<std::vector<Product>> lists) {
   std::multimap<double, Product> by_place;
@@ -66,7 +57,7 @@ std::vector<Product> sweep_products() {
        interleaved({seeded_mix(sweep_seed, 1080), everyday, seeded_layers(sweep_seed, 600),
                     seeded_tokens(sweep_seed, 1200, 129, 1500),
                     seeded_tokens(sweep_seed + 1, 400, 1, 128), seeded_large(sweep_seed, 100),
-                    seeded_shallow(sweep_seed, 240), seeded_narrow(sweep_seed, 240)})) {
+                    seeded_shallow(sweep_seed, 240), seeded_narrow(sweep_seed, 240), seeded_quantized(sweep_seed, 1200)})) {
     if (taken.insert(product.shape()).second) products.push_back(product);
   }
   return products;
@@ -82,7 +73,7 @@ std::vector<Candidate> sweep_candidates(const Explanation& plan, Dice& dice) {
   if (plan.predicted_us > max_choice_us) return {};
   std::vector<Candidate> timed;
   std::vector<Candidate> rest;
-  std::map<std::string, int> places;
+  std::map<std::string_view, int> places;
   double total_us = 0;
   for (const Candidate& each : candidates_within(plan, max_candidate_us)) {
     total_us += each.predicted_us;

@@ -25,14 +25,14 @@ constexpr std::size_t least_sound_fit = 200;  // Products: about two for each co
 // A run on the GPU. What it has measured outlasts whatever ends it.
 class Survey {
  public:
-  void run(const std::vector<Product>& pins, std::chrono::seconds sweep_time) {
+  void run(const std::vector<Product>& pins, std::chrono::seconds sweep_time, bool only_quantized) {
     const Device device = current_gpu();
     require_runnable(pins, device);
     const auto memory = static_cast<double>(free_memory(device));
     std::vector<Product> products = sweep_products();
     // The rest of the memory is for workspaces.
     std::erase_if(products, [&](const Product& product) {
-      return Operands::bytes_needed(product, device) > 0.7 * memory;
+      return (only_quantized && !product.scheme) || Operands::bytes_needed(product, device) > 0.7 * memory;
     });
 
     Progress progress(pins.size() + products.size());
@@ -99,7 +99,7 @@ std::string measure_on_gpu(const Arguments& arguments, const std::optional<Outpu
   }
   Survey survey;
   try {
-    survey.run(pins, std::chrono::seconds(arguments.seconds));
+    survey.run(pins, std::chrono::seconds(arguments.seconds), arguments.only_quantized);
   } catch (...) {
     // Half a run is worth keeping, though not in place of a whole one.
     if (keep && !survey.measurements().products.empty()) {

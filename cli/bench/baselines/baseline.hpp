@@ -27,6 +27,8 @@ struct GemmArguments {
   float total_scale;
   const void* bias;
   int packed_copies;  ///< How many copies of a compressed weight to rotate through.
+  /// A has a scale for each 128 columns of a row, and B for each block of 128 x 128.
+  bool has_block_scales = false;
 };
 
 /// It must outlive its calls. A call throws if the library refuses the product.

@@ -211,6 +211,14 @@ class Cublas final : public Baseline, CublasApi {
       set(setter, desc, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, arguments.scale_b);
       set(setter, desc, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, arguments.scale_a);
     }
+    if (arguments.has_block_scales) {
+#if CUBLAS_VERSION >= 120900
+      set(setter, desc, CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F);
+      set(setter, desc, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F);
+#else
+      fail("block scales need the headers of cuBLAS 12.9 or later");
+#endif
+    }
     if (arguments.product.has_bias_or_activation()) {
       set(setter, desc, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(arguments.product));
     }
@@ -249,6 +257,10 @@ class Cublas final : public Baseline, CublasApi {
       });
     }
     if (!calls.empty()) return calls;
+    if (arguments.has_block_scales) {
+      fail("cuBLASLt offers no algorithm; its block fp8 needs sm_90, M and N in multiples of 4, "
+           "and K in multiples of 16");
+    }
     fail("cuBLASLt offers no algorithm{}",
          product.dtype == e4m3
              ? "; its fp8 needs sm_89+, the rc layout and rows of 16-byte multiples"

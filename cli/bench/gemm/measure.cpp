@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cstddef>
 #include <iterator>
+#include <map>
 #include <type_traits>
 #include <utility>
 
+#include "common/text.hpp"
 #include "tilewright/tilewright.hpp"
 
 namespace tilewright::cli {
@@ -20,8 +22,10 @@ auto with_inputs(const OurCall& call, int copy, const Function& function) {
     return call.mode == Mode::chained && is_larger ? input.constant() : input;
   };
   const Matrix a = marked(operands.a(copy), a_is_larger);
-  return call.is_packed ? function(a, marked(operands.packed(copy), !a_is_larger))
-                        : function(a, marked(operands.b(copy), !a_is_larger));
+  const auto with_b = [&](const auto& b) { return function(a, marked(b, !a_is_larger)); };
+  if (!call.is_packed) return with_b(operands.b(copy));
+  return operands.product().sparse ? with_b(operands.sparse_weight(copy))
+                                   : with_b(operands.quantized_weight(copy));
 }
 
 Options options_of(const OurCall& call) {
@@ -36,7 +40,8 @@ Options options_of(const OurCall& call) {
           .activation = operands.product().activation,
           .hints = hints,
           .kernel = call.kernel,
-          .stream = stream_of(operands.device())};
+          .stream = stream_of(operands.device()),
+.quantize_input = call.is_packed && operands.product().quantize_input};
 }
 
 void multiply(const OurCall& call, int copy, const Buffer& workspace) {
@@ -64,6 +69,24 @@ std::vector<Benchmark> forced(OurCall call, const std::vector<Candidate>& candid
   return benchmarks;
 }
 
+// The fastest of `algorithms`. If none works, the first.
+Benchmark fastest_of(const Operands& operands, Mode mode, const std::string& name,
+                     std::vector<Call> algorithms, int copies) {
+  // Capturing a small product's whole rotation for every algorithm would take most of a run.
+  const int searched_copies = std::min(copies, 64);
+  std::vector<Benchmark> all;
+  for (Call& call : algorithms) {
+    all.push_back(operands.baseline(name, std::move(call), searched_copies));
+  }
+  Benchmark best = all.front();
+  if (all.size() > 1) {
+    const std::vector<Timing> timings = operands.harness(mode).time_in_turn(all, rough);
+    best = all[std::ranges::min_element(timings, {}, &Timing::rank) - timings.begin()];
+  }
+  best.copies = copies;
+  return best;
+}
+
 GemmResult time_beside_baselines(const OurCall& call, const Baselines& baselines,
                                  const Call& cusparselt) {
   const Operands& operands = call.operands;
@@ -77,10 +100,10 @@ GemmResult time_beside_baselines(const OurCall& call, const Baselines& baselines
     benchmarks.push_back(std::move(benchmark));
   };
   add(result.ours, call.benchmark(call.plan()));
-  if (product.sparse) {
+  if (product.is_packed()) {
     const OurCall dense{.operands = operands, .mode = call.mode, .is_packed = false};
     add(result.dense, dense.benchmark(dense.plan()));
-    if (call.kernel.empty()) {
+    if (product.sparse && call.kernel.empty()) {
       result.predicted_speedup = sparse::speedup(query_in(call.mode, product));
     }
   }
@@ -92,6 +115,12 @@ GemmResult time_beside_baselines(const OurCall& call, const Baselines& baselines
     add(result.cublas, *usual);
     if (baselines.searches) {
       add(result.cublaslt, best_of_cublaslt(operands, call.mode, *baselines.cublas));
+    }
+    if (const std::optional<GemmArguments> fp8 = operands.block_fp8_arguments()) {
+      std::vector<Call> algorithms = baselines.cublas->algorithms(*fp8);
+      if (!baselines.searches) algorithms.resize(1);
+      add(result.cublas_fp8, fastest_of(operands, call.mode, "cuBLASLt's block fp8", algorithms,
+                                        operands.packed_copies()));
     }
   }
   if (cusparselt) {
@@ -130,19 +159,25 @@ std::optional<Benchmark> usual_cublas(const Operands& operands, const Baseline* 
 }
 
 Benchmark best_of_cublaslt(const Operands& operands, Mode mode, const Baseline& cublas) {
-  // Capturing a small product's whole rotation for every algorithm would take most of a run.
-  const int searched_copies = std::min(operands.dense_copies(), 64);
-  std::vector<Benchmark> all;
-  for (Call& call : cublas.algorithms(operands.arguments())) {
-    all.push_back(operands.baseline("cuBLASLt", std::move(call), searched_copies));
+  return fastest_of(operands, mode, "cuBLASLt", cublas.algorithms(operands.arguments()),
+                    operands.dense_copies());
+}
+
+std::string_view family_of(const Candidate& candidate) {
+  static const auto families = [] {
+    std::map<std::string, std::string> by_kernel;
+    for (const inspect::Kernel& kernel : inspect::kernels()) by_kernel[kernel.name] = kernel.family;
+    return by_kernel;
+  }();
+  const auto found = families.find(candidate.kernel);
+  return found == families.end() ? candidate.kernel : found->second;
+}
+
+void require_families(const std::vector<std::string>& families) {
+  for (const std::string& family : families) {
+    if (std::ranges::count(inspect::kernels(), family, &inspect::Kernel::family) > 0) continue;
+    refuse("unknown family {}: `tilewright kernels` lists them", shown(family));
   }
-  Benchmark best = all.front();
-  if (all.size() > 1) {
-    const std::vector<Timing> timings = operands.harness(mode).time_in_turn(all, rough);
-    best = all[std::ranges::min_element(timings, {}, &Timing::rank) - timings.begin()];
-  }
-  best.copies = operands.dense_copies();
-  return best;
 }
 
 std::vector<GemmResult> measure_gemm(const Operands& operands, const std::vector<Mode>& modes,
@@ -157,9 +192,13 @@ std::vector<GemmResult> measure_gemm(const Operands& operands, const std::vector
     const OurCall call{operands, mode, arguments.kernel};
     results.push_back(time_beside_baselines(call, baselines, cusparselt));
     if (!arguments.all) continue;
-    const Explanation plan = call.plan();
+    std::vector<Candidate> candidates = call.plan().candidates;
+    std::erase_if(candidates, [&, &wanted = arguments.families](const Candidate& each) {
+      const bool is_choice = each.kernel == results.back().ours.name;
+      return !is_choice && !wanted.empty() && std::ranges::count(wanted, family_of(each)) == 0;
+    });
     results.back().candidates = operands.harness(mode).time_separately(
-        forced(call, plan.candidates, Allocator(operands.device())), progress);
+        forced(call, candidates, Allocator(operands.device())), progress);
   }
   return results;
 }

@@ -18,12 +18,13 @@ struct GemmResult {
   Mode mode = Mode::plain;
   std::string group{};  ///< The part of a suite that it is summed up with.
   Timing ours{};
-  Timing dense{};  ///< Beside a sparse product, our kernel for the same weight unpacked.
+  Timing dense{};  ///< Beside a packed weight, our kernel for the same weight unpacked.
   std::optional<double> predicted_speedup{};  ///< Of `ours` over `dense`.
   Timing ordinary{};  ///< Beside a batch-invariant product, our kernel without that hint.
   Timing cublas{};
   Timing cublaslt{};
   Timing cusparselt{};
+  Timing cublas_fp8{};  ///< cuBLASLt on the codes of block fp8. It does not quantise A, and we do.
   std::vector<Timing> candidates{};  ///< All, or with --best the last few, the choice first.
   std::vector<Timing> screened{};    ///< With --best, the quick timings that found those few.
 
@@ -40,7 +41,7 @@ struct OurCall {
   const Operands& operands;
   Mode mode;
   std::string_view kernel{};  ///< If it is forced.
-  bool is_packed = operands.product().sparse;
+  bool is_packed = operands.product().is_packed();
   bool is_invariant = operands.product().hints.batch_invariant;
 
   [[nodiscard]] Explanation plan() const;
@@ -64,6 +65,12 @@ struct Baselines {
 /// timing will report.
 [[nodiscard]] Benchmark best_of_cublaslt(const Operands& operands, Mode mode,
                                          const Baseline& cublas);
+
+/// Of a GPU's kernel. The host's only one is a family of its own.
+[[nodiscard]] std::string_view family_of(const Candidate& candidate);
+
+/// Throws a UsageError if one is not in the catalog.
+void require_families(const std::vector<std::string>& families);
 
 /// One result for each mode.
 [[nodiscard]] std::vector<GemmResult> measure_gemm(const Operands& operands,

@@ -63,7 +63,8 @@ int copies_for(const Product& product, std::size_t b_bytes, Device device,
   if (b_bytes == 0) return 0;
   if (device == host) return 1;
   const auto inputs = static_cast<double>(input_bytes(product, product.m) + b_bytes);
-  const int copies = given.value_or(std::max(copies_to_fill(rotation_bytes(product), inputs),
+  const int most = product.scheme ? 256 : 64;  // A weight in 4 bits fills the rotation as one in 16.
+  const int copies = given.value_or(std::max(copies_to_fill(rotation_bytes(product), inputs, most),
                                              copies_beyond_cache(product, inputs)));
   return alternates(product, device) ? round_up(copies, 2) : copies;
 }
@@ -90,6 +91,16 @@ Extent a_extent(const Product& product, Device device, std::optional<int> copies
                                                     packed_extent(product, device, copies).copies)};
 }
 
+bool is_block_fp8(const Product& product) {
+  return product.quantize_input && product.quantized_shape().scheme.format == Quantization::fp8_block;
+}
+
+RandomCodes::Sizes code_sizes(const Product& product, int packed_copies) {
+  return {.weight = product.quantized_shape(),
+          .tokens = product.quantize_input ? product.m : 0,
+          .copies = is_block_fp8(product) ? packed_copies : 1};
+}
+
 std::size_t c_bytes(const Product& product) {
   return product.reads_c() ? output_bytes(product) : 0;
 }
@@ -114,7 +125,7 @@ double accumulation_error(const Product& product) {
   double error = f32_accumulation_error(product.k);
   if (product.permits_tf32()) error += 0x1p-9;  // Both factors are cut to 11 bits.
   // fp8 tensor cores keep 14 bits, until each 128 terms are added in f32.
-  if (product.dtype == e4m3) error += 16 * 0x1p-13;
+  if (product.dtype == e4m3 || product.quantize_input) error += 16 * 0x1p-13;
   return error;
 }
 
@@ -130,8 +141,10 @@ double Operands::bytes_needed(const Product& product, Device device) {
   std::size_t bytes = c_bytes(product) + output_bytes(product) + reference_bytes(product);
   // The host's reference works on widened inputs.
   if (device == host) bytes += bytes_of(product.inputs(), f32);
-  // cuSPARSELt keeps packed copies of its own.
-  const double packed = packed_extent(product, device).total() * (device == host ? 1 : 2);
+  const Extent extent = packed_extent(product, device);
+  double packed = extent.total();
+  if (product.sparse && device != host) packed *= 2;  // cuSPARSELt keeps copies of its own.
+  if (product.scheme) packed += code_sizes(product, extent.copies).bytes();
   return static_cast<double>(bytes) + a_extent(product, device).total() +
          b_extent(product, device).total() + packed;
 }
@@ -147,6 +160,7 @@ Operands::Operands(const Product& product, Allocator& memory, std::optional<int>
       d_(memory.take(output_bytes(product))),
       scales_(memory.take(sizeof fp8_scales)),
       expected_(memory.take(reference_bytes(product))) {
+  if (product.scheme) codes_.emplace(code_sizes(product, packed_copies()), memory);
   make_inputs();
   const std::int64_t c_size = product.reads_c() ? product.outputs() : 0;
   compute_reference(a(a_.count() - 1), b(0).transposed(),
@@ -163,9 +177,20 @@ void Operands::make_inputs() const {
   const Product& p = product_;
   const int period = alternates(p, device_) ? 2 : 1;
   for (int copy = 0; copy < period; ++copy) {
-    fill_normal(device_, a_[copy].data(), p.dtype, p.batch * p.m * p.k, 1, copy == 0 ? 1 : -1);
+    const float sign = copy == 0 ? 1 : -1;
+    if (codes_ && p.quantize_input) {
+      codes_->draw_input(a(copy), copy, sign);
+    } else {
+      fill_normal(device_, a_[copy].data(), p.dtype, p.batch * p.m * p.k, 1, sign);
+    }
   }
-  fill_normal(device_, b_[0].data(), p.dtype, p.batch * p.n * p.k, 2);
+  if (codes_) {
+    quantized::unpack(quantized::pack(codes_->draw_weight(), packed_[0], stream_of(device_)),
+                      b(0).transposed(), stream_of(device_));
+    codes_->replicate(period);
+  } else {
+    fill_normal(device_, b_[0].data(), p.dtype, p.batch * p.n * p.k, 2);
+  }
   if (p.bias) fill_normal(device_, bias_.data(), p.output_dtype(), p.n, 3);
   if (p.reads_c()) fill_normal(device_, c_.data(), p.output_dtype(), p.outputs(), 4);
   scales_.write(fp8_scales.data());
@@ -189,8 +214,12 @@ Matrix Operands::b(int copy) const {
   return dense_view(b_[copy].data(), p.dtype, p.layout[1], p.batch, p.k, p.n).on(device_);
 }
 
-sparse::Weight Operands::packed(int copy) const {
+sparse::Weight Operands::sparse_weight(int copy) const {
   return {packed_[copy].data(), product_.dtype, product_.n, product_.k, device_};
+}
+
+quantized::Weight Operands::quantized_weight(int copy) const {
+  return {packed_[copy].data(), product_.quantized_shape(), device_};
 }
 
 Matrix Operands::d() const {
@@ -227,6 +256,20 @@ GemmArguments Operands::arguments() const {
           .total_scale = total_scale(),
           .bias = bias().value_or(Vector{}).data,
           .packed_copies = packed_copies()};
+}
+
+std::optional<GemmArguments> Operands::block_fp8_arguments() const {
+  if (!codes_ || !is_block_fp8(product_)) return std::nullopt;
+  GemmArguments fp8 = arguments();
+  fp8.product.out_dtype = product_.output_dtype();
+  fp8.product.dtype = e4m3;
+  fp8.product.layout = "rc";
+  fp8.a = codes_->input_codes();
+  fp8.b = codes_->weight_codes();
+  fp8.scale_a = codes_->input_scales();
+  fp8.scale_b = codes_->weight_scales();
+  fp8.has_block_scales = true;
+  return fp8;
 }
 
 Benchmark Operands::baseline(std::string name, Call call, int copies) const {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "bench/baselines/baseline.hpp"
+#include "bench/gemm/codes.hpp"
 #include "bench/timing/harness.hpp"
 #include "common/product.hpp"
 #include "tilewright/matmul.hpp"
@@ -32,8 +33,9 @@ class Operands {
   [[nodiscard]] int packed_copies() const { return packed_.count(); }
 
   [[nodiscard]] Matrix a(int copy) const;
-  [[nodiscard]] Matrix b(int copy) const;  ///< In a sparse product, with its zeros.
-  [[nodiscard]] sparse::Weight packed(int copy) const;
+  [[nodiscard]] Matrix b(int copy) const;  ///< With a packed weight, the values that it stands for.
+  [[nodiscard]] sparse::Weight sparse_weight(int copy) const;
+  [[nodiscard]] quantized::Weight quantized_weight(int copy) const;
   [[nodiscard]] Matrix d() const;
   [[nodiscard]] void* output() const { return d_.data(); }
 
@@ -49,6 +51,10 @@ class Operands {
 
   [[nodiscard]] GemmArguments arguments() const;
 
+  /// Those of the codes and scales themselves, if the product is block fp8 on both sides. A is
+  /// already quantised there.
+  [[nodiscard]] std::optional<GemmArguments> block_fp8_arguments() const;
+
   /// A baseline is checked less strictly: it may round partial sums to the output's type, and use
   /// the hardware's rough tanh.
   [[nodiscard]] Benchmark baseline(std::string name, Call call, int copies) const;
@@ -62,6 +68,7 @@ class Operands {
   Replicas a_;
   Replicas b_;
   Replicas packed_;
+  std::optional<RandomCodes> codes_;
   Buffer bias_;
   Buffer c_;  ///< What D holds before a checked call.
   Buffer d_;

@@ -64,6 +64,20 @@ Product as_layer(Product product, Dice& dice) {
   return product;
 }
 
+quantized::Scheme draw_scheme(Dice& dice, DType dtype) {
+  using enum Quantization;
+  const Quantization format =
+      dice.one_of(std::array{int4, int4, int4, int8, fp8, fp8_block, fp8_block, mxfp4, nvfp4});
+  if (!is_integer(format)) return {format};
+  const int usual_size = format == int4 ? 128 : 0;
+  const int size = dice.one_of(std::array{usual_size, usual_size, 128, 64, 32});
+  return {.format = format,
+          .group_size = size,
+          .has_zero_points = dice.below(3) == 0,
+          .scale_dtype = dice.one_of(std::array{dtype, dtype, f16}),
+          .is_reordered = size > 0 && dice.below(12) == 0};
+}
+
 }  // namespace
 
 bool is_affordable(const Product& product) {
@@ -96,6 +110,24 @@ std::vector<Product> seeded_layers(std::uint32_t seed, std::size_t count) {
                .layout = dice.below(6) == 0 ? "rr" : "rc",
                .sparse = dice.below(4) == 0};
     product = as_layer(product, dice);
+  }
+  return products;
+}
+
+std::vector<Product> seeded_quantized(std::uint32_t seed, std::size_t count) {
+  Dice dice(seed);
+  std::vector<Product> products(count);
+  for (Product& product : products) {
+    const bool has_few_tokens = dice.below(5) < 3;
+    product = {.m = has_few_tokens ? dice.log_uniform(1, 64) : dice.log_uniform(65, 4096),
+               .dtype = dice.one_of(std::array{bf16, bf16, f16})};
+    const quantized::Scheme scheme = draw_scheme(dice, product.dtype);
+    product.scheme = scheme;
+    product.quantize_input = is_fp8(scheme.format) && dice.below(has_few_tokens ? 6 : 2) == 0;
+    product = as_layer(product, dice);
+    if (dice.below(4) != 0) continue;
+    product.n = draw_side(dice, 128, 4096);
+    product.k = draw_side(dice, 128, 4096);
   }
   return products;
 }

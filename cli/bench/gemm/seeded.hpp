@@ -41,6 +41,10 @@ class Dice {
 /// Such layers as models have: large weights in round sizes, with a few tokens or with many.
 [[nodiscard]] std::vector<Product> seeded_layers(std::uint32_t seed, std::size_t count);
 
+/// The same layers in every quantised format. Most have a few tokens, and a quarter of the weights
+/// are small.
+[[nodiscard]] std::vector<Product> seeded_quantized(std::uint32_t seed, std::size_t count);
+
 /// The same layers, dense and in both layouts, with a number of tokens in this range.
 [[nodiscard]] std::vector<Product> seeded_tokens(std::uint32_t seed, std::size_t count,
                                                  double fewest, double most);

@@ -18,6 +18,7 @@ Figure limit_us(const Report& report, const Product& product) {
   double tflops = gpu.tensor_tflops;
   if (product.dtype == f32) tflops = product.permits_tf32() ? tflops / 2 : gpu.f32_tflops;
   if (product.dtype == e4m3) tflops *= 2;
+  if (product.quantize_input) tflops = 2 * gpu.tensor_tflops;
   if (product.sparse) tflops *= 2;
   if (tflops <= 0 || gpu.memory_gb_per_s <= 0) return std::nullopt;
   return std::max(product.bytes() / gpu.memory_gb_per_s / 1e3, product.flops() / tflops / 1e6);
@@ -34,10 +35,11 @@ struct Figures {
         vs_cublas(ratio(result.cublas.us, result.ours.us)),
         vs_cublaslt(ratio(result.cublaslt.us, result.ours.us)),
         vs_cusparselt(ratio(result.cusparselt.us, result.ours.us)),
+        vs_cublas_fp8(ratio(result.cublas_fp8.us, result.ours.us)),
         of_best(share_of_best(result.ours, result.candidates)) {}
 
   Figure tflops, gb_per_s, share_of_limit;
-  Figure vs_dense, vs_ordinary, vs_cublas, vs_cublaslt, vs_cusparselt, of_best;
+  Figure vs_dense, vs_ordinary, vs_cublas, vs_cublaslt, vs_cusparselt, vs_cublas_fp8, of_best;
 };
 
 // A figure that compares across shapes.
@@ -55,6 +57,7 @@ constexpr std::array scores{
     Score{"vs_cublas", "vs cuBLAS", &Figures::vs_cublas, times},
     Score{"vs_cublaslt", "vs cuBLASLt's best", &Figures::vs_cublaslt, times},
     Score{"vs_cusparselt", "vs cuSPARSELt", &Figures::vs_cusparselt, times},
+    Score{"vs_cublas_fp8", "vs cuBLASLt's block fp8", &Figures::vs_cublas_fp8, times},
     Score{"share_of_best", "of the best candidate", &Figures::of_best, percent},
 };
 
@@ -153,6 +156,16 @@ Json json_of(const std::vector<Timing>& runs) {
   return json;
 }
 
+Json json_of(const std::optional<quantized::Scheme>& scheme) {
+  if (!scheme) return nullptr;
+  if (!is_integer(scheme->format)) return {{"format", name_of(scheme->format)}};
+  return {{"format", name_of(scheme->format)},
+          {"group_size", scheme->group_size},
+          {"zero_points", scheme->has_zero_points},
+          {"scale_dtype", name_of(scheme->scale_dtype)},
+          {"act_order", scheme->is_reordered}};
+}
+
 Json json_of(const Report& report, const GemmResult& result) {
   const Product& product = result.product;
   const Figures figures(report, result);
@@ -167,6 +180,8 @@ Json json_of(const Report& report, const GemmResult& result) {
                {"tf32", product.permits_tf32()},
                {"batch_invariant", product.hints.batch_invariant},
                {"sparse", product.sparse},
+               {"quantized", json_of(product.scheme)},
+{"quantize_input", product.quantize_input},
                {"beta", product.beta},
                {"bias", product.bias},
                {"activation", activation_name(product.activation)},
@@ -182,6 +197,7 @@ Json json_of(const Report& report, const GemmResult& result) {
   json["cublas"] = timing_json(result.cublas);
   json["cublaslt"] = timing_json(result.cublaslt);
   json["cusparselt"] = timing_json(result.cusparselt);
+  json["cublas_fp8"] = timing_json(result.cublas_fp8);
   json["candidates"] = json_of(result.candidates);
   json["screened"] = json_of(result.screened);
   return json;
@@ -226,7 +242,7 @@ void print_results(const Report& report, const GemmResults& results) {
                ">predicted us", ">TFLOP/s",       ">GB/s",          ">of limit",
                ">ordinary us",  ">vs ordinary",   ">dense us",      ">vs dense",
                ">predicted",    ">cuBLAS us",     ">vs cuBLAS",     ">best Lt us",
-               ">vs Lt",        ">cuSPARSELt us", ">vs cuSPARSELt", ">of best",
+               ">vs Lt",        ">cuSPARSELt us", ">vs cuSPARSELt", ">Lt fp8 us", ">vs Lt fp8", ">of best",
                "kernel",        "faster kernel"});
   for (const GemmResult& result : results) {
     const Product& product = result.product;
@@ -250,6 +266,8 @@ void print_results(const Report& report, const GemmResults& results) {
                times(figures.vs_cublaslt),
                microseconds(result.cusparselt),
                times(figures.vs_cusparselt),
+               microseconds(result.cublas_fp8),
+ times(figures.vs_cublas_fp8),
                percent(figures.of_best),
                result.ours.name,
                faster_kernel(result.ours, result.candidates)});
@@ -298,7 +316,7 @@ void print_failures(const GemmResult& result) {
   print_failure(result.ours.name, label, result.ours);
   print_failure(result.dense.name + ", dense,", label, result.dense);
   print_failure(result.ordinary.name + ", ordinary,", label, result.ordinary);
-  const std::vector baselines{result.cublas, result.cublaslt, result.cusparselt};
+  const std::vector baselines{result.cublas, result.cublaslt, result.cusparselt, result.cublas_fp8};
   for (const std::vector<Timing>& timings : {baselines, result.candidates, result.screened}) {
     for (const Timing& each : timings) print_failure(each.name, label, each);
   }
@@ -314,6 +332,9 @@ void print_report(const Report& report, const GemmResults& results) {
   for (const ModeInfo& each : all_modes) {
     if (!report.gpu || std::ranges::count(results, each.mode, &GemmResult::mode) == 0) continue;
     fmt::print("{}: {}\n", each.name, each.meaning);
+  }
+  if (std::ranges::any_of(results, [](const GemmResult& each) { return each.cublas_fp8.us.has_value(); })) {
+    fmt::print("Lt fp8: cuBLASLt is given A in fp8, while our time includes quantising it\n");
   }
   for (const GemmResult& result : results) {
     if (result.candidates.empty() || !result.screened.empty()) continue;

@@ -7,14 +7,6 @@
 namespace tilewright::cli {
 namespace {
 
-// Element `index` of a standard normal sequence, by Box-Muller.
-__host__ __device__ float normal(std::uint64_t seed, std::int64_t index) {
-  const std::uint64_t bits = random_bits(seed, static_cast<std::uint64_t>(index));
-  const float radius = static_cast<float>((bits >> 40U) + 1) * 0x1p-24F;
-  const float turns = static_cast<float>(bits & 0xFFFFFFU) * 0x1p-24F;
-  return sqrtf(-2 * logf(radius)) * cosf(6.2831853F * turns);
-}
-
 struct NormalFill {
   void* data;
   DType dtype;
@@ -25,16 +17,7 @@ struct NormalFill {
   [[nodiscard]] constexpr std::int64_t size() const { return count; }
 
   __host__ __device__ void operator()(std::int64_t i) const {
-    const float value = scale * normal(seed, i);
-    if (dtype == f16) {
-      static_cast<__half*>(data)[i] = value;
-    } else if (dtype == bf16) {
-      static_cast<__nv_bfloat16*>(data)[i] = value;
-    } else if (dtype == e4m3) {
-      static_cast<__nv_fp8_e4m3*>(data)[i] = __nv_fp8_e4m3(value);
-    } else {
-      static_cast<float*>(data)[i] = value;
-    }
+    store_element(data, dtype, i, scale * normal(seed, i));
   }
 };
 

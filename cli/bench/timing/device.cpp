@@ -136,8 +136,8 @@ void Replicas::copy_first(int period) const {
   }
 }
 
-int copies_to_fill(double rotation_bytes, double input_bytes) {
-  return static_cast<int>(std::min(std::ceil(rotation_bytes / input_bytes), 64.0));
+int copies_to_fill(double rotation_bytes, double input_bytes, int most) {
+  return static_cast<int>(std::min<double>(std::ceil(rotation_bytes / input_bytes), most));
 }
 
 std::size_t free_memory(Device device) {

@@ -119,8 +119,8 @@ class Replicas {
 /// hits is the L2's size over that of a rotation. 300 MB would flatter it by up to 10%.
 inline constexpr double streamed_rotation_bytes = 1.5e9;
 
-/// How many copies of an input make up a rotation, or 64 if that takes more.
-[[nodiscard]] int copies_to_fill(double rotation_bytes, double input_bytes);
+/// How many copies of an input make up a rotation, or `most` if that takes more.
+[[nodiscard]] int copies_to_fill(double rotation_bytes, double input_bytes, int most = 64);
 
 /// The bytes that can be allocated now.
 [[nodiscard]] std::size_t free_memory(Device device);

@@ -22,11 +22,31 @@ __host__ __device__ inline std::uint64_t random_bits(std::uint64_t seed, std::ui
   return bits ^ (bits >> 31U);
 }
 
+/// Element `index` of a standard normal sequence, by Box-Muller.
+__host__ __device__ inline float normal(std::uint64_t seed, std::int64_t index) {
+  const std::uint64_t bits = random_bits(seed, static_cast<std::uint64_t>(index));
+  const float radius = static_cast<float>((bits >> 40U) + 1) * 0x1p-24F;
+  const float turns = static_cast<float>(bits & 0xFFFFFFU) * 0x1p-24F;
+  return sqrtf(-2 * logf(radius)) * cosf(6.2831853F * turns);
+}
+
 __host__ __device__ inline float load_element(const void* data, DType dtype, std::int64_t index) {
   if (dtype == f16) return static_cast<const __half*>(data)[index];
   if (dtype == bf16) return static_cast<const __nv_bfloat16*>(data)[index];
   if (dtype == e4m3) return static_cast<float>(static_cast<const __nv_fp8_e4m3*>(data)[index]);
   return static_cast<const float*>(data)[index];
+}
+
+__host__ __device__ inline void store_element(void* data, DType dtype, std::int64_t i, float value) {
+    if (dtype == f16) {
+      static_cast<__half*>(data)[i] = value;
+    } else if (dtype == bf16) {
+      static_cast<__nv_bfloat16*>(data)[i] = value;
+    } else if (dtype == e4m3) {
+      static_cast<__nv_fp8_e4m3*>(data)[i] = __nv_fp8_e4m3(value);
+    } else {
+      static_cast<float*>(data)[i] = value;
+    }
 }
 
 inline constexpr int loop_threads = 256;

@@ -25,6 +25,7 @@ add_library(tilewright_test_support OBJECT
 tilewright_add_kernels(tilewright_test_support portable
   support/elements.cu
   support/interference.cu
+  support/random_weight.cu
   support/reference.cu)
 target_include_directories(tilewright_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tilewright_test_support PUBLIC
@@ -51,6 +52,7 @@ add_executable(tilewright_tests
   api/pack_support.cpp
   api/quantized_book.cpp
   api/quantized_pack_test.cpp
+  api/quantized_product_test.cpp
   api/concurrency_test.cpp
   api/context_test.cpp
   api/races_test.cpp

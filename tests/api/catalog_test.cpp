@@ -1,5 +1,6 @@
 // Every configuration of the catalog, forced over sizes that follow from its own tiles.
 #include <algorithm>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -54,7 +55,9 @@ TEST(CatalogEntries, NoKindEscapesTheTypicalProducts) {
                  .dtype = product.dtype,
                  .hints = product.hints,
                  .device = "h100",
-                 .sparse = product.is_sparse()});
+                 .sparse = product.is_sparse(),
+.quantized = product.coding ? std::optional(product.coding->scheme) : std::nullopt,
+.quantize_input = product.coding && product.coding->quantize_input});
     for (const Kernel& kernel : best_of_each_kind(explanation)) reached.emplace(kernel);
   }
   for (const Kernel& kernel : catalog()) {
@@ -72,7 +75,7 @@ TEST(CatalogEntries, NoneSharesANameOrLacksAField) {
     EXPECT_GE(std::min({kernel.min_m, kernel.tile_m, kernel.tile_n, kernel.tile_k, kernel.stages,
                         kernel.split, kernel.cluster_m, kernel.cluster_n, kernel.threads}),
               1);
-    EXPECT_TRUE(kernel.takes_dense || kernel.takes_sparse);
+    EXPECT_TRUE(kernel.takes_dense || kernel.takes_sparse || kernel.code_bits > 0);
     EXPECT_GE(kernel.max_m.value_or(kernel.min_m), kernel.min_m);
   }
 }

@@ -119,10 +119,9 @@ TEST_F(FirstCall, DoesNotBreakACapture) {
     // Nothing can be allocated under capture, so there is a trial for every possible contender.
     const std::size_t most_contenders = kinds().size();
     std::deque<Trial> trials;
-    for (Product product : all_typical_products()) {
-      if (product.is_sparse()) product.sparsity = Sparsity::packed_on_host;
+    for (const Product& product : all_typical_products()) {
       for (std::size_t i = 0; i < most_contenders; ++i) {
-        trials.emplace_back(without_workspace(product), any_gpu);
+        trials.emplace_back(without_workspace(product.packed_on_host()), any_gpu);
       }
     }
     const Graph graph([&] {
@@ -166,7 +165,7 @@ TEST_P(Graphs, OperandsAllocatedInsideTheCaptureAreNotRefused) {
       require(cudaMemcpyAsync(const_cast<void*>(to.data), from.data, bytes_of(from),
                               cudaMemcpyDeviceToDevice, thread_stream()));
     };
-    const std::array operands{&Call::a, trial.is_sparse ? &Call::packed : &Call::b, &Call::d};
+    const std::array operands{&Call::a, trial.is_packed() ? &Call::packed : &Call::b, &Call::d};
     for (const auto operand : operands) {
       void* data = nullptr;
       require(cudaMallocAsync(&data, bytes_of(trial.*operand), thread_stream()));

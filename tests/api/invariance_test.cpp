@@ -17,7 +17,7 @@ namespace {
 
 using Sizes = std::vector<std::int64_t>;
 
-/// How the operands of an excerpt lie. A 2:4 weight stays as it is.
+/// How the operands of an excerpt lie. A packed weight stays as it is.
 struct Placement {
   Layout a = by_rows;
   Layout b = by_columns;
@@ -64,7 +64,7 @@ class Excerpt : public Call {
 
   /// An empty name leaves the choice to the library.
   [[nodiscard]] testing::AssertionResult keeps_its_bits(const std::string& kernel = {}) const {
-    Call call{a, b, d, options, is_sparse, packed};
+    Call call{a, b, d, options, is_sparse, packed, stored_shape};
     call.options.kernel = kernel;
     blank(d);
     call.launch();
@@ -238,6 +238,40 @@ TEST_P(Invariance, AProductWithNothingToAddIsNotRefused) {
   for (const Product& product : {Product{.m = 3, .n = 40, .k = 0, .epilogue = {.bias = by_rows}},
                                  Product{.m = 0, .n = 40, .k = 64}}) {
     EXPECT_TRUE(is_right(invariant({}, product)));
+  }
+}
+
+TILEWRIGHT_SUITE(QuantizedInvariance, InvarianceTest, back_ends());
+
+/// Each way to decode, and each pass over x.
+std::vector<Product> quantized_products(Product product) {
+  using enum Quantization;
+  std::vector<Product> all;
+  for (const Coding& coding : {Coding{{int4, 128, true, f16}}, Coding{{int4, 32, false, f32, true}},
+                               Coding{{int8, 0, false, bf16}}, Coding{{mxfp4}}, Coding{{nvfp4}},
+                               Coding{{fp8}}, Coding{{fp8_block}, true}}) {
+    product.coding = coding;
+    all.push_back(product);
+  }
+  return all;
+}
+
+TEST_P(QuantizedInvariance, NoSumDependsOnItsCompanyOrPlacement) {
+  for (const DType dtype : {f16, bf16, f32}) {
+    for (const Product& product : quantized_products({.n = widths().back(), .out_dtype = f32})) {
+      ASSERT_NO_FATAL_FAILURE(expect_the_same_in_any_company(invariant({dtype}, product)));
+    }
+  }
+}
+
+TEST_P(QuantizedInvariance, NoCandidateDiffersFromAnother) {
+  constexpr Epilogue fused{.alpha = 0.03F, .bias = by_rows, .activation = Activation::gelu_tanh, .scale_b = by_rows};
+  bool is_fused = false;
+  for (const DType dtype : {f16, bf16}) {
+    for (Product product : quantized_products({.n = widths()[1], .out_dtype = f32})) {
+      if (std::exchange(is_fused, !is_fused)) product.epilogue = fused;
+      ASSERT_NO_FATAL_FAILURE(expect_the_same_from_any_candidate(invariant({dtype}, product)));
+    }
   }
 }
 

@@ -4,7 +4,9 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "support/elements.hpp"
@@ -12,6 +14,8 @@
 #include "support/fixtures.hpp"
 #include "support/interference.hpp"
 #include "support/layer_trial.hpp"
+#include "support/random_weight.hpp"
+#include "support/sweep.hpp"
 #include "support/throws.hpp"
 
 namespace tilewright::test {
@@ -149,6 +153,92 @@ TEST_P(Layers, RunEveryCandidateThatExplainLists) {
   }
 }
 
+TILEWRIGHT_SUITE(QuantizedLayers, LayerTest, back_ends());
+
+TEST_P(QuantizedLayers, AreRightInEveryFormatForAnyNumberOfTokens) {
+  unsigned seed = 0;
+  for (const Coding& coding : assorted_codings()) {
+    for (int round = 0; round < (device() == host ? 1 : 3); ++round) {
+      ++seed;
+      expect_right({.m = std::array{1, 3, 16, 17, 64, 65, 129}[seed % 7],
+                    .n = {80, 24, 25},
+                    .k = seed % 3 == 0 ? 203 : 320,
+                    .dtype = seed % 2 == 0 ? f16 : bf16,
+                    .codings = {coding},
+                    .biases = seed % 8,
+                    .activation = static_cast<Activation>(seed % 5),
+                    .seed = seed,
+                    .own_workspace = seed % 4 != 0});
+    }
+  }
+}
+
+TEST_P(QuantizedLayers, MixFormatsAndDenseWeights) {
+  using enum Quantization;
+  using Codings = std::vector<std::optional<Coding>>;
+  const Coding reordered{{int4, 32, true, f16, true}};
+  for (const Codings& codings :
+       {Codings{Coding{{int4, 128}}, Coding{{nvfp4}}, Coding{{int4, 32, true, f32}}},
+        Codings{Coding{{mxfp4}}, Coding{{int8, 0}}}, Codings{Coding{{fp8}}, std::nullopt},
+        Codings{std::nullopt, reordered}, Codings{reordered},
+        Codings{Coding{{fp8}, true}, Coding{{fp8_block}, true}}}) {
+    for (const int m : {5, 140}) {
+      expect_right({.m = m, .n = {48, 32, 16}, .k = 264, .codings = codings, .biases = 5});
+    }
+  }
+}
+
+TEST_P(QuantizedLayers, TakeEmptySizesHintsAndOtherTypes) {
+  const std::vector<std::optional<Coding>> int4{Coding{{Quantization::int4, 64, true}}};
+  expect_right({.m = 0, .n = {8, 8}, .k = 8, .codings = int4});
+  expect_right({.m = 3, .n = {0, 8, 0}, .k = 8, .codings = int4});
+  expect_right({.m = 3, .n = {8, 5}, .k = 0, .codings = int4, .biases = 3});
+  for (const int m : {5, 150}) {
+    const Layer layer{.m = m, .n = {48, 16}, .k = 256, .codings = int4};
+    const auto changed = [&](const auto& change) {
+      Layer other = layer;
+      change(other);
+      expect_right(other);
+    };
+    changed([](Layer& each) { each.dtype = f32; });
+    changed([](Layer& each) { each.out_dtype = f32; });
+    changed([](Layer& each) { each.hints.accumulate = f16; });
+    changed([](Layer& each) { each.x = each.y = by_columns; });
+    Layer wide = layer;
+    wide.has_norm = wide.has_wide_norm = true;
+    EXPECT_TRUE(LayerTrial(wide, device()).run());
+  }
+}
+
+// Other tests give a layer an input that fp8 holds, and would not notice if it were left as it is.
+TEST_P(QuantizedLayers, GiveABatchInvariantRowTheBitsOfLinear) {
+  using enum Quantization;
+  for (const Coding& coding : {Coding{{int4, 128}}, Coding{{nvfp4}}, Coding{{fp8_block}, true}}) {
+    const LayerTrial trial({.m = 140, .n = {96, 32}, .k = 520, .dtype = bf16, .codings = {coding},
+                            .hints = {.batch_invariant = true}}, device());
+    fill(trial.x, normals, 1);
+    linear(trial.x, std::get<quantized::Weight>(trial.projections[0].weight), block(trial.y, 0, 0, 140, 96),
+           {.hints = trial.options.hints, .stream = trial.options.stream, .quantize_input = coding.quantize_input});
+    for (const int m : {1, 16, 100}) {
+      const Operand few(device(), bf16, {.rows = m, .cols = trial.y.cols});
+      fused_linear(block(trial.x, 7, 0, m, 520), trial.projections, few.view(), trial.options);
+      EXPECT_EQ(differing_bits(block(few.view(), 0, 0, m, 96), block(trial.y, 7, 0, m, 96)), "")
+          << trial.describe();
+    }
+  }
+}
+
+TEST_P(QuantizedLayers, RunEveryCandidateThatExplainLists) {
+  using enum Quantization;
+  for (const auto& [m, coding] : {std::pair(7, Coding{{int4, 128, true}}), {140, Coding{{fp8_block}, true}}}) {
+    LayerTrial trial({.m = m, .n = {160, 160}, .k = 512, .codings = {coding}, .is_gated = true, .has_norm = true},
+                     device());
+    const LayerExplanation plan = trial.plan();
+    ASSERT_FALSE(plan.candidates.empty());
+    for (const Candidate& each : plan.candidates) ASSERT_TRUE(trial.run(each.kernel));
+  }
+}
+
 BACK_END_SUITE(LayerInput);
 
 TEST_P(LayerInput, IsRefusedByNameBeforeAnythingIsWritten) {
@@ -232,7 +322,17 @@ TEST_F(LargeLayers, HaveARightGate) {
           .run());
 }
 
-auto fusing_families() { return testing::Values("skinny_tma", "skinny_tma_sparse"); }
+auto fusing_families() {
+  return testing::Values("skinny_tma", "skinny_tma_sparse", "skinny_tma_w4", "skinny_tma_w8");
+}
+
+/// One that the configuration decodes, if any, and that needs no pass over x.
+std::vector<std::optional<Coding>> fusing_coding(const Kernel& kernel, unsigned seed) {
+  std::vector<Coding> codings = codings_of(kernel);
+  std::erase_if(codings, [](const Coding& each) { return each.quantize_input || each.scheme.is_reordered; });
+  if (codings.empty()) return {};
+  return {codings[seed / 2 % codings.size()]};
+}
 
 /// Ragged in every way, for a configuration that `seed` varies.
 Layer edge_layer(const Kernel& kernel, unsigned seed) {
@@ -250,9 +350,10 @@ Layer edge_layer(const Kernel& kernel, unsigned seed) {
           .k = (kernel.split * steps[seed % 3] * kernel.tile_k) - ragged,
           .dtype = seed % 2 == 0 ? f16 : bf16,
           .is_sparse = kernel.takes_sparse,
+          .codings = fusing_coding(kernel, seed),
           .biases = seed % 7,
           .activation = static_cast<Activation>(seed / 2 % 5),
-          .hints = {.accumulate = seed % 14 == 0 ? f16 : f32},
+          .hints = {.accumulate = seed % 14 == 0 && kernel.code_bits == 0 ? f16 : f32},
           .out_dtype = seed % 11 == 0 ? std::optional(f32) : std::nullopt,
           .weights = {.constant = seed / 2 % 2 == 0},
           .seed = seed};
@@ -260,7 +361,7 @@ Layer edge_layer(const Kernel& kernel, unsigned seed) {
 
 /// A gate's tile is half of each weight, and a packed one comes in whole strips.
 bool fuses(const Kernel& kernel, const Layer& layer) {
-  return !layer.is_gated || kernel.tile_n % (kernel.takes_sparse ? 32 : 16) == 0;
+  return !layer.is_gated || kernel.tile_n % (kernel.takes_dense ? 16 : 32) == 0;
 }
 
 TILEWRIGHT_SUITE(FusedLayers, OnEachFamily, fusing_families());
@@ -283,6 +384,7 @@ TEST_P(FusedLayers, OfOneTokenAreOneLaunchButForANorm) {
   for (const Layer& form : forms_of({.n = {2048, 512, 512},
                                      .k = 2048,
                                      .is_sparse = GetParam().ends_with("sparse"),
+.codings = fusing_coding(runnable(GetParam()).front(), 0),
                                      .weights = {.constant = true}})) {
     LayerTrial trial(form, any_gpu);
     LayerExplanation plan = trial.plan();
@@ -296,13 +398,18 @@ TEST_P(FusedLayers, OfOneTokenAreOneLaunchButForANorm) {
 TILEWRIGHT_SUITE(SanitizeHazardsOfLayers, OnEachFamily, fusing_families());
 
 TEST_P(SanitizeHazardsOfLayers, NoTurnOfThePipelineOrReductionRaces) {
-  for (const Kernel& kernel : runnable(GetParam())) {
-    if (kernel.tile_m != 8 || kernel.tile_n != 96 || kernel.split > 2) continue;
+  const std::vector<Kernel> kernels = runnable(GetParam());
+  const int width = std::ranges::min(kernels, {}, [](const Kernel& each) {
+                      return std::pair(each.tile_n % 32 != 0, std::abs(each.tile_n - 96));
+                    }).tile_n;
+  for (const Kernel& kernel : kernels) {
+    if (kernel.tile_m != 8 || kernel.tile_n != width || kernel.split > 2) continue;
     const int steps = kernel.split > 1 ? kernel.split : kernel.stages + 2;
     EXPECT_TRUE(LayerTrial({.m = 3,
                             .n = {40, 40},
                             .k = steps * kernel.tile_k,
                             .is_sparse = kernel.takes_sparse,
+.codings = fusing_coding(kernel, 2),
                             .is_gated = true,
                             .has_norm = true,
                             .tight = true},
@@ -317,10 +424,12 @@ class LayerRaceTest : public OnEachBackEnd {
   static void for_each_layer(const auto& test) {
     for (const int m : {1, 12, 300}) {
       for (const bool constant : {false, true}) {
+        const Coding coding = constant ? Coding{{Quantization::int4, 128}} : Coding{{Quantization::fp8_block}, m > 1};
         std::ranges::for_each(forms_of({.m = m,
                                         .n = {1024, 256, 256},
                                         .k = 1024,
                                         .is_sparse = is_sparse(),
+.codings = {GetParam().ends_with("Quantized") ? std::optional(coding) : std::nullopt},
                                         .biases = constant ? 0U : 7U,
                                         .activation = Activation::silu,
                                         .weights = {.constant = constant}}),
@@ -330,7 +439,7 @@ class LayerRaceTest : public OnEachBackEnd {
   }
 };
 
-TILEWRIGHT_SUITE(LayerRaces, LayerRaceTest, testing::Values("gpu", "gpu_sparse"));
+TILEWRIGHT_SUITE(LayerRaces, LayerRaceTest, testing::Values("gpu", "gpu_sparse", "gpu_Quantized"));
 
 TEST_P(LayerRaces, NoInputIsReadBeforeThePreviousKernelHasWrittenIt) {
   for_each_layer([](const Layer& layer) {

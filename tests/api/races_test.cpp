@@ -97,25 +97,41 @@ constexpr Product layer{
 constexpr Product tiny_layer{
     .m = 20'000, .n = 32, .k = 32, .epilogue = {.alpha = 0.25F}, .values = reals};
 
+/// One with each kind of weight that the configuration takes, and with each pass that x may need.
+std::vector<Product> layers_for(const Kernel& kernel) {
+  using enum Quantization;
+  std::vector<Product> all;
+  if (kernel.takes_dense) all.push_back(is_tiny(kernel) ? tiny_layer : layer);
+  if (kernel.takes_sparse) all.emplace_back(layer).sparsity = Sparsity::packed;
+  if (kernel.code_bits == 4) {
+    all.emplace_back(layer).coding = Coding{{nvfp4}};
+    all.emplace_back(layer).coding = Coding{{int4, 128, false, f16, true}};
+  } else if (kernel.code_bits == 8) {
+    all.emplace_back(layer).coding = Coding{{fp8}, kernel.quantizes_input};
+    all.emplace_back(layer).coding = Coding{{fp8_block}, true};
+  }
+  return all;
+}
+
 class NetworkTest : public OnEachFamily {
  protected:
   /// Calls `test(layers)` on a few products that share one kernel and one workspace.
   static void for_each_network(const auto& test) {
     const Kernel first = runnable(GetParam()).front();
-    for (const Sparsity sparsity : {Sparsity::dense, Sparsity::packed}) {
-      Product product = is_tiny(first) ? tiny_layer : layer;
-      product.sparsity = sparsity;
-      if (product.is_sparse() ? !first.takes_sparse : !first.takes_dense) continue;
+    for (Product product : layers_for(first)) {
       for (const std::string& kernel : Trial(product, any_gpu).contenders()) {
         if (family_of(kernel) != GetParam()) continue;
         for (const bool constant_weights : {false, true}) {
           if (family_has_failed(kernel)) return;
           product.b.constant = constant_weights;
           std::deque<Trial> layers;
+          std::span<std::byte> workspace;  // Filler makes some need more than others.
           for (product.seed = 0; product.seed < 6; ++product.seed) {
             layers.emplace_back(product, any_gpu).force(kernel);
-            layers.back().options.workspace = layers.front().options.workspace;
+            const std::span<std::byte> own = layers.back().options.workspace;
+            if (own.size() > workspace.size()) workspace = own;
           }
+          for (Trial& trial : layers) trial.options.workspace = workspace;
           test(layers);
         }
       }

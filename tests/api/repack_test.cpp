@@ -43,7 +43,11 @@ TEST_P(SanitizeBoundsOfInputs, NoLayoutIsRefusedMisreadOrReadPastItsEnds) {
                     .b = b_layouts.deal(random),
                     .tight = true};
     if (is_tiny(kernel)) std::tie(product.m, product.n, product.k) = std::tuple(21, 13, 37);
-    if (!kernel.takes_dense) product.sparsity = Sparsity::packed;
+    if (const std::vector<Coding> codings = codings_of(kernel); !codings.empty()) {
+      product.coding = codings[random() % codings.size()];
+    } else if (!kernel.takes_dense) {
+      product.sparsity = Sparsity::packed;
+    }
     // Rows that share B are folded into one taller product, unless gaps break their spacing.
     product.d.gap = 8;
     Trial trial(product, any_gpu);

@@ -53,10 +53,9 @@ TEST_P(SanitizeBounds, NoRaggedEdgeOrTurnOfThePipelineTouchesWhatItShouldNot) {
 
 FAMILY_SUITE(SanitizeHazards);
 
-testing::AssertionResult is_right_alone(Product product, const Kernel& kernel) {
+testing::AssertionResult is_right_alone(const Product& product, const Kernel& kernel) {
   // Packing has tests of its own.
-  if (product.is_sparse()) product.sparsity = Sparsity::packed_on_host;
-  return Trial(product, any_gpu).run(kernel.name);
+  return Trial(product.packed_on_host(), any_gpu).run(kernel.name);
 }
 
 /// The least work that shows how the configuration's kind uses shared memory.

@@ -26,6 +26,9 @@ void call_embedding(Case& call, const Machine& machine);
 enum class Use : std::uint8_t { input, output };
 [[nodiscard]] Layout draw_layout(Dice& dice, Use use);
 
+/// Any scheme that the interface allows.
+[[nodiscard]] Coding draw_coding(Dice& dice);
+
 /// On the host, half of the calls have no guard bands, so that ASan sees each operand's ends.
 [[nodiscard]] inline bool draw_tight(Dice& dice, const Machine& machine) {
   return machine.device == host && dice.percent(50);

@@ -54,6 +54,15 @@ Layer draw_layer(Dice& dice, const Machine& machine) {
   layer.has_wide_norm = layer.has_norm && dice.percent(15);
   layer.hints.batch_invariant = dice.percent(15);
   if (dice.percent(20)) layer.out_dtype = f32;
+  if (!is_sparse && layer.dtype != e4m3 && dice.percent(40)) {
+    Coding coding = draw_coding(dice);
+    // Only a norm that rounds to 16 bits gives the integers that such a trial needs.
+    if (layer.has_norm && layer.dtype == f32) coding.quantize_input = false;
+    layer.codings = {coding};
+    if (!coding.quantize_input && dice.percent(25)) {
+      layer.codings.push_back(dice.percent(70) ? std::optional(draw_coding(dice)) : std::nullopt);
+    }
+  }
   return layer;
 }
 
@@ -62,7 +71,7 @@ Layer draw_layer(Dice& dice, const Machine& machine) {
 void call_layer(Case& call, const Machine& machine) {
   const Layer layer = draw_layer(call.dice, machine);
   call.kind =
-      std::string(layer.is_gated ? "gated layer" : "layer") + (layer.is_sparse ? ", 2:4" : "");
+      std::string(layer.is_gated ? "gated layer" : "layer") + (layer.is_sparse ? ", 2:4" : "") + (layer.codings.empty() ? "" : ", quantised");
   const Route route(call, machine.device);
   LayerTrial trial(layer, machine.device);
   trial.options.stream = route.stream();

@@ -1,4 +1,4 @@
-// Random dense and 2:4 products.
+// Random dense, 2:4 and quantised products.
 #include <algorithm>
 #include <optional>
 #include <string>
@@ -80,6 +80,7 @@ Product draw_any(Dice& dice, const Machine& machine) {
                   .values = dice.one_of({small_integers, small_integers, reals}),
                   .seed = dice.bits()};
   if (is_sparse) product.sparsity = dice.percent(95) ? Sparsity::packed : Sparsity::packed_on_host;
+  if (!is_sparse && product.dtype != e4m3 && dice.percent(40)) product.coding = draw_coding(dice);
   product.hints.batch_invariant = dice.percent(15);
   if (dice.percent(30)) product.out_dtype = product.dtype == e4m3 && dice.percent(50) ? f16 : f32;
   // Broadcast terms all have one sign, and more of them would overflow the sum.
@@ -102,6 +103,11 @@ Product draw_aimed(Dice& dice, const Machine& machine, const Kernel& kernel) {
   return (dealer.*dress)(sizes);
 }
 
+const char* kind_of_weight(const Call& call) {
+  if (call.stored_shape) return "quantised";
+  return call.is_sparse ? "2:4" : "dense";
+}
+
 /// Forces the kernel that was aimed at, if it is a candidate; else perhaps some other candidate.
 void choose_kernel(Case& call, Trial& trial, const Kernel* aim) {
   const Explanation plan = trial.plan();
@@ -114,7 +120,7 @@ void choose_kernel(Case& call, Trial& trial, const Kernel* aim) {
     call.note("The library's choice is " + plan.kernel + '\n');
   }
   call.kind = concat(family_of(forced.empty() ? plan.kernel : forced),
-                     trial.is_sparse ? ", 2:4" : "", forced.empty() ? ", chosen" : ", forced");
+                     ", ", kind_of_weight(trial), forced.empty() ? ", chosen" : ", forced");
   trial.force(forced);
 }
 
@@ -146,6 +152,22 @@ Layout draw_layout(Dice& dice, Use use) {
   return layout;
 }
 
+Coding draw_coding(Dice& dice) {
+  using enum Quantization;
+  const Quantization format = dice.one_of({int4, int4, int8, fp8, fp8_block, mxfp4, nvfp4});
+  Coding coding{.scheme = {format},
+                .quantize_input = is_fp8(format) && dice.percent(50),
+                .packed_on_host = dice.percent(5)};
+  if (!is_integer(format)) return coding;
+  const int group_size = dice.one_of({0, 32, 64, 96, 128, 128, 160, 1024});
+  coding.scheme = {.format = format,
+                   .group_size = group_size,
+                   .has_zero_points = dice.percent(50),
+                   .scale_dtype = dice.one_of({f16, bf16, f32}),
+                   .is_reordered = group_size > 0 && dice.percent(25)};
+  return coding;
+}
+
 void call_product(Case& call, const Machine& machine) {
   Dice& dice = call.dice;
   const Kernel* aim = dice.percent(45) ? &dice.one_of(dice.one_of(machine.families)) : nullptr;
@@ -159,7 +181,7 @@ void call_product(Case& call, const Machine& machine) {
   const Route route(call, machine.device);
   Trial trial(product, machine.device);
   trial.options.stream = route.stream();
-  call.kind = product.is_sparse() ? "2:4 product" : "dense product";
+  call.kind = concat(kind_of_weight(trial), " product");
   if (machine.device != host) choose_kernel(call, trial, aim);
 
   // A launch may start before the kernel in front of it ends, be that its own twin or A's writer.

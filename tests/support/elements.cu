@@ -11,13 +11,6 @@
 namespace tilewright::test {
 namespace {
 
-// SplitMix64's output function.
-__host__ __device__ std::uint64_t mix(std::uint64_t bits) {
-  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
-  return bits ^ (bits >> 31);
-}
-
 // Sign-extended, so that a blank element of any type is -1.
 __host__ __device__ std::int32_t bits_of(const Matrix& view, Index at) {
   const std::int64_t offset = offset_of(view, at);

@@ -25,6 +25,13 @@ struct Index {
   std::int64_t col;
 };
 
+/// SplitMix64's output function.
+__host__ __device__ inline std::uint64_t mix(std::uint64_t bits) {
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+  return bits ^ (bits >> 31);
+}
+
 /// An axis of size one broadcasts.
 __host__ __device__ inline std::int64_t offset_of(const Matrix& view, Index at) {
   return (view.batch == 1 ? 0 : at.batch * view.batch_stride) +

@@ -11,6 +11,7 @@
 #include "support/error_bound.hpp"
 #include "support/finish.hpp"
 #include "support/gpu.hpp"
+#include "support/random_weight.hpp"
 #include "support/reference.hpp"
 
 namespace tilewright::test {
@@ -92,12 +93,17 @@ LayerTrial::LayerTrial(const Layer& layer, Device device) : layer_(layer), devic
   inputs.push_back(x);
   options = {.gated = layer.is_gated, .activation = layer.activation, .hints = layer.hints};
   if (device != host) options.stream = thread_stream();
+  // fp8 then holds the input of the products exactly, so the reference need not round it.
+  options.quantize_input = !layer.codings.empty() && layer.codings[0] && layer.codings[0]->quantize_input;
+  if (options.quantize_input) plant_peaks(x, layer.seed);
   if (layer.has_norm) {
     const Matrix weight = inputs.emplace_back(add(x.dtype, 1, layer.k));
     fill(weight, small_integers, layer.seed + 1);
-    options.rms_norm = {as_vector(weight), layer.is_gated ? 1e-6F : 0.5F,
-                        static_cast<float>(layer.seed % 2)};
-    if (layer.is_gated && layer.m * layer.k > 0) keep_signs(x);
+    if (options.quantize_input) plant_peaks(weight, layer.seed);
+    const bool gives_integers = layer.is_gated || options.quantize_input;
+    options.rms_norm = {as_vector(weight), gives_integers ? 1e-6F : 0.5F,
+                        options.quantize_input ? 0 : static_cast<float>(layer.seed % 2)};
+    if (gives_integers && layer.m * layer.k > 0) keep_signs(x);
   }
   add_projections();
 }
@@ -112,7 +118,7 @@ void LayerTrial::add_projections() {
   // So thin that every partial sum is an integer that each type holds.
   Values values = small_integers;
   if (layer_.is_gated || layer_.hints.accumulate == f16) {
-    values.density = std::min(24 / static_cast<float>(std::max<std::int64_t>(layer_.k, 1)), 1.0F);
+    values.density = std::min(24 / static_cast<float>(std::max<std::int64_t>(layer_.k, 1)), 0.99F);
   }
   const std::int64_t total = std::reduce(layer_.n.begin(), layer_.n.end());
   const bool is_merged = layer_.place != Layer::Place::apart;
@@ -131,7 +137,11 @@ void LayerTrial::add_projections() {
     dense_.push_back(weight.transposed());
     Projection& projection = projections.emplace_back(Projection{weight});
     inputs.push_back(weight);
-    if (layer_.is_sparse) {
+    const std::optional<Coding> coding =
+        layer_.codings.empty() ? std::nullopt : layer_.codings[index % layer_.codings.size()];
+    if (coding) {
+      add_quantized(weight, *coding, values);
+    } else if (layer_.is_sparse) {
       thin_out(weight.transposed(), layer_.seed + index);
       const auto size = static_cast<std::int64_t>(sparse::packed_bytes(weight.dtype, n, layer_.k));
       inputs.back() = add(e4m3, 1, size, {.constant = weight.is_constant});
@@ -142,6 +152,17 @@ void LayerTrial::add_projections() {
       projection.bias = as_vector(block(biases, 0, first, 1, n));
     done += n;
   }
+}
+
+void LayerTrial::add_quantized(const Matrix& weight, const Coding& coding, Values values) {
+  const RandomWeight codes{coding, {coding.scheme, weight.dtype, weight.rows, weight.cols}, values,
+                           layer_.seed + projections.size()};
+  codes.decode(weight, weight.dtype);  // Its type holds these integers.
+  const quantized::Shape shape = codes.stored_shape();
+  const auto size = static_cast<std::int64_t>(quantized::packed_bytes(shape));
+  inputs.back() = add(e4m3, 1, size, {.constant = weight.is_constant});
+  codes.pack(bytes_of(inputs.back()), device_, options.stream);
+  projections.back().weight = quantized::Weight{inputs.back().data, shape, device_, weight.is_constant};
 }
 
 void LayerTrial::force(const std::string& kernel) {
@@ -221,7 +242,13 @@ std::string LayerTrial::describe() const {
        << (layer_.is_sparse ? ", 2:4" : "")
        << (options.hints.accumulate == f16 ? ", f16 accumulators" : "")
        << (options.hints.batch_invariant ? ", batch-invariant" : "") << "\n  X " << x << '\n';
-  for (const Matrix& weight : dense_) text << "  W " << weight.transposed() << '\n';
+  for (std::size_t i = 0; i < dense_.size(); ++i) {
+    text << "  W " << dense_[i].transposed();
+    if (const auto* weight = std::get_if<quantized::Weight>(&projections[i].weight)) {
+      text << ", as " << weight->shape.scheme << (options.quantize_input ? ", with X in fp8" : "");
+    }
+    text << '\n';
+  }
   text << "  Y " << y << '\n';
   return text.str();
 }

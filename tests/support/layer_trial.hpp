@@ -24,6 +24,7 @@ struct Layer {
   std::int64_t k = 1;
   DType dtype = f16;
   bool is_sparse = false;
+  std::vector<std::optional<Coding>> codings{};  ///< Of each weight in turn, again and again.
   bool is_gated = false;
   bool has_norm = false;
   bool has_wide_norm = false;  ///< x and the norm's weight are f32.
@@ -70,6 +71,7 @@ class LayerTrial {
  private:
   Matrix add(DType dtype, std::int64_t rows, std::int64_t cols, const Layout& layout = {});
   void add_projections();
+  void add_quantized(const Matrix& weight, const Coding& coding, Values values);
   [[nodiscard]] Options options_of(std::size_t index, Activation activation) const;
   [[nodiscard]] std::string wrong_gate(const Matrix& input) const;
 

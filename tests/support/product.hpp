@@ -6,6 +6,7 @@
 
 #include "support/elements.hpp"
 #include "tilewright/matmul.hpp"
+#include "tilewright/scheme.hpp"
 #include "tilewright/view.hpp"
 
 namespace tilewright::test {
@@ -51,6 +52,18 @@ enum class Sparsity : std::uint8_t {
   packed_on_host  ///< And then copied, so that the library has not yet touched the GPU.
 };
 
+/// The sizes of a quantised weight's scales: such that its values are near 1, or at an end of what
+/// their type holds while the values stay finite.
+enum class Scales : std::uint8_t { ordinary, least, greatest };
+
+/// How B is quantised.
+struct Coding {
+  quantized::Scheme scheme{};
+  bool quantize_input = false;
+  Scales scales = Scales::ordinary;
+  bool packed_on_host = false;  ///< As in `Sparsity`.
+};
+
 struct Product {
   std::int64_t m = 1;
   std::int64_t n = 1;
@@ -58,6 +71,7 @@ struct Product {
   std::int64_t batch = 1;
   DType dtype = f16;
   Sparsity sparsity = Sparsity::dense;  ///< A 2:4 B has only its layout's order and promise.
+  std::optional<Coding> coding{};  ///< A quantised B has only its promise.
   Hints hints{};
   std::optional<DType> out_dtype{};  ///< By default that of A, or bf16 for e4m3.
   Layout a = by_rows;
@@ -70,6 +84,15 @@ struct Product {
   bool tight = false;         ///< No guard bands: allocations end where their operands do.
 
   [[nodiscard]] constexpr bool is_sparse() const { return sparsity != Sparsity::dense; }
+  [[nodiscard]] constexpr bool is_packed() const { return is_sparse() || coding; }
+
+  /// The same, with a weight that the GPU does not pack.
+  [[nodiscard]] constexpr Product packed_on_host() const {
+    Product product = *this;
+    if (is_sparse()) product.sparsity = Sparsity::packed_on_host;
+    if (product.coding) product.coding->packed_on_host = true;
+    return product;
+  }
 };
 
 }  // namespace tilewright::test

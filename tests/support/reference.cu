@@ -15,7 +15,8 @@ namespace {
 
 // A row times a column, with what the tensor cores may lose of it beyond an f32 sum's error.
 struct Dot : Sum {
-  bool inputs_survive = true;  // Rounding to tf32, or sharing the 14 bits of an fp8 sum.
+  bool inputs_survive = true;  // Rounding to tf32.
+  bool terms_survive = true;   // Sharing the 14 bits of an fp8 sum.
 
   // Each rounding is of a partial sum, which is at most all the terms of one sign. There is one
   // for every 16 terms, and a few more where a kernel deals a short K among its warps.
@@ -33,7 +34,7 @@ struct Dot : Sum {
   // Within a run of 128 terms, each is cut at 14 bits of the run's sum so far, as that sum is.
   // The zeros that a 2:4 weight leaves out do not count.
   [[nodiscard]] __host__ __device__ double fp8_loss(std::int64_t k) const {
-    if (integers && inputs_survive) return 0;
+    if (integers && terms_survive) return 0;
     return (fmin(static_cast<double>(k), 128.0) + 8) * 0x1p-13 * magnitude;
   }
 };
@@ -44,8 +45,8 @@ __host__ __device__ bool is_tf32(float value) {
   return bits % (1 << 13) == 0;
 }
 
-// The type is a template argument so that the loop has no branch, and its loads can overlap.
-template <DType dtype>
+// The types are template arguments so that the loop has no branch, and its loads can overlap.
+template <DType dtype, DType b_dtype = dtype>
 __host__ __device__ Dot dot(const Matrix& a, const Matrix& b, Index at) {
   const std::int64_t row = offset_of(a, {at.batch, at.row, 0});
   const std::int64_t col = offset_of(b, {at.batch, 0, at.col});
@@ -55,17 +56,17 @@ __host__ __device__ Dot dot(const Matrix& a, const Matrix& b, Index at) {
 #endif
   for (std::int64_t k = 0; k < a.cols; ++k) {
     const float left = load_element(a.data, dtype, row + (k * a.col_stride));
-    const float right = load_element(b.data, dtype, col + (k * b.row_stride));
+    const float right = load_element(b.data, b_dtype, col + (k * b.row_stride));
     sum.add(double{left} * right);
     if (dtype == f32) sum.inputs_survive &= is_tf32(left) && is_tf32(right);
-    if (dtype == e4m3) sum.inputs_survive &= fabsf(left * right) * 128 <= 0x1p12F;
+    if (dtype == e4m3 || dtype == f32) sum.terms_survive &= fabsf(left * right) * 128 <= 0x1p12F;
   }
   return sum;
 }
 
 __host__ __device__ Dot dot(const Matrix& a, const Matrix& b, Index at) {
-  if (a.dtype == f16) return dot<f16>(a, b, at);
-  if (a.dtype == bf16) return dot<bf16>(a, b, at);
+  if (a.dtype == f16) return b.dtype == f32 ? dot<f16, f32>(a, b, at) : dot<f16>(a, b, at);
+  if (a.dtype == bf16) return b.dtype == f32 ? dot<bf16, f32>(a, b, at) : dot<bf16>(a, b, at);
   if (a.dtype == e4m3) return dot<e4m3>(a, b, at);
   return dot<f32>(a, b, at);
 }
@@ -98,12 +99,13 @@ struct IsProduct {
   double beta;
   Activation activation;
   Hints hints;
+  bool sums_in_fp8;
 
   [[nodiscard]] __host__ __device__ double error_of(const Dot& product) const {
     double error = product.error(a.cols);
     if (hints.accumulate == f16) error += product.f16_loss(a.cols);
     if (hints.tf32 && a.dtype == f32) error += product.tf32_loss();
-    if (a.dtype == e4m3 && a.device.kind == Device::Kind::gpu) error += product.fp8_loss(a.cols);
+    if (sums_in_fp8) error += product.fp8_loss(a.cols);
     return error;
   }
 
@@ -144,7 +146,7 @@ struct IsProduct {
 }  // namespace
 
 std::string wrong_elements(const Matrix& a, const Matrix& b, const Matrix& d,
-                           const Options& options) {
+                           const Options& options, bool sums_in_fp8) {
   // A GPU's threads take neighbouring columns, and read B several times faster along its rows.
   std::optional<Operand> b_by_rows;
   if (d.device != host && b.col_stride != 1 && d.rows > 64) {
@@ -161,7 +163,8 @@ std::string wrong_elements(const Matrix& a, const Matrix& b, const Matrix& d,
                                .alpha = options.alpha,
                                .beta = options.beta,
                                .activation = options.activation,
-                               .hints = options.hints});
+                               .hints = options.hints,
+.sums_in_fp8 = sums_in_fp8 || (a.dtype == e4m3 && a.device != host)});
 }
 
 }  // namespace tilewright::test

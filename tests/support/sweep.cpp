@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/integer.hpp"
+#include "support/random_weight.hpp"
 
 namespace tilewright::test {
 namespace {
@@ -57,7 +58,7 @@ Sizes heights(const Kernel& kernel) {
 Sizes widths(const Kernel& kernel) {
   if (is_tiny(kernel)) return tiny_sides(kernel);
   Sizes sizes = around({0, kernel.tile_n, width_of(kernel), 2 * width_of(kernel)}, 1);
-  if (kernel.takes_sparse && !kernel.weight_is_m) sizes.push_back(kernel.tile_n + some_strips);
+  if ((kernel.takes_sparse || kernel.code_bits > 0) && !kernel.weight_is_m) sizes.push_back(kernel.tile_n + some_strips);
   return sizes;
 }
 
@@ -160,12 +161,22 @@ std::vector<Precision> precisions_for(bool is_sparse) {
 }
 
 std::vector<Precision> precisions_of(const Kernel& kernel) {
+  if (kernel.code_bits > 0) return {{f16}, {bf16}};
   std::vector<Precision> precisions = all_precisions();
   std::erase_if(precisions, [&](const Precision& precision) {
     return std::ranges::count(kernel.dtypes, precision.dtype) == 0 ||
            precision.hints.tf32 != kernel.rounds_to_tf32;
   });
   return precisions;
+}
+
+std::vector<Coding> codings_of(const Kernel& kernel) {
+  std::vector<Coding> codings = assorted_codings();
+  std::erase_if(codings, [&](const Coding& each) {
+    return code_bits(each.scheme.format) != kernel.code_bits ||
+           (kernel.quantizes_input && !each.quantize_input);
+  });
+  return codings;
 }
 
 std::vector<Epilogue> assorted_epilogues() {
@@ -217,6 +228,7 @@ Dealer::Dealer(const Kernel& kernel)
       weight_is_m_(kernel.weight_is_m),
       random_(seeded_by(kernel)),
       inputs_(inputs_of(kernel)),
+      codings_(codings_of(kernel)),
       plain_epilogues_(plain_epilogues()) {}
 
 Dealer::Dealer(const Kernel& kernel, std::uint32_t seed) : Dealer(kernel) { random_.seed(seed); }
@@ -228,6 +240,7 @@ std::vector<Dealer::Inputs> Dealer::inputs_of(const Kernel& kernel) {
       if (kernel.takes_sparse && precision.dtype != f32) {
         all.push_back({precision, a, Order::columns, Sparsity::packed});
       }
+      if (kernel.code_bits > 0) all.push_back({precision, a, Order::columns, Sparsity::dense});
       if (!kernel.takes_dense) continue;
       for (const Order b : {Order::rows, Order::columns}) {
         all.push_back({precision, a, b, Sparsity::dense});
@@ -241,6 +254,7 @@ Product Dealer::with_inputs(Product product) {
   if (weight_is_m_) std::swap(product.m, product.n);
   const auto [precision, a, b, sparsity] = inputs_.deal(random_);
   product.sparsity = sparsity;
+  if (codings_.size() > 0) product.coding = codings_.deal(random_);
   product.dtype = precision.dtype;
   product.hints = precision.hints;
   // Only an exact sum shows one term missing among thousands.
@@ -276,7 +290,7 @@ Product Dealer::with_outputs(Product product) {
 }
 
 Product Dealer::on_either_side(const Product& product) {
-  if (product.is_sparse()) return product;
+  if (product.is_packed()) return product;
   // A skinny kernel gets the short side as M, and any other kernel gets D row-major.
   const bool comes_back = is_skinny_ ? random_() % 2 == 0 : product.d.order == Order::columns;
   return comes_back ? mirrored(product) : product;
@@ -313,7 +327,7 @@ Product Dealer::dress_unaligned(Product sizes) {
     if (way == 2) layout.row_step = layout.col_step = 3;
     if (way == 3) layout.row_step = layout.batch_step = -1;
   };
-  const int spoilt = product.is_sparse() ? 1 : one_of({0, 1, 2}, random_);
+  const int spoilt = product.is_packed() ? 1 : one_of({0, 1, 2}, random_);
   if (spoilt != 0) spoil(product.a);
   if (spoilt != 1) spoil(product.b);
   return on_either_side(product);

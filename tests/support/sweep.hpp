@@ -46,6 +46,9 @@ struct Precision {
 /// Those that a configuration takes.
 [[nodiscard]] std::vector<Precision> precisions_of(const Kernel& kernel);
 
+/// Those that a configuration decodes. None if it takes no quantised weight as it is stored.
+[[nodiscard]] std::vector<Coding> codings_of(const Kernel& kernel);
+
 /// Between them, every term and every way to broadcast one.
 [[nodiscard]] std::vector<Epilogue> assorted_epilogues();
 
@@ -98,6 +101,7 @@ class Dealer {
   bool weight_is_m_;
   std::mt19937 random_;
   Deck<Inputs> inputs_;
+  Deck<Coding> codings_;
   Deck<Layout> outputs_{assorted_outputs()};
   Deck<Epilogue> epilogues_{assorted_epilogues()};
   Deck<Epilogue> plain_epilogues_;

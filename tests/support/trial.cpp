@@ -1,5 +1,6 @@
 #include "support/trial.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <span>
@@ -23,6 +24,7 @@ Operand operand(const Product& product, Device device, DType dtype, std::int64_t
 }
 
 Layout layout_of_b(const Product& product) {
+  if (product.coding) return {.shared = true, .constant = product.b.constant};
   if (!product.is_sparse()) return product.b;
   return {.order = product.b.order, .shared = true, .constant = product.b.constant};
 }
@@ -37,6 +39,14 @@ Values input_values(const Product& product) {
   return values;
 }
 
+/// f16 accumulators need small weights, whatever K is.
+RandomWeight random_weight(const Product& product, const Coding& coding) {
+  Values values = input_values(product);
+  if (product.hints.accumulate == f16) values.density = std::min(values.density, 0.9F);
+  const DType dtype = product.seed % 4 == 1 ? f32 : product.dtype;  // It has no bearing on A's.
+  return {coding, {coding.scheme, dtype, product.n, product.k}, values, product.seed};
+}
+
 DType addend_type(const Product& product) {
   if (product.epilogue.f32_addends) return f32;
   return product.dtype == e4m3 && product.seed % 2 == 1 ? f16 : default_output_of(product.dtype);
@@ -45,14 +55,17 @@ DType addend_type(const Product& product) {
 }  // namespace
 
 void Call::launch() const {
+  if (stored_shape) return linear(a, quantized_weight(), d, options);
   is_sparse ? linear(a, weight(), d, options) : matmul(a, b, d, options);
 }
 
 Explanation Call::plan() const {
+  if (stored_shape) return explain(a, quantized_weight(), d, options);
   return is_sparse ? explain(a, weight(), d, options) : explain(a, b, d, options);
 }
 
 std::size_t Call::workspace_bytes() const {
+  if (stored_shape) return tilewright::workspace_bytes(a, quantized_weight(), d, options);
   return is_sparse ? tilewright::workspace_bytes(a, weight(), d, options)
                    : tilewright::workspace_bytes(a, b, d, options);
 }
@@ -70,6 +83,11 @@ std::string describe(const Call& call) {
        << "\n  B " << call.b << "\n  D " << call.d << '\n';
   if (call.is_sparse)
     text << "  B is 2:4, in " << call.packed.cols << " bytes at " << call.packed.data << '\n';
+  if (call.stored_shape) {
+    text << "  B is " << call.stored_shape->scheme << ", with " << call.stored_shape->filler_cols
+         << " columns of filler, at " << call.packed.data
+         << (options.quantize_input ? "; A is quantised too\n" : "\n");
+  }
   if (options.c) text << "  C " << call.c() << '\n';
   if (options.bias) text << "  bias " << call.bias() << '\n';
   if (options.scale_a) text << "  scale_a " << call.scale_a() << '\n';
@@ -84,7 +102,7 @@ void await(const Call& call) {
 Trial::Trial(const Product& product, Device device)
     : product_(product),
       a_(operand(product, device, product.dtype, product.m, product.k, product.a)),
-      b_(operand(product, device, product.dtype, product.k, product.n, layout_of_b(product))),
+      b_(operand(product, device, product.coding ? f32 : product.dtype, product.k, product.n, layout_of_b(product))),
       d_(operand(product, device, product.out_dtype.value_or(default_output_of(product.dtype)),
                  product.m, product.n, product.d)) {
   const Epilogue& epilogue = product.epilogue;
@@ -96,7 +114,7 @@ Trial::Trial(const Product& product, Device device)
   };
 
   a = filled(a_);
-  b = filled(b_);
+  b = product.coding ? b_.view() : filled(b_);
   d = d_.view();
   options.alpha = epilogue.alpha;
   options.beta = epilogue.beta;
@@ -104,13 +122,14 @@ Trial::Trial(const Product& product, Device device)
   options.hints = product.hints;
   if (device != host) options.stream = thread_stream();
   if (product.is_sparse()) {
-    const auto size = static_cast<std::int64_t>(sparse::packed_bytes(b.dtype, b.cols, b.rows));
-    // Some weights have no more than the alignment that the library asks for.
-    const Layout layout{.offset = product.seed % 4 == 3 ? 16 : 0, .constant = b.is_constant};
     is_sparse = true;
-    packed = packed_.emplace(device, e4m3, Shape{.cols = size}, layout, product.tight).view();
     thin_out(b, seed);
-    pack_b();
+    add_packed(sparse::packed_bytes(b.dtype, b.cols, b.rows));
+  } else if (product.coding) {
+    codes_.emplace(random_weight(product, *product.coding)).decode(b.transposed(), a.dtype);
+    add_packed(quantized::packed_bytes(stored_shape.emplace(codes_->stored_shape())));
+    options.quantize_input = product.coding->quantize_input;
+    if (options.quantize_input && product.values.integers) plant_peaks(a, seed);
   }
   if (epilogue.in_place) {
     filled(c_.emplace(operand(product, device, d.dtype, d.rows, d.cols, product.d)));
@@ -139,8 +158,18 @@ Trial::Trial(const Product& product, Device device)
   }
 }
 
+void Trial::add_packed(std::size_t bytes) {
+  // Some weights have no more than the alignment that the library asks for.
+  const Layout layout{.offset = product_.seed % 4 == 3 ? 16 : 0, .constant = b.is_constant};
+  const Shape row{.cols = static_cast<std::int64_t>(bytes)};
+  packed = packed_.emplace(b.device, e4m3, row, layout, product_.tight).view();
+  pack_b();
+}
+
 void Trial::pack_b() {
-  if (product_.sparsity == Sparsity::packed) {
+  if (codes_) {
+    codes_->pack(bytes_of(packed), b.device, options.stream);
+  } else if (product_.sparsity == Sparsity::packed) {
     std::ignore = sparse::pack(b.transposed(), bytes_of(packed), options.stream);
   } else if (product_.sparsity == Sparsity::packed_on_host) {
     const Operand dense = operand(product_, host, b.dtype, b.rows, b.cols, layout_of_b(product_));
@@ -182,6 +211,20 @@ void Trial::force(const std::string& kernel) {
   options.workspace = bytes_of(view).first(size);
 }
 
+std::string Trial::wrong_in_d(const Options& before) const {
+  if (!codes_ || !options.quantize_input) return wrong_elements(a, b, d, before);
+  const Quantization format = codes_->shape.scheme.format;
+  const bool sums_in_fp8 = d.device != host && kernel_named(plan().kernel).quantizes_input;
+  // That kernel rounds neither side's code x scale.
+  const DType rounding = sums_in_fp8 ? f32 : a.dtype;
+  const Operand x(a.device, rounding, {a.batch, a.rows, a.cols});
+  round_through_fp8(x.view(), a, format, rounding);
+  if (!sums_in_fp8) return wrong_elements(x.view(), b, d, before);
+  const Operand exact(b.device, f32, {.rows = b.rows, .cols = b.cols});
+  codes_->decode(exact.view().transposed(), f32);
+  return wrong_elements(x.view(), exact.view(), d, before, sums_in_fp8);
+}
+
 testing::AssertionResult Trial::check() const {
   await(*this);
   const Operand* old_d = product_.epilogue.in_place && c_ ? &*c_ : nullptr;
@@ -192,7 +235,7 @@ testing::AssertionResult Trial::check() const {
   const auto note = [&](const char* kind, const std::string& list) {
     if (!list.empty()) faults += kind + list;
   };
-  note("Wrong: ", wrong_elements(a, b, d, before));
+  note("Wrong: ", wrong_in_d(before));
   note("Written outside D: ", d_.wipe());
   if (workspace_) note("Written outside the workspace: ", workspace_->wipe());
   if (old_d != nullptr) {

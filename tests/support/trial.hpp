@@ -11,6 +11,7 @@
 #include "support/elements.hpp"
 #include "support/operand.hpp"
 #include "support/product.hpp"
+#include "support/random_weight.hpp"
 #include "tilewright/tilewright.hpp"
 
 namespace tilewright::test {
@@ -23,15 +24,22 @@ struct Call {
   Options options{};
   bool is_sparse = false;  ///< If so, the library reads `packed`, and only the reference reads B.
   Matrix packed{};         ///< One row of bytes.
+  /// The same goes for a quantised weight. B is then f32, and holds what A is multiplied by.
+  std::optional<quantized::Shape> stored_shape{};
+
+  [[nodiscard]] bool is_packed() const { return is_sparse || stored_shape; }
 
   /// The packed bytes, with B's type, sizes, device and promise.
   [[nodiscard]] sparse::Weight weight() const {
     return {packed.data, b.dtype, b.cols, b.rows, b.device, b.is_constant};
   }
+  [[nodiscard]] quantized::Weight quantized_weight() const {
+    return {packed.data, stored_shape.value_or(quantized::Shape{}), b.device, b.is_constant};
+  }
 
   /// The memory from which the library reads B.
-  [[nodiscard]] Matrix& stored_b() { return is_sparse ? packed : b; }
-  [[nodiscard]] const Matrix& stored_b() const { return is_sparse ? packed : b; }
+  [[nodiscard]] Matrix& stored_b() { return is_packed() ? packed : b; }
+  [[nodiscard]] const Matrix& stored_b() const { return is_packed() ? packed : b; }
 
   // Each is an empty view if the call has none.
   [[nodiscard]] Matrix c() const { return options.c.value_or(Matrix{}); }
@@ -62,7 +70,8 @@ class Trial : public Call {
   /// kernel.
   [[nodiscard]] std::vector<std::string> contenders() const;
 
-  /// Packs B as it now is, after a test has changed it. A dense product needs nothing.
+  /// Packs B as it now is, after a test has changed it. A dense product needs nothing, and a
+  /// quantised one gets its own codes again.
   void pack_b();
 
   /// Fills B afresh. A 2:4 weight is then thinned out and packed.
@@ -82,12 +91,16 @@ class Trial : public Call {
   [[nodiscard]] testing::AssertionResult run_contenders();
 
   /// A copy to alter. It borrows this trial's memory.
-  [[nodiscard]] Call arguments() const { return {a, b, d, options, is_sparse, packed}; }
+  [[nodiscard]] Call arguments() const { return {a, b, d, options, is_sparse, packed, stored_shape}; }
 
   [[nodiscard]] const Operand& output() const { return d_; }
 
  private:
+  void add_packed(std::size_t bytes);
+  [[nodiscard]] std::string wrong_in_d(const Options& before) const;
+
   Product product_;
+  std::optional<RandomWeight> codes_;
   Operand a_;
   Operand b_;
   Operand d_;

@@ -29,9 +29,17 @@ std::vector<Product> typical_sparse_products() {
           {.m = 41, .n = 69, .k = 523, .dtype = bf16, .sparsity = packed, .a = unaligned_columns}};
 }
 
+std::vector<Product> typical_quantized_products() {
+  using enum Quantization;
+  return {{.m = 13, .n = 152, .k = 2102, .coding = Coding{{int4, 128, true, f16}}},
+          {.m = 19, .n = 136, .k = 1101, .dtype = bf16, .coding = Coding{{fp8_block}, true}},
+          {.m = 41, .n = 69, .k = 523, .coding = Coding{{int8, 32, false, bf16, true}}, .a = unaligned_columns}};
+}
+
 std::vector<Product> all_typical_products() {
   std::vector<Product> all = typical_dense_products();
   for (const Product& product : typical_sparse_products()) all.push_back(product);
+  for (const Product& product : typical_quantized_products()) all.push_back(product);
   return all;
 }
 
@@ -39,9 +47,8 @@ const std::vector<Run>& typical_runs() {
   static const std::vector<Run> runs = [] {
     std::vector<Run> all;
     for (const Product& product : all_typical_products()) {
-      Product planned = product;  // Tests of dense kernels must not depend on the GPU's packing.
-      if (planned.is_sparse()) planned.sparsity = Sparsity::packed_on_host;
-      for (const std::string& kernel : Trial(planned, any_gpu).contenders()) {
+      // Tests of dense kernels must not depend on the GPU's packing.
+      for (const std::string& kernel : Trial(product.packed_on_host(), any_gpu).contenders()) {
         all.push_back({product, kernel});
       }
     }

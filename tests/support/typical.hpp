@@ -10,6 +10,7 @@ namespace tilewright::test {
 
 [[nodiscard]] std::vector<Product> typical_dense_products();
 [[nodiscard]] std::vector<Product> typical_sparse_products();
+[[nodiscard]] std::vector<Product> typical_quantized_products();
 [[nodiscard]] std::vector<Product> all_typical_products();
 
 struct Run {

@@ -16,6 +16,8 @@
 #include "common/commands.hpp"
 #include "common/output.hpp"
 #include "common/product.hpp"
+#include "common/text.hpp"
+#include "tilewright/layer.hpp"
 #include "tilewright/sparse.hpp"
 
 namespace tilewright::cli {
@@ -71,6 +73,13 @@ Json json_of(const Explanation& explanation, const std::optional<Verdict>& verdi
   for (const Candidate& each : explanation.candidates) json["candidates"].push_back(json_of(each));
   json["ruled_out"] = explanation.ruled_out;
   return json;
+}
+
+std::string text_of(const Verdict& verdict, const Product& product) {
+  return fmt::format(
+      "dense: {}, predicted {:.2f} us\nverdict: {} is {}, at {:.2f}x the speed of dense\n",
+      verdict.dense.kernel, verdict.dense.predicted_us, product.sparse ? "sparse" : "quantised",
+      verdict.speedup >= 1.005 ? "faster" : "no faster", verdict.speedup);
 }
 
 void print_profile(const Explanation& explanation) {
@@ -132,17 +141,12 @@ void print_ruled_out(const Explanation& explanation) {
   table.print();
 }
 
-void print_text(const Product& product, const Explanation& explanation,
-                const std::optional<Verdict>& verdict) {
-  fmt::print("{} on {}: {}\npredicted {:.2f} us, bound by {}, accumulating in {}\n",
-             product.label(), explanation.device, explanation.kernel, explanation.predicted_us,
-             explanation.bound, name_of(explanation.accumulate));
-  if (verdict) {
-    fmt::print(
-        "dense: {}, predicted {:.2f} us\nverdict: {} is {}, at {:.2f}x the speed of dense\n",
-        verdict->dense.kernel, verdict->dense.predicted_us, product.sparse ? "sparse" : "quantised",
-        verdict->speedup >= 1.005 ? "faster" : "no faster", verdict->speedup);
-  }
+void print_text(const std::string& label, const Explanation& explanation,
+                const std::string& remarks) {
+  fmt::print("{} on {}: {}\npredicted {:.2f} us, bound by {}, accumulating in {}\n", label,
+             explanation.device, explanation.kernel, explanation.predicted_us, explanation.bound,
+             name_of(explanation.accumulate));
+  fmt::print("{}", remarks);
   const bool is_on_host = explanation.device == "cpu";  // It has one kernel, and no tiles.
   if (is_on_host) return;
   print_profile(explanation);
@@ -152,9 +156,54 @@ void print_text(const Product& product, const Explanation& explanation,
   print_ruled_out(explanation);
 }
 
-}  // namespace
+// One product for each N of "MxN+NxK".
+std::vector<Product> projections_in(const std::string& shape, const Product& defaults) {
+  const std::vector<std::string> sizes = split(lowercase(replaced(shape, "×", "x")), 'x');
+  if (sizes.size() != 3) return {parse_shape(shape, defaults)};  // Which says what is wrong.
+  std::vector<Product> products;
+  for (const std::string& n : split(sizes[1], '+')) {
+    products.push_back(parse_shape(fmt::format("{}x{}x{}", sizes[0], n, sizes[2]), defaults));
+  }
+  return products;
+}
 
-int run_explain(const Arguments& arguments) {
+void print_layer(const Arguments& arguments) {
+  const std::vector<Product> products =
+      projections_in(arguments.shapes.front(), overridden({}, arguments.overrides));
+  const Product& first = products.front();
+  if (first.layout != "rc" || first.batch != 1 || first.reads_c() || arguments.constant == "a") {
+    refuse("a fused layer takes no --layout, --batch, --beta or --constant a");
+  }
+  LayerQuery query{.m = first.m,
+                   .k = first.k,
+                   .dtype = first.dtype,
+                   .hints = first.hints,
+                   .device = arguments.device,
+                   .sparse = first.sparse,
+                   .out_dtype = first.out_dtype,
+                   .bias = first.bias,
+                   .activation = first.activation,
+                   .gated = arguments.gated,
+                   .rms_norm = arguments.rms_norm,
+                   .weights_are_constant = arguments.constant == "b",
+                   .quantized = first.scheme,
+                   .quantize_input = first.quantize_input};
+  for (const Product& product : products) query.n.push_back(product.n);
+  if (query.gated && query.n.size() == 1) query.n.push_back(first.n);
+  const LayerExplanation explanation = explain_layer(query);
+  if (arguments.json) {
+    Json json = json_of(explanation, std::nullopt);
+    json["steps"] = explanation.steps;
+    print_json(json);
+    return;
+  }
+  print_text(
+      fmt::format("{}x{}x{} {}{}{}", query.m, fmt::join(query.n, "+"), query.k, first.format(),
+                  query.gated ? " gated" : "", query.rms_norm ? " rms_norm" : ""),
+      explanation, fmt::format("steps: {}\n", fmt::join(explanation.steps, ", ")));
+}
+
+void print_product(const Arguments& arguments) {
   const Product product =
       parse_shape(arguments.shapes.front(), overridden({}, arguments.overrides));
   Query query = product.query(arguments.device);
@@ -165,7 +214,18 @@ int run_explain(const Arguments& arguments) {
   if (arguments.json) {
     print_json(json_of(explanation, verdict));
   } else {
-    print_text(product, explanation, verdict);
+    print_text(product.label(), explanation, verdict ? text_of(*verdict, product) : "");
+  }
+}
+
+}  // namespace
+
+int run_explain(const Arguments& arguments) {
+  if (arguments.gated || arguments.rms_norm ||
+      arguments.shapes.front().find('+') != std::string::npos) {
+    print_layer(arguments);
+  } else {
+    print_product(arguments);
   }
   return EXIT_SUCCESS;
 }

@@ -45,7 +45,7 @@ Json json_of(const Kernel& kernel) {
                      {"dense", kernel.takes_dense},
                      {"sparse", kernel.takes_sparse},
                      {"code_bits", kernel.code_bits},
-{"quantizes_input", kernel.quantizes_input},
+                     {"quantizes_input", kernel.quantizes_input},
                      {"weight_is_m", kernel.weight_is_m},
                      {"architectures", kernel.architectures},
                      {"min_m", kernel.min_m},
@@ -90,9 +90,10 @@ std::string types_of(const Kernel& kernel) {
 
 std::string weights_of(const Kernel& kernel) {
   if (kernel.code_bits > 0) {
-    return fmt::format(", for {} weights{}",
-                       kernel.quantizes_input ? "fp8 inputs and" : fmt::format("{}-bit", kernel.code_bits),
-                       kernel.weight_is_m ? ", whose rows are its M" : "");
+    return fmt::format(
+        ", for {} weights{}",
+        kernel.quantizes_input ? "fp8 inputs and" : fmt::format("{}-bit", kernel.code_bits),
+        kernel.weight_is_m ? ", whose rows are its M" : "");
   }
   if (!kernel.takes_sparse) return "";
   if (kernel.takes_dense) return ", for dense and 2:4 weights";

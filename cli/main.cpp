@@ -74,8 +74,9 @@ void add_product_options(CLI::App& command, Overrides& overrides) {
                    "Make a row's bits independent of M");
   command.add_flag("--sparse", overrides.sparse,
                    "B is a packed 2:4 weight of N rows and K columns (no --batch)");
-  command.add_option("--format", overrides.format,
-                     "B is a quantised weight: int4, int8, fp8, fp8_block, mxfp4 or nvfp4 (no --batch)");
+  command.add_option(
+      "--format", overrides.format,
+      "B is a quantised weight: int4, int8, fp8, fp8_block, mxfp4 or nvfp4 (no --batch)");
   command
       .add_option("--group-size", overrides.group_size,
                   "Columns that share a scale, or 0 for a row (default 128 for int4, 0 for int8)")
@@ -96,8 +97,11 @@ void add_product_options(CLI::App& command, Overrides& overrides) {
 CLI::App* add_tune(CLI::App& app, Arguments& arguments) {
   CLI::App* tune = app.add_subcommand("tune", "Fit a profile to this GPU");
   tune->footer(tune_help);
-  CLI::Option* from = tune->add_option("--from", arguments.from,
-                                       "Fit to the measurements in this file, which needs no GPU");
+  CLI::Option* from =
+      tune->add_option(
+              "--from", arguments.from,
+              "Fit to the measurements in this file, which needs no GPU. Repeat it to join files")
+          ->allow_extra_args(false);
   tune->add_option("--keep", arguments.keep, "Also write the measurements to this file");
   tune->add_option("--seconds", arguments.seconds,
                    "End the sweep after this long, not counting --shapes (default 140)")
@@ -176,8 +180,14 @@ int run(int argc, char** argv) {
                   "Time prune, pack and unpack on B, and not the product");
 
   CLI::App* explain = app.add_subcommand("explain", "Say which kernel a product gets, and why");
-  explain->add_option("shape", arguments.shapes, "MxNxK")->required()->expected(1);
+  explain
+      ->add_option("shape", arguments.shapes, "MxNxK, or MxN+N+NxK for a layer of several weights")
+      ->required()
+      ->expected(1);
   add_product_options(*explain, arguments.overrides);
+  explain->add_flag("--gated", arguments.gated,
+                    "A layer of two weights of N rows, joined by a gate");
+  explain->add_flag("--rms-norm", arguments.rms_norm, "A layer that normalises its input first");
   explain->add_option("--constant", arguments.constant, "The operand that is marked constant")
       ->check(CLI::IsMember({"a", "b"}));
   explain->add_option("--device", arguments.device,

@@ -32,10 +32,10 @@ class Variant(NamedTuple):
 Program = Callable[[Setting], dict[str, Variant]]
 
 
-def check_close(result: Tensor, expected: Tensor, whose: str) -> float:
+def check_close(result: Tensor, expected: Tensor, whose: str, limit: float = 0.1) -> float:
     """Rounding to bf16 in every layer moves a result by a few hundredths; a fault, by its size."""
     error = float((result.float() - expected.float()).norm() / expected.float().norm())
-    if not error < 0.1:
+    if not error < limit:
         raise ArithmeticError(f"the result of '{whose}' is wrong, by {error:.2f} of its size")
     return error
 
@@ -84,7 +84,7 @@ def _errors(variants: dict[str, Variant]) -> dict[str, float]:
     return {name: check_close(each, results["stock"], name) for name, each in results.items()}
 
 
-def _times(variants: dict[str, Variant], setting: Setting) -> dict[str, float]:
+def median_times(variants: dict[str, Variant], setting: Setting) -> dict[str, float]:
     """The variants take turns, so that a drift in the host's or the GPU's speed touches all."""
     once = _time_us(variants["stock"], 1, setting.device)
     calls = 1 if setting.is_tiny else max(1, round(ROUND_US / once))
@@ -113,7 +113,7 @@ def measure(program: Program, setting: Setting, lock: Path) -> dict[str, dict[st
         errors = _errors(variants)
         gc.collect()
     with _holding(lock, fcntl.LOCK_EX):
-        times = _times(variants, setting)
+        times = median_times(variants, setting)
     return {
         name: {"time_us": us, "speedup": times["stock"] / us, "error": errors[name]}
         for name, us in times.items()

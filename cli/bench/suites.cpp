@@ -113,12 +113,19 @@ std::vector<Job> sparse_jobs() {
 // The layers of Llama 8B and 70B.
 std::vector<Job> quantized_jobs() {
   const auto group = [](std::string_view name, std::initializer_list<const char*> formats,
-                        std::initializer_list<std::int64_t> token_counts, bool has_fp8_input = false) {
+                        std::initializer_list<std::int64_t> token_counts,
+                        bool has_fp8_input = false) {
     std::vector<Job> jobs;
     for (const char* format : formats) {
       for (const std::int64_t tokens : token_counts) {
-        for (const auto& [n, k] : {std::pair(6144, 4096), {4096, 4096}, {28672, 4096}, {4096, 14336},
-                                   {10240, 8192}, {8192, 8192}, {57344, 8192}, {8192, 28672}}) {
+        for (const auto& [n, k] : {std::pair(6144, 4096),
+                                   {4096, 4096},
+                                   {28672, 4096},
+                                   {4096, 14336},
+                                   {10240, 8192},
+                                   {8192, 8192},
+                                   {57344, 8192},
+                                   {8192, 28672}}) {
           const Product product =
               overridden({tokens, n, k, bf16}, {.format = format, .quantize_input = has_fp8_input});
           jobs.push_back({product, {Mode::chained}, name});

@@ -52,7 +52,7 @@ struct Arguments {
   std::string device;
   std::string output = "tilewright.profile";
   std::string keep;
-  std::string from;
+  std::vector<std::string> from;
   int seconds = 140;
   bool all = false;
   bool best = false;
@@ -60,6 +60,8 @@ struct Arguments {
   bool no_peers = false;
   bool no_search = false;
   bool no_cusparselt = false;
+  bool gated = false;
+  bool rms_norm = false;
   bool only_quantized = false;
   bool check_only = false;
   bool json = false;

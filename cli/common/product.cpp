@@ -74,9 +74,12 @@ Activation parse_activation(std::string_view name) {
 // As `tw.quantize` has it by default.
 quantized::Scheme usual_scheme(std::string_view name, DType dtype) {
   const std::optional<Quantization> format = quantization_named(lowercase(name));
-  if (!format) refuse("unknown format {}: use {}", shown(name), fmt::join(quantization_names, ", "));
+  if (!format)
+    refuse("unknown format {}: use {}", shown(name), fmt::join(quantization_names, ", "));
   if (!is_integer(*format)) return {*format};
-  return {.format = *format, .group_size = format == Quantization::int4 ? 128 : 0, .scale_dtype = dtype};
+  return {.format = *format,
+          .group_size = format == Quantization::int4 ? 128 : 0,
+          .scale_dtype = dtype};
 }
 
 int parse_group_size(std::string_view text) {
@@ -99,7 +102,8 @@ void override_scheme(Product& product, const Overrides& overrides, DType old_dty
     scheme->is_reordered |= overrides.act_order;
   } else if (!overrides.scale_dtype.empty() || !overrides.group_size.empty() ||
              overrides.zero_points || overrides.act_order) {
-    refuse("a group size, zero points, a type of scales and act-order need the format int4 or int8");
+    refuse(
+        "a group size, zero points, a type of scales and act-order need the format int4 or int8");
   }
   product.quantize_input |= overrides.quantize_input;
   if (product.quantize_input && !(scheme && is_fp8(scheme->format))) {
@@ -220,8 +224,8 @@ Query Product::query(std::string_view device) const {
           .reads_c = reads_c(),
           .bias = bias,
           .activation = activation,
-.quantized = scheme,
-.quantize_input = quantize_input};
+          .quantized = scheme,
+          .quantize_input = quantize_input};
 }
 
 Query query_in(Mode mode, const Product& product) {

@@ -46,7 +46,7 @@ struct Product {
   [[nodiscard]] std::int64_t inputs() const { return batch * (m + n) * k; }
   [[nodiscard]] std::int64_t outputs() const { return batch * m * n; }
 
-  [[nodiscard]] std::size_t packed_bytes() const;  ///< Of B; 0 unless it is packed.
+  [[nodiscard]] std::size_t packed_bytes() const;          ///< Of B; 0 unless it is packed.
   [[nodiscard]] quantized::Shape quantized_shape() const;  ///< Of B, if it has a scheme.
 
   [[nodiscard]] double flops() const;        ///< Counting a sparse weight's zeros.

@@ -53,11 +53,11 @@ std::vector<Product> sweep_products() {
     everyday.push_back(each.product);
 
   std::vector<Product> products;
-  for (const Product& product :
-       interleaved({seeded_mix(sweep_seed, 1080), everyday, seeded_layers(sweep_seed, 600),
-                    seeded_tokens(sweep_seed, 1200, 129, 1500),
-                    seeded_tokens(sweep_seed + 1, 400, 1, 128), seeded_large(sweep_seed, 100),
-                    seeded_shallow(sweep_seed, 240), seeded_narrow(sweep_seed, 240), seeded_quantized(sweep_seed, 1200)})) {
+  for (const Product& product : interleaved(
+           {seeded_mix(sweep_seed, 1080), everyday, seeded_layers(sweep_seed, 600),
+            seeded_tokens(sweep_seed, 1200, 129, 1500), seeded_tokens(sweep_seed + 1, 400, 1, 128),
+            seeded_large(sweep_seed, 100), seeded_shallow(sweep_seed, 240),
+            seeded_narrow(sweep_seed, 240), seeded_quantized(sweep_seed, 1200)})) {
     if (taken.insert(product.shape()).second) products.push_back(product);
   }
   return products;

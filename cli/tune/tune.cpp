@@ -32,7 +32,8 @@ class Survey {
     std::vector<Product> products = sweep_products();
     // The rest of the memory is for workspaces.
     std::erase_if(products, [&](const Product& product) {
-      return (only_quantized && !product.scheme) || Operands::bytes_needed(product, device) > 0.7 * memory;
+      return (only_quantized && !product.scheme) ||
+             Operands::bytes_needed(product, device) > 0.7 * memory;
     });
 
     Progress progress(pins.size() + products.size());
@@ -116,8 +117,7 @@ std::string measure_on_gpu(const Arguments& arguments, const std::optional<Outpu
   return text;
 }
 
-Tuning fit(std::string_view text, const OutputFile& output) {
-  const Measurements measurements = parse_measurements(text);
+Tuning fit(const Measurements& measurements, const OutputFile& output) {
   Tuning tuning = tune(measurements.gpu, measurements.with_role(Role::fitted),
                        measurements.with_role(Role::held_out), measurements.with_role(Role::pinned),
                        output.old_text());
@@ -127,9 +127,22 @@ Tuning fit(std::string_view text, const OutputFile& output) {
   return tuning;
 }
 
-Tuning refit(const std::string& path, const OutputFile& output) {
+// Errors name the file. The lines that describe the GPU are the first file's.
+Tuning refit(const std::vector<std::string>& paths, const OutputFile& output) {
+  std::string path;
   try {
-    return fit(read_text(path, "measurements"), output);
+    std::optional<Measurements> all;
+    for (const std::string& each : paths) {
+      path = each;
+      const Measurements more = parse_measurements(read_text(path, "measurements"));
+      if (!all) all = Measurements{more.gpu};
+      if (words_of(more.gpu) != words_of(all->gpu)) {
+        refuse("it describes another GPU than {} does", paths.front());
+      }
+      all->products.insert(all->products.end(), more.products.begin(), more.products.end());
+    }
+    path = paths.front();
+    return fit(all.value_or(Measurements{}), output);
   } catch (const UsageError& error) {
     refuse("{}: {}", path, error.what());
   } catch (const Error& error) {
@@ -174,15 +187,17 @@ int run_tune(const Arguments& arguments) {
   // The profile that this one is to replace may be damaged, or for another GPU.
   unsetenv("TILEWRIGHT_PROFILE");  // NOLINT(concurrency-mt-unsafe)
   const OutputFile output(arguments.output);
-  for (const std::string& other : {arguments.from, arguments.keep, arguments.shape_file}) {
+  for (const std::string& other : arguments.from) require_apart(output, "--output", other);
+  for (const std::string& other : {arguments.keep, arguments.shape_file}) {
     require_apart(output, "--output", other);
   }
   std::optional<OutputFile> keep;
   if (!arguments.keep.empty())
     require_apart(keep.emplace(arguments.keep), "--keep", arguments.shape_file);
 
-  const Tuning tuning = arguments.from.empty() ? fit(measure_on_gpu(arguments, keep), output)
-                                               : refit(arguments.from, output);
+  const Tuning tuning = arguments.from.empty()
+                            ? fit(parse_measurements(measure_on_gpu(arguments, keep)), output)
+                            : refit(arguments.from, output);
   output.write(tuning.profile.text,
                tuning.profile.continues_previous ? Old::superseded : Old::kept);
   for (const std::string& line : tuning.profile.overruling) {

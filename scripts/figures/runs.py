@@ -16,6 +16,7 @@ _SUITES = (
         "batched",
         "invariant",
         "sparse",
+        "quantized",
         "pack",
         "selector",
         "verdict",
@@ -36,11 +37,12 @@ _SCRIPTS = {
     "counters": "scripts/ladder_counters.py",
     "embedding_training": "examples/embedding_training.py",
 }
-# Each is a choice of benchmarks/run.py's programs.
+# Each is a script in benchmarks/, and its arguments.
 _PROGRAMS = {
-    "serving": "serving-*",
-    "llama": "compiled-* graphed-*",
-    "programs": "lora-* train-* bert-* prefill-* generate-* layers-*",
+    "serving": "run.py serving-*",
+    "llama": "run.py compiled-* graphed-*",
+    "programs": "run.py lora-* train-* bert-* prefill-* generate-* layers-*",
+    "humming": "quantized.py --formats int4 mxfp4 fp8 --models 8b",
 }
 NAMES = (*_ARGUMENTS, *_PROGRAMS, *_SCRIPTS)
 
@@ -60,8 +62,8 @@ class Results:
         if name in _SCRIPTS:
             command = [sys.executable, str(ROOT / _SCRIPTS[name])]
         elif name in _PROGRAMS:
-            script = str(ROOT / "benchmarks/run.py")
-            command = [sys.executable, script, *_PROGRAMS[name].split(), "--json"]
+            script, *arguments = _PROGRAMS[name].split()
+            command = [sys.executable, str(ROOT / "benchmarks" / script), *arguments, "--json"]
         else:
             command = [PROGRAM, *_ARGUMENTS[name].split(), "--json"]
         staged = {"TILEWRIGHT_CLI": PROGRAM, "PYTHONPATH": str(Path(PROGRAM).parents[1] / "python")}

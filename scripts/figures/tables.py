@@ -232,6 +232,43 @@ def sparse(results: Results) -> str:
     return table(heading, (row(run, group) for run in ("sparse", "sparse_fp8") for group in groups))
 
 
+def quantized(results: Results) -> str:
+    groups: dict[tuple[str, int], list[Any]] = {}
+    for each in results["quantized"]["results"]:
+        inputs = ", fp8 inputs" if each["quantize_input"] else ""
+        groups.setdefault((f"`{each['quantized']['format']}`{inputs}", each["m"]), []).append(each)
+
+    def over(group: list[Any], key: str, summarise: Any = statistics.geometric_mean) -> Any:
+        figures = [each[key] for each in group if each[key] is not None]
+        return summarise(figures) if figures else None
+
+    rows = (
+        [
+            name,
+            whole(m),
+            times(over(group, "vs_cublas")),
+            times(over(group, "vs_cublas", min)),
+            percent(over(group, "share_of_limit")),
+            times(over(group, "vs_cublas_fp8")),
+        ]
+        for (name, m), group in sorted(groups.items())
+    )
+    heading = "Weights | Tokens | Against cuBLAS in bf16 | Worst | Of the limit"
+    return table(f"{heading} | Against cuBLASLt's block fp8", rows)
+
+
+def humming(results: Results) -> str:
+    summary = results["humming"]["summary"]
+    rows: dict[str, list[str]] = {}
+    for each in summary:
+        for name in ("Tilewright", "Humming"):
+            if ratio := each.get(name.lower()):
+                rows.setdefault(f"`{each['format']}`, {name}", []).append(times(ratio))
+    tokens = dict.fromkeys(f"M = {whole(each['m'])}" for each in summary)
+    heading = " | ".join(["Against PyTorch in bf16", *tokens])
+    return table(heading, ([name, *cells] for name, cells in rows.items()))
+
+
 def packing(results: Results) -> str:
     shares: dict[str, list[float]] = {}
     for each in results["pack"]["results"]:
@@ -391,6 +428,8 @@ TABLES: dict[str, Callable[[Results], str]] = {
         for each in (sparse, packing, selection, host, ladder, layer, everyday_summary)
     },
     **{each.__name__: each for each in (lookups, ragged_lookups, other_lookups, updates)},
+    "quantized": quantized,
+    "humming": humming,
     "embedding_card": embedding_card,
     "programs_overview": programs_overview,
     **{run: partial(products, run=run) for run in ("unaligned", "types", "batched", "epilogues")},

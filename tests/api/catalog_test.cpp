@@ -56,8 +56,8 @@ TEST(CatalogEntries, NoKindEscapesTheTypicalProducts) {
                  .hints = product.hints,
                  .device = "h100",
                  .sparse = product.is_sparse(),
-.quantized = product.coding ? std::optional(product.coding->scheme) : std::nullopt,
-.quantize_input = product.coding && product.coding->quantize_input});
+                 .quantized = product.coding ? std::optional(product.coding->scheme) : std::nullopt,
+                 .quantize_input = product.coding && product.coding->quantize_input});
     for (const Kernel& kernel : best_of_each_kind(explanation)) reached.emplace(kernel);
   }
   for (const Kernel& kernel : catalog()) {

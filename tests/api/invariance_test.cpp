@@ -265,7 +265,8 @@ TEST_P(QuantizedInvariance, NoSumDependsOnItsCompanyOrPlacement) {
 }
 
 TEST_P(QuantizedInvariance, NoCandidateDiffersFromAnother) {
-  constexpr Epilogue fused{.alpha = 0.03F, .bias = by_rows, .activation = Activation::gelu_tanh, .scale_b = by_rows};
+  constexpr Epilogue fused{
+      .alpha = 0.03F, .bias = by_rows, .activation = Activation::gelu_tanh, .scale_b = by_rows};
   bool is_fused = false;
   for (const DType dtype : {f16, bf16}) {
     for (Product product : quantized_products({.n = widths()[1], .out_dtype = f32})) {

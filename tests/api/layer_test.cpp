@@ -214,11 +214,19 @@ TEST_P(QuantizedLayers, TakeEmptySizesHintsAndOtherTypes) {
 TEST_P(QuantizedLayers, GiveABatchInvariantRowTheBitsOfLinear) {
   using enum Quantization;
   for (const Coding& coding : {Coding{{int4, 128}}, Coding{{nvfp4}}, Coding{{fp8_block}, true}}) {
-    const LayerTrial trial({.m = 140, .n = {96, 32}, .k = 520, .dtype = bf16, .codings = {coding},
-                            .hints = {.batch_invariant = true}}, device());
+    const LayerTrial trial({.m = 140,
+                            .n = {96, 32},
+                            .k = 520,
+                            .dtype = bf16,
+                            .codings = {coding},
+                            .hints = {.batch_invariant = true}},
+                           device());
     fill(trial.x, normals, 1);
-    linear(trial.x, std::get<quantized::Weight>(trial.projections[0].weight), block(trial.y, 0, 0, 140, 96),
-           {.hints = trial.options.hints, .stream = trial.options.stream, .quantize_input = coding.quantize_input});
+    linear(trial.x, std::get<quantized::Weight>(trial.projections[0].weight),
+           block(trial.y, 0, 0, 140, 96),
+           {.hints = trial.options.hints,
+            .stream = trial.options.stream,
+            .quantize_input = coding.quantize_input});
     for (const int m : {1, 16, 100}) {
       const Operand few(device(), bf16, {.rows = m, .cols = trial.y.cols});
       fused_linear(block(trial.x, 7, 0, m, 520), trial.projections, few.view(), trial.options);
@@ -230,8 +238,14 @@ TEST_P(QuantizedLayers, GiveABatchInvariantRowTheBitsOfLinear) {
 
 TEST_P(QuantizedLayers, RunEveryCandidateThatExplainLists) {
   using enum Quantization;
-  for (const auto& [m, coding] : {std::pair(7, Coding{{int4, 128, true}}), {140, Coding{{fp8_block}, true}}}) {
-    LayerTrial trial({.m = m, .n = {160, 160}, .k = 512, .codings = {coding}, .is_gated = true, .has_norm = true},
+  for (const auto& [m, coding] :
+       {std::pair(7, Coding{{int4, 128, true}}), {140, Coding{{fp8_block}, true}}}) {
+    LayerTrial trial({.m = m,
+                      .n = {160, 160},
+                      .k = 512,
+                      .codings = {coding},
+                      .is_gated = true,
+                      .has_norm = true},
                      device());
     const LayerExplanation plan = trial.plan();
     ASSERT_FALSE(plan.candidates.empty());
@@ -329,7 +343,8 @@ auto fusing_families() {
 /// One that the configuration decodes, if any, and that needs no pass over x.
 std::vector<std::optional<Coding>> fusing_coding(const Kernel& kernel, unsigned seed) {
   std::vector<Coding> codings = codings_of(kernel);
-  std::erase_if(codings, [](const Coding& each) { return each.quantize_input || each.scheme.is_reordered; });
+  std::erase_if(codings,
+                [](const Coding& each) { return each.quantize_input || each.scheme.is_reordered; });
   if (codings.empty()) return {};
   return {codings[seed / 2 % codings.size()]};
 }
@@ -384,7 +399,7 @@ TEST_P(FusedLayers, OfOneTokenAreOneLaunchButForANorm) {
   for (const Layer& form : forms_of({.n = {2048, 512, 512},
                                      .k = 2048,
                                      .is_sparse = GetParam().ends_with("sparse"),
-.codings = fusing_coding(runnable(GetParam()).front(), 0),
+                                     .codings = fusing_coding(runnable(GetParam()).front(), 0),
                                      .weights = {.constant = true}})) {
     LayerTrial trial(form, any_gpu);
     LayerExplanation plan = trial.plan();
@@ -409,7 +424,7 @@ TEST_P(SanitizeHazardsOfLayers, NoTurnOfThePipelineOrReductionRaces) {
                             .n = {40, 40},
                             .k = steps * kernel.tile_k,
                             .is_sparse = kernel.takes_sparse,
-.codings = fusing_coding(kernel, 2),
+                            .codings = fusing_coding(kernel, 2),
                             .is_gated = true,
                             .has_norm = true,
                             .tight = true},
@@ -424,16 +439,19 @@ class LayerRaceTest : public OnEachBackEnd {
   static void for_each_layer(const auto& test) {
     for (const int m : {1, 12, 300}) {
       for (const bool constant : {false, true}) {
-        const Coding coding = constant ? Coding{{Quantization::int4, 128}} : Coding{{Quantization::fp8_block}, m > 1};
-        std::ranges::for_each(forms_of({.m = m,
-                                        .n = {1024, 256, 256},
-                                        .k = 1024,
-                                        .is_sparse = is_sparse(),
-.codings = {GetParam().ends_with("Quantized") ? std::optional(coding) : std::nullopt},
-                                        .biases = constant ? 0U : 7U,
-                                        .activation = Activation::silu,
-                                        .weights = {.constant = constant}}),
-                              test);
+        const Coding coding =
+            constant ? Coding{{Quantization::int4, 128}} : Coding{{Quantization::fp8_block}, m > 1};
+        std::ranges::for_each(
+            forms_of({.m = m,
+                      .n = {1024, 256, 256},
+                      .k = 1024,
+                      .is_sparse = is_sparse(),
+                      .codings = {GetParam().ends_with("Quantized") ? std::optional(coding)
+                                                                    : std::nullopt},
+                      .biases = constant ? 0U : 7U,
+                      .activation = Activation::silu,
+                      .weights = {.constant = constant}}),
+            test);
       }
     }
   }

@@ -43,16 +43,18 @@ class QuantizedTest : public OnEachBackEnd {
 TILEWRIGHT_SUITE(QuantizedProducts, QuantizedTest, back_ends());
 
 TEST_P(QuantizedProducts, AreRightInEverySchemeOnEveryKindOfKernel) {
-  for_each_coding({.n = on_gpu_or_host(150, 21), .k = on_gpu_or_host(1100, 300)}, [](Product product) {
-    product.m = std::array{1, 13, 37, 64, 70}[product.seed % 5];
-    product.values = product.seed % 3 == 0 ? reals : small_integers;
-    EXPECT_TRUE(is_right(product));
-  });
+  for_each_coding({.n = on_gpu_or_host(150, 21), .k = on_gpu_or_host(1100, 300)},
+                  [](Product product) {
+                    product.m = std::array{1, 13, 37, 64, 70}[product.seed % 5];
+                    product.values = product.seed % 3 == 0 ? reals : small_integers;
+                    EXPECT_TRUE(is_right(product));
+                  });
 }
 
 // A token with a single 1 reads out a column of the weight, which holds every code.
 TEST_P(QuantizedProducts, DecodeEveryCodeExactly) {
-  const Product sizes{.m = on_gpu_or_host(64, 3), .n = 256, .k = 192, .out_dtype = f32, .values = reals};
+  const Product sizes{
+      .m = on_gpu_or_host(64, 3), .n = 256, .k = 192, .out_dtype = f32, .values = reals};
   for_each_coding(sizes, [](const Product& product) {
     Trial trial(product, device());
     const auto first = static_cast<std::int64_t>(product.seed * 37 % (product.k - product.m + 1));
@@ -67,7 +69,8 @@ TEST_P(QuantizedProducts, DecodeEveryCodeExactly) {
       await(trial);
       // An fp8 token's scale is rounded, so only the reference's bound holds for it.
       if (!trial.options.quantize_input) {
-        const std::string faults = differing_bits(trial.d, block(trial.b, first, 0, product.m, product.n));
+        const std::string faults =
+            differing_bits(trial.d, block(trial.b, first, 0, product.m, product.n));
         EXPECT_EQ(faults, "") << describe(trial);
         if (!faults.empty()) note_failure_of(kernel);
       }
@@ -78,11 +81,16 @@ TEST_P(QuantizedProducts, DecodeEveryCodeExactly) {
 
 // Shards of Qwen2-72B and DeepSeek-V2-Lite: multiples of neither 128 nor 256.
 TEST_P(QuantizedProducts, TakeDepthsThatEndInsideAGroup) {
-  for (const Coding& coding : {gptq, Coding{{int4, 128, false, bf16, true}}, Coding{{int8, 64}},
-                               Coding{{fp8_block}}, Coding{{fp8_block}, true}, Coding{{mxfp4}}, Coding{{nvfp4}}}) {
+  for (const Coding& coding :
+       {gptq, Coding{{int4, 128, false, bf16, true}}, Coding{{int8, 64}}, Coding{{fp8_block}},
+        Coding{{fp8_block}, true}, Coding{{mxfp4}}, Coding{{nvfp4}}}) {
     for (const int k : {7392, 10944}) {
-      EXPECT_TRUE(is_right({.m = on_gpu_or_host(k == 7392 ? 9 : 70, 2), .n = on_gpu_or_host(264, 17), .k = k,
-                            .dtype = k == 7392 ? f16 : bf16, .coding = coding, .out_dtype = f32}));
+      EXPECT_TRUE(is_right({.m = on_gpu_or_host(k == 7392 ? 9 : 70, 2),
+                            .n = on_gpu_or_host(264, 17),
+                            .k = k,
+                            .dtype = k == 7392 ? f16 : bf16,
+                            .coding = coding,
+                            .out_dtype = f32}));
     }
   }
 }
@@ -100,9 +108,11 @@ TEST_P(QuantizedProducts, KeepTheLeastAndTheGreatestScales) {
 
 // The codes times x add up to millions, and the scales bring that back into f16's range.
 TEST_P(QuantizedProducts, DoNotOverflowBeforeARowsOrAGlobalScale) {
-  for (const Coding& coding : {Coding{{nvfp4}}, Coding{{fp8}}, Coding{{fp8}, true}, Coding{{int8, 0}}}) {
+  for (const Coding& coding :
+       {Coding{{nvfp4}}, Coding{{fp8}}, Coding{{fp8}, true}, Coding{{int8, 0}}}) {
     for (const Hints hints : {Hints{}, Hints{.batch_invariant = true}}) {
-      EXPECT_TRUE(is_right({.m = 9, .n = 40, .k = 520, .coding = coding, .hints = hints, .values = {-500, 500}}));
+      EXPECT_TRUE(is_right(
+          {.m = 9, .n = 40, .k = 520, .coding = coding, .hints = hints, .values = {-500, 500}}));
     }
   }
 }
@@ -113,28 +123,41 @@ TEST_P(QuantizedProducts, TakeEveryEpilogueAndOutput) {
   Deck<Layout> outputs(assorted_outputs());
   for (const Epilogue& epilogue : assorted_epilogues()) {
     for (const int m : {11, 75}) {
-      EXPECT_TRUE(is_right({.m = m, .n = on_gpu_or_host(136, 24), .k = on_gpu_or_host(520, 136),
-                            .dtype = random() % 2 == 0 ? f16 : bf16, .coding = codings.deal(random),
-                            .d = outputs.deal(random), .epilogue = epilogue, .seed = random()}));
+      EXPECT_TRUE(is_right({.m = m,
+                            .n = on_gpu_or_host(136, 24),
+                            .k = on_gpu_or_host(520, 136),
+                            .dtype = random() % 2 == 0 ? f16 : bf16,
+                            .coding = codings.deal(random),
+                            .d = outputs.deal(random),
+                            .epilogue = epilogue,
+                            .seed = random()}));
     }
   }
 }
 
 TEST_P(QuantizedProducts, TakeEveryPrecision) {
   std::uint64_t seed = 0;
-  for (const Precision& precision : {Precision{f32}, {f32, {.tf32 = true}}, {f16, {.accumulate = f16}}}) {
+  for (const Precision& precision :
+       {Precision{f32}, {f32, {.tf32 = true}}, {f16, {.accumulate = f16}}}) {
     for (const Coding& coding : {gptq, Coding{{int8, 32, false, f32, true}}, Coding{{fp8}},
                                  Coding{{fp8_block}, true}, Coding{{mxfp4}}, Coding{{nvfp4}}}) {
       for (const Values values : {small_integers, reals}) {
-        EXPECT_TRUE(is_right({.m = ++seed % 4 < 2 ? 5 : 70, .n = 40, .k = 200, .dtype = precision.dtype,
-                              .coding = coding, .hints = precision.hints, .values = values, .seed = seed}));
+        EXPECT_TRUE(is_right({.m = ++seed % 4 < 2 ? 5 : 70,
+                              .n = 40,
+                              .k = 200,
+                              .dtype = precision.dtype,
+                              .coding = coding,
+                              .hints = precision.hints,
+                              .values = values,
+                              .seed = seed}));
       }
     }
   }
 }
 
 TEST_P(QuantizedProducts, TakeEmptyAndTinySizesAndBatches) {
-  for (const Coding& coding : {gptq, Coding{{int8, 32, false, f32, true}}, Coding{{fp8}, true}, Coding{{nvfp4}}}) {
+  for (const Coding& coding :
+       {gptq, Coding{{int8, 32, false, f32, true}}, Coding{{fp8}, true}, Coding{{nvfp4}}}) {
     for (Product product :
          {Product{.m = 0, .n = 8, .k = 8}, Product{.m = 3, .n = 0, .k = 8},
           Product{.m = 3, .n = 8, .k = 0}, Product{.m = 1, .n = 1, .k = 1},
@@ -151,7 +174,12 @@ TEST_P(QuantizedProducts, TakeEmptyAndTinySizesAndBatches) {
 
 TEST_P(QuantizedProducts, QuantiseTokensOfZerosAndOfTinyValues) {
   for (const Quantization format : {fp8, fp8_block}) {
-    Trial trial({.m = 5, .n = 40, .k = 300, .dtype = bf16, .coding = Coding{{format}, true}, .values = reals},
+    Trial trial({.m = 5,
+                 .n = 40,
+                 .k = 300,
+                 .dtype = bf16,
+                 .coding = Coding{{format}, true},
+                 .values = reals},
                 device());
     fill(block(trial.a, 0, 0, 1, 300), 0.0F);
     fill(block(trial.a, 1, 0, 1, 300), {-1e-6F, 1e-6F}, 1);
@@ -162,7 +190,11 @@ TEST_P(QuantizedProducts, QuantiseTokensOfZerosAndOfTinyValues) {
 
 // The control: the reference does tell a weight's parts, and a rounded input, from others.
 TEST_P(QuantizedProducts, AreWrongWithAnotherWeightOrAnUnroundedInput) {
-  const Product product{.m = 5, .n = 40, .k = 300, .coding = Coding{{fp8_block}, true}, .out_dtype = f32,
+  const Product product{.m = 5,
+                        .n = 40,
+                        .k = 300,
+                        .coding = Coding{{fp8_block}, true},
+                        .out_dtype = f32,
                         .values = reals};
   Product reseeded = product;
   ++reseeded.seed;
@@ -197,14 +229,17 @@ TEST_P(BadQuantizedInput, IsRefusedByNameBeforeAnythingIsWritten) {
   expect_refusal("multiple of 32", [](Call&, auto& shape) { shape.scheme.group_size = 48; });
   expect_refusal("scales are e4m3", [](Call&, auto& shape) { shape.scheme.scale_dtype = e4m3; });
   expect_refusal("fixes its own groups", [](Call&, auto& shape) { shape.scheme.format = mxfp4; });
-  expect_refusal("unknown quantisation", [](Call&, auto& shape) { shape.scheme.format = Quantization{99}; });
+  expect_refusal("unknown quantisation",
+                 [](Call&, auto& shape) { shape.scheme.format = Quantization{99}; });
   expect_refusal("x is e4m3", [](Call& call, auto&) { call.a.dtype = e4m3; });
   expect_refusal("is bf16, but with f16 inputs", [](Call& call, auto&) { call.d.dtype = bf16; });
   expect_refusal("weight is int4", [](Call& call, auto&) { call.options.quantize_input = true; });
   expect_refusal("pointer is null", [](Call& call, auto&) { call.packed.data = nullptr; });
-  expect_refusal("aligned", [](Call& call, auto&) { call.packed = block(call.packed, 0, 8, 1, 8); });
+  expect_refusal("aligned",
+                 [](Call& call, auto&) { call.packed = block(call.packed, 0, 8, 1, 8); });
   expect_refusal("overlaps weight", [](Call& call, auto&) { call.d.data = call.packed.data; });
-  expect_refusal("devices do not match", [](Call& call, auto&) { call.b.device = device() == host ? any_gpu : host; });
+  expect_refusal("devices do not match",
+                 [](Call& call, auto&) { call.b.device = device() == host ? any_gpu : host; });
 }
 
 TEST_P(BadQuantizedInput, OnlyAQuantisedWeightLetsTheInputBeQuantised) {
@@ -235,8 +270,13 @@ TEST_F(SanitizeQuantized, NoPassRacesOrTouchesWhatItShouldNot) {
   for (const Coding& coding : {Coding{{int4, 32, true, f32, true}}, Coding{{fp8}, true},
                                Coding{{fp8_block}, true}, Coding{{nvfp4}}}) {
     for (const DType dtype : {bf16, f32}) {
-      const Product product{.m = 7, .n = 35, .k = 139, .dtype = dtype, .coding = coding,
-                            .a = {.packed = true, .offset = 1}, .tight = true};
+      const Product product{.m = 7,
+                            .n = 35,
+                            .k = 139,
+                            .dtype = dtype,
+                            .coding = coding,
+                            .a = {.packed = true, .offset = 1},
+                            .tight = true};
       EXPECT_TRUE(Trial(product.packed_on_host(), any_gpu).run_contenders());
     }
   }

@@ -11,6 +11,7 @@ FLAGS = {
     "2:4": "--sparse",
     "bias": "--bias",
     **{name: f"--activation={name}" for name in ("relu", "gelu", "gelu_tanh", "silu")},
+    **{name: f"--format={name}" for name in ("int4", "int8", "fp8", "fp8_block", "mxfp4", "nvfp4")},
 }
 
 
@@ -25,7 +26,9 @@ class Choice:
 
 
 def flag_for(mark: str) -> str:
-    return FLAGS.get(mark) or "--" + mark.replace("out=", "out-dtype=")
+    key, equals, value = mark.partition("=")
+    key = {"out": "out-dtype", "group": "group-size", "scales": "scale-dtype"}.get(key, key)
+    return FLAGS.get(mark) or f"--{key.replace('_', '-')}{equals}{value}"
 
 
 def plan_on_h100(label: str, env: dict[str, str] | None = None) -> dict:

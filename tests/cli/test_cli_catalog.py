@@ -2,7 +2,7 @@
 
 import pytest
 
-from cli_driver import compute_capability, needs_gpu, run, run_json
+from cli_driver import compute_capability, needs_gpu, refusal, run, run_json
 
 HEADLINE = ("explain", "2752x16x4096", "--device", "h100")
 RESOURCES = {"registers": "registers", "local_bytes": "local bytes", "blocks_per_sm": "blocks/SM"}
@@ -65,6 +65,34 @@ def test_explain_takes_the_batch_and_the_hints():
     product = ("explain", "2048x2048x2048", "--device", "h100")
     assert run_json(*product, "--batch", 8)["predicted_us"] > 4 * run_json(*product)["predicted_us"]
     assert run_json(*product, "--accumulate", "f16")["accumulate"] == "f16"
+
+
+def test_explain_gives_a_fused_layers_steps():
+    def plan(line):
+        return run_json("explain", *line.split(), "--device", "h100")
+
+    several, merged = plan("1x4096+1024+1024x4096"), plan("1x6144x4096")
+    assert several["steps"] == [several["kernel"]]
+    assert several["predicted_us"] == pytest.approx(merged["predicted_us"], rel=0.25)
+    assert plan("1x512x256 --gated") == plan("1x512+512x256 --gated")
+    steps = plan("2048x4096x4096 --gated --rms-norm --format int4")["steps"]
+    assert (steps[0], steps[-1]) == ("rms_norm", "gate")
+    text = run("explain", "2048x64x64", "--rms-norm", "--device", "h100").stdout
+    assert text.startswith("2048x64x64 f16 rc rms_norm on ")
+    assert "\nsteps: rms_norm, " in text
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("8x8+x8", "N is missing"),
+        ("8x8 --gated", "three sizes"),
+        ("8x8+8+8x8 --gated", "two weights"),
+        ("8x8+8x8 --beta 1", "takes no --layout"),
+    ],
+)
+def test_explain_refuses_a_layer_that_cannot_be(line, cause):
+    assert cause in refusal("explain", *line.split())
 
 
 def test_folding_splits_loses_no_configuration():

@@ -39,6 +39,8 @@ PRODUCTS = [
     "8 of 512x512x256 f16 rc acc=f16 plain",
     "900x1024x1024 f32 rc tf32 plain",
     "32x2048x2048 f16 rc invariant chained",
+    "9x4096x4096 bf16 rc int4 group=64 scales=f32 zero_points act_order chained",
+    "600x4096x2048 f16 rc fp8_block quantize_input plain",
 ]
 
 
@@ -70,6 +72,20 @@ def in_an_empty_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
 def refit(text: str, *flags: str) -> dict:
     Path("kept.txt").write_bytes(text.encode())
     return run_json("tune", "--from", "kept.txt", *flags)
+
+
+def test_several_files_of_one_gpu_are_fitted_as_one(sound: str) -> None:
+    *lines, end = sound.removeprefix(HEAD).splitlines(keepends=True)
+    Path("first.txt").write_text(HEAD + "".join(lines[:3]) + end)
+    second = HEAD.replace("# Made up.\n", "") + "".join(lines[3:]) + end
+    Path("second.txt").write_text(second)
+    both = ("tune", "--from", "first.txt", "--from", "second.txt", "--output", "joined.profile")
+    run_json(*both)
+    refit(sound)
+    assert Path("joined.profile").read_text() == Path("tilewright.profile").read_text()
+
+    Path("second.txt").write_text(second.replace("sm_count 132", "sm_count 114"))
+    assert "second.txt: it describes another GPU than first.txt" in refusal(*both)
 
 
 def files() -> set[str]:

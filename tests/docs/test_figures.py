@@ -38,8 +38,15 @@ def tables_in(pages):
     return [pair for page in pages for pair in MARKED.findall(page.read_text())]
 
 
-def whole_program(name):
-    command = [sys.executable, ROOT / "benchmarks/run.py", name, "--cpu", "--tiny", "--json"]
+def tiny_benchmark(script, *arguments):
+    command = [
+        sys.executable,
+        ROOT / "benchmarks" / script,
+        *arguments,
+        "--cpu",
+        "--tiny",
+        "--json",
+    ]
     return json.loads(subprocess.check_output(command))
 
 
@@ -55,7 +62,10 @@ def test_every_figure_reads_what_the_program_writes(root):
     reports = dict.fromkeys(NAMES, run_json("bench", "1x16x64", "2x16x64", "--best"))
     reports |= dict.fromkeys(("sparse", "sparse_fp8", "verdict"), sparse)
     reports |= dict.fromkeys(("counters", "embedding_training"), "As printed")
-    reports |= dict.fromkeys(("serving", "llama", "programs"), whole_program("layers-train"))
+    program = tiny_benchmark("run.py", "layers-train")
+    reports |= dict.fromkeys(("serving", "llama", "programs"), program)
+    reports["humming"] = tiny_benchmark("quantized.py", "--formats", "int4", "--tokens", "1", "2")
+    reports["quantized"] = run_json("bench", "1x16x64", "--format", "fp8", "--quantize-input")
     reports |= {f"ladder_{t}": run_json("ladder", "8x8x8", "--dtype", t) for t in ("f32", "f16")}
     reports |= {name: run_json("bench", "--suite", name) for name in ("decision", "embedding")}
     reports["host"] = run_json("bench", "--suite", "host")

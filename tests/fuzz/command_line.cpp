@@ -72,6 +72,7 @@ std::string short_measurements() {
   }
   return text +
          "pinned 8 of 64x64x64 f32 cr tf32 | wgmma_tf32_128x128x32=4 gone=1e3  # A comment.\n"
+         "fitted 9x512x640 bf16 rc int4 group=64 scales=f32 zero_points act_order | general=9\n"
          "pinned 16x512x4096 f16 rc acc=f16 2:4 | skinny_tma_sparse_16x48x128=5.5\nend\n";
 }
 

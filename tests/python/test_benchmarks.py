@@ -1,4 +1,4 @@
-"""benchmarks/run.py, on tiny models."""
+"""The scripts in benchmarks/, on tiny models."""
 
 import json
 import sys
@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 
+import quantized
 import run as benchmarks
 from backends import needs_gpu
 from compiling import NO_KERNELS
@@ -80,6 +81,21 @@ def test_an_unknown_program_is_refused(run, capsys):
     with pytest.raises(SystemExit):
         run("serving-70b-*", "--cpu")
     assert "no program is named 'serving-70b-*'" in capsys.readouterr().err
+
+
+def test_quantised_weights_are_checked_and_timed(monkeypatch, capsys, tensors):
+    monkeypatch.setattr(timing, "ROUNDS", 1)
+    flags = ["--tiny", "--json", "--models", "8b", "--tokens", "3"]
+    monkeypatch.setattr(sys, "argv", ["quantized.py", *flags, *["--cpu"] * (tensors.name == "cpu")])
+    quantized.main()
+    summary = json.loads(capsys.readouterr().out)["summary"]
+    assert [each["format"] for each in summary] == list(quantized.FORMATS)
+    assert all(each["tilewright"] > 0 for each in summary)
+
+    right = quantized.tw.linear
+    monkeypatch.setattr(quantized.tw, "linear", lambda *args, **kw: 1.02 * right(*args, **kw))
+    with pytest.raises(ArithmeticError, match="'tilewright' is wrong"):
+        quantized.main()
 
 
 @needs_gpu

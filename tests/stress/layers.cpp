@@ -70,8 +70,8 @@ Layer draw_layer(Dice& dice, const Machine& machine) {
 
 void call_layer(Case& call, const Machine& machine) {
   const Layer layer = draw_layer(call.dice, machine);
-  call.kind =
-      std::string(layer.is_gated ? "gated layer" : "layer") + (layer.is_sparse ? ", 2:4" : "") + (layer.codings.empty() ? "" : ", quantised");
+  call.kind = std::string(layer.is_gated ? "gated layer" : "layer") +
+              (layer.is_sparse ? ", 2:4" : "") + (layer.codings.empty() ? "" : ", quantised");
   const Route route(call, machine.device);
   LayerTrial trial(layer, machine.device);
   trial.options.stream = route.stream();

@@ -119,8 +119,8 @@ void choose_kernel(Case& call, Trial& trial, const Kernel* aim) {
   } else {
     call.note("The library's choice is " + plan.kernel + '\n');
   }
-  call.kind = concat(family_of(forced.empty() ? plan.kernel : forced),
-                     ", ", kind_of_weight(trial), forced.empty() ? ", chosen" : ", forced");
+  call.kind = concat(family_of(forced.empty() ? plan.kernel : forced), ", ", kind_of_weight(trial),
+                     forced.empty() ? ", chosen" : ", forced");
   trial.force(forced);
 }
 

@@ -94,7 +94,8 @@ LayerTrial::LayerTrial(const Layer& layer, Device device) : layer_(layer), devic
   options = {.gated = layer.is_gated, .activation = layer.activation, .hints = layer.hints};
   if (device != host) options.stream = thread_stream();
   // fp8 then holds the input of the products exactly, so the reference need not round it.
-  options.quantize_input = !layer.codings.empty() && layer.codings[0] && layer.codings[0]->quantize_input;
+  options.quantize_input =
+      !layer.codings.empty() && layer.codings[0] && layer.codings[0]->quantize_input;
   if (options.quantize_input) plant_peaks(x, layer.seed);
   if (layer.has_norm) {
     const Matrix weight = inputs.emplace_back(add(x.dtype, 1, layer.k));
@@ -155,14 +156,17 @@ void LayerTrial::add_projections() {
 }
 
 void LayerTrial::add_quantized(const Matrix& weight, const Coding& coding, Values values) {
-  const RandomWeight codes{coding, {coding.scheme, weight.dtype, weight.rows, weight.cols}, values,
+  const RandomWeight codes{coding,
+                           {coding.scheme, weight.dtype, weight.rows, weight.cols},
+                           values,
                            layer_.seed + projections.size()};
   codes.decode(weight, weight.dtype);  // Its type holds these integers.
   const quantized::Shape shape = codes.stored_shape();
   const auto size = static_cast<std::int64_t>(quantized::packed_bytes(shape));
   inputs.back() = add(e4m3, 1, size, {.constant = weight.is_constant});
   codes.pack(bytes_of(inputs.back()), device_, options.stream);
-  projections.back().weight = quantized::Weight{inputs.back().data, shape, device_, weight.is_constant};
+  projections.back().weight =
+      quantized::Weight{inputs.back().data, shape, device_, weight.is_constant};
 }
 
 void LayerTrial::force(const std::string& kernel) {

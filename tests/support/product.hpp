@@ -71,7 +71,7 @@ struct Product {
   std::int64_t batch = 1;
   DType dtype = f16;
   Sparsity sparsity = Sparsity::dense;  ///< A 2:4 B has only its layout's order and promise.
-  std::optional<Coding> coding{};  ///< A quantised B has only its promise.
+  std::optional<Coding> coding{};       ///< A quantised B has only its promise.
   Hints hints{};
   std::optional<DType> out_dtype{};  ///< By default that of A, or bf16 for e4m3.
   Layout a = by_rows;

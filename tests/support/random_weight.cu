@@ -24,8 +24,9 @@ __host__ __device__ double minifloat(int code, int exponent_bits, int fraction_b
   const int unit = 1 << fraction_bits;
   const int exponent = code / unit % (1 << exponent_bits);
   const int bias = (1 << (exponent_bits - 1)) - 1;
-  const double size = exponent == 0 ? ldexp(1.0 * (code % unit), 1 - bias - fraction_bits)
-                                    : ldexp(1.0 * (unit + (code % unit)), exponent - bias - fraction_bits);
+  const double size = exponent == 0
+                          ? ldexp(1.0 * (code % unit), 1 - bias - fraction_bits)
+                          : ldexp(1.0 * (unit + (code % unit)), exponent - bias - fraction_bits);
   return code >> (exponent_bits + fraction_bits) == 0 ? size : -size;
 }
 
@@ -50,7 +51,8 @@ struct Recipe {
     while (cols > 0 && std::gcd(shuffle, cols) > 1) ++shuffle;
   }
 
-  [[nodiscard]] __host__ __device__ std::uint64_t draw(int part, std::int64_t row, std::int64_t col) const {
+  [[nodiscard]] __host__ __device__ std::uint64_t draw(int part, std::int64_t row,
+                                                       std::int64_t col) const {
     return mix(mix(key + part + (8 * row)) + col);
   }
 
@@ -62,7 +64,9 @@ struct Recipe {
   }
 
   [[nodiscard]] constexpr int codes() const { return 1 << code_bits(scheme.format); }
-  [[nodiscard]] constexpr int rows_of_a_scale() const { return scheme.format == fp8_block ? 128 : 1; }
+  [[nodiscard]] constexpr int rows_of_a_scale() const {
+    return scheme.format == fp8_block ? 128 : 1;
+  }
 
   [[nodiscard]] __host__ __device__ int zero_point(std::int64_t row, std::int64_t group) const {
     return scheme.has_zero_points ? static_cast<int>(draw(1, row, group) % codes()) : codes() / 2;
@@ -73,7 +77,8 @@ struct Recipe {
     const std::uint64_t bits = draw(2, row, col);
     if (has_integers && is_small) {
       const bool is_zero = static_cast<float>(bits & 0xffff) * 0x1p-16F >= density;
-      const int step = is_zero ? 0 : static_cast<int>((bits >> 16) % (2 * most_level + 1)) - most_level;
+      const int step =
+          is_zero ? 0 : static_cast<int>((bits >> 16) % (2 * most_level + 1)) - most_level;
       if (is_e4m3) return e4m3_code(static_cast<float>(step));
       if (!is_integer(scheme.format)) return step < 0 ? 8 - step : step;
       const int zero = zero_point(row, group_of(col));
@@ -86,7 +91,8 @@ struct Recipe {
 
   [[nodiscard]] __host__ __device__ double level(std::int64_t row, std::int64_t col) const {
     if (is_integer(scheme.format)) return code(row, col) - zero_point(row, group_of(col));
-    return is_fp8(scheme.format) ? minifloat(code(row, col), 4, 3) : minifloat(code(row, col), 2, 1);
+    return is_fp8(scheme.format) ? minifloat(code(row, col), 4, 3)
+                                 : minifloat(code(row, col), 2, 1);
   }
 
   // Of fp4: an e8m0 or an e4m3.
@@ -125,10 +131,14 @@ struct Recipe {
   [[nodiscard]] __host__ __device__ double global_scale(std::int64_t row) const {
     const std::uint64_t bits = draw(4, row, 0);
     if (has_integers) return is_small || bits % 2 == 0 ? 2 : 4;
-    return significand(bits, 23, scales == Scales::least ? -100 : scales == Scales::greatest ? 100 : -9);
+    return significand(bits, 23,
+                       scales == Scales::least      ? -100
+                       : scales == Scales::greatest ? 100
+                                                    : -9);
   }
 
-  [[nodiscard]] __host__ __device__ static double significand(std::uint64_t bits, int fraction_bits, int exponent) {
+  [[nodiscard]] __host__ __device__ static double significand(std::uint64_t bits, int fraction_bits,
+                                                              int exponent) {
     const std::uint64_t unit = std::uint64_t{1} << fraction_bits;
     return ldexp(static_cast<double>(unit + (bits % unit)), exponent - fraction_bits);
   }
@@ -155,11 +165,11 @@ struct Decode {
   __host__ __device__ void operator()(Index at) const {
     const std::int64_t row = at.col;
     const std::int64_t col = at.row;
-    double value = recipe.level(row, col) *
-                   recipe.scale(row / recipe.rows_of_a_scale(), recipe.group_of(col));
+    double value =
+        recipe.level(row, col) * recipe.scale(row / recipe.rows_of_a_scale(), recipe.group_of(col));
     if (recipe.scheme.format == nvfp4) {
       value *= recipe.global_scale(row);  // On the accumulators, so nothing is rounded.
-    } else if (input == f16) {  // A row is first brought into f16's range.
+    } else if (input == f16) {            // A row is first brought into f16's range.
       int exponent = 0;
       const float fraction = frexpf(static_cast<float>(value), &exponent);
       value = ldexp(double{rounded(fraction, f16)}, exponent);
@@ -186,9 +196,11 @@ struct Spell {
     const std::int64_t index = (row * recipe.groups) + col;
     zero_points[index] = static_cast<std::uint8_t>(recipe.zero_point(row, col));
     if (recipe.scheme.format == mxfp4 || recipe.scheme.format == nvfp4) {
-      static_cast<std::uint8_t*>(scales)[index] = static_cast<std::uint8_t>(recipe.scale_byte(row, col));
+      static_cast<std::uint8_t*>(scales)[index] =
+          static_cast<std::uint8_t>(recipe.scale_byte(row, col));
     } else {
-      store_element(scales, recipe.scale_dtype(), index, static_cast<float>(recipe.scale(row, col)));
+      store_element(scales, recipe.scale_dtype(), index,
+                    static_cast<float>(recipe.scale(row, col)));
     }
     if (col == 0) global_scales[row] = static_cast<float>(recipe.global_scale(row));
   }
@@ -219,18 +231,20 @@ class Parts {
                       scales_.data(),
                       reinterpret_cast<std::uint8_t*>(zero_points_.data()),
                       reinterpret_cast<float*>(global_scales_.data())};
-    if (weight.shape.cols == 0) fill(row_major(spell.global_scales, f32, 1, weight.shape.rows).on(device), 1);
+    if (weight.shape.cols == 0)
+      fill(row_major(spell.global_scales, f32, 1, weight.shape.rows).on(device), 1);
     for_each(row_major(nullptr, e4m3, weight.shape.rows, weight.shape.cols).on(device), spell);
     const std::vector<std::int32_t> groups = groups_of(recipe_);
     if (!groups.empty()) copy_bytes(device, groups_.data(), groups.data(), 4 * groups.size());
-    view = {.shape = weight.shape,
-            .codes = spell.codes,
-            .scales = spell.scales,
-            .zero_points = scheme.has_zero_points ? spell.zero_points : nullptr,
-            .global_scales = scheme.format == nvfp4 ? spell.global_scales : nullptr,
-            .groups = scheme.is_reordered ? reinterpret_cast<std::int32_t*>(groups_.data()) : nullptr,
-            .group_count = scheme.is_reordered ? recipe_.groups : 0,
-            .device = device};
+    view = {
+        .shape = weight.shape,
+        .codes = spell.codes,
+        .scales = spell.scales,
+        .zero_points = scheme.has_zero_points ? spell.zero_points : nullptr,
+        .global_scales = scheme.format == nvfp4 ? spell.global_scales : nullptr,
+        .groups = scheme.is_reordered ? reinterpret_cast<std::int32_t*>(groups_.data()) : nullptr,
+        .group_count = scheme.is_reordered ? recipe_.groups : 0,
+        .device = device};
   }
 
   quantized::Codes view;

@@ -152,19 +152,19 @@ std::string wrong_elements(const Matrix& a, const Matrix& b, const Matrix& d,
   if (d.device != host && b.col_stride != 1 && d.rows > 64) {
     copy_elements(b_by_rows.emplace(b.device, b.dtype, Shape{b.batch, b.rows, b.cols}).view(), b);
   }
-  return list_faults(d,
-                     IsProduct{.a = a,
-                               .b = b_by_rows ? b_by_rows->view() : b,
-                               .c = options.c.value_or(Matrix{}),
-                               .bias = as_row(options.bias.value_or(Vector{})),
-                               .scale_a = as_row(options.scale_a.value_or(Vector{})).transposed(),
-                               .scale_b = as_row(options.scale_b.value_or(Vector{})),
-                               .d = d,
-                               .alpha = options.alpha,
-                               .beta = options.beta,
-                               .activation = options.activation,
-                               .hints = options.hints,
-.sums_in_fp8 = sums_in_fp8 || (a.dtype == e4m3 && a.device != host)});
+  return list_faults(
+      d, IsProduct{.a = a,
+                   .b = b_by_rows ? b_by_rows->view() : b,
+                   .c = options.c.value_or(Matrix{}),
+                   .bias = as_row(options.bias.value_or(Vector{})),
+                   .scale_a = as_row(options.scale_a.value_or(Vector{})).transposed(),
+                   .scale_b = as_row(options.scale_b.value_or(Vector{})),
+                   .d = d,
+                   .alpha = options.alpha,
+                   .beta = options.beta,
+                   .activation = options.activation,
+                   .hints = options.hints,
+                   .sums_in_fp8 = sums_in_fp8 || (a.dtype == e4m3 && a.device != host)});
 }
 
 }  // namespace tilewright::test

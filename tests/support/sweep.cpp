@@ -58,7 +58,8 @@ Sizes heights(const Kernel& kernel) {
 Sizes widths(const Kernel& kernel) {
   if (is_tiny(kernel)) return tiny_sides(kernel);
   Sizes sizes = around({0, kernel.tile_n, width_of(kernel), 2 * width_of(kernel)}, 1);
-  if ((kernel.takes_sparse || kernel.code_bits > 0) && !kernel.weight_is_m) sizes.push_back(kernel.tile_n + some_strips);
+  if ((kernel.takes_sparse || kernel.code_bits > 0) && !kernel.weight_is_m)
+    sizes.push_back(kernel.tile_n + some_strips);
   return sizes;
 }
 

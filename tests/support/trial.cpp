@@ -102,7 +102,8 @@ void await(const Call& call) {
 Trial::Trial(const Product& product, Device device)
     : product_(product),
       a_(operand(product, device, product.dtype, product.m, product.k, product.a)),
-      b_(operand(product, device, product.coding ? f32 : product.dtype, product.k, product.n, layout_of_b(product))),
+      b_(operand(product, device, product.coding ? f32 : product.dtype, product.k, product.n,
+                 layout_of_b(product))),
       d_(operand(product, device, product.out_dtype.value_or(default_output_of(product.dtype)),
                  product.m, product.n, product.d)) {
   const Epilogue& epilogue = product.epilogue;

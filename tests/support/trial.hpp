@@ -91,7 +91,9 @@ class Trial : public Call {
   [[nodiscard]] testing::AssertionResult run_contenders();
 
   /// A copy to alter. It borrows this trial's memory.
-  [[nodiscard]] Call arguments() const { return {a, b, d, options, is_sparse, packed, stored_shape}; }
+  [[nodiscard]] Call arguments() const {
+    return {a, b, d, options, is_sparse, packed, stored_shape};
+  }
 
   [[nodiscard]] const Operand& output() const { return d_; }
 

@@ -33,7 +33,11 @@ std::vector<Product> typical_quantized_products() {
   using enum Quantization;
   return {{.m = 13, .n = 152, .k = 2102, .coding = Coding{{int4, 128, true, f16}}},
           {.m = 19, .n = 136, .k = 1101, .dtype = bf16, .coding = Coding{{fp8_block}, true}},
-          {.m = 41, .n = 69, .k = 523, .coding = Coding{{int8, 32, false, bf16, true}}, .a = unaligned_columns}};
+          {.m = 41,
+           .n = 69,
+           .k = 523,
+           .coding = Coding{{int8, 32, false, bf16, true}},
+           .a = unaligned_columns}};
 }
 
 std::vector<Product> all_typical_products() {

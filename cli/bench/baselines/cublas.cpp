@@ -213,7 +213,8 @@ class Cublas final : public Baseline, CublasApi {
     }
     if (arguments.has_block_scales) {
 #if CUBLAS_VERSION >= 120900
-      set(setter, desc, CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F);
+      set(setter, desc, CUBLASLT_MATMUL_DESC_A_SCALE_MODE,
+          CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F);
       set(setter, desc, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F);
 #else
       fail("block scales need the headers of cuBLAS 12.9 or later");
@@ -258,8 +259,9 @@ class Cublas final : public Baseline, CublasApi {
     }
     if (!calls.empty()) return calls;
     if (arguments.has_block_scales) {
-      fail("cuBLASLt offers no algorithm; its block fp8 needs sm_90, M and N in multiples of 4, "
-           "and K in multiples of 16");
+      fail(
+          "cuBLASLt offers no algorithm; its block fp8 needs sm_90, M and N in multiples of 4, "
+          "and K in multiples of 16");
     }
     fail("cuBLASLt offers no algorithm{}",
          product.dtype == e4m3

@@ -80,8 +80,8 @@ struct WeightFill {
   __host__ __device__ void fill_group(std::int64_t i) const {
     const Quantization format = shape.scheme.format;
     const std::uint64_t bits = random_bits(scale_seed, i);
-    const float factor = has_round_scales ? power_of_two(bits)
-                                          : 0.5F + (static_cast<float>(bits >> 40U) * 0x1p-24F);
+    const float factor =
+        has_round_scales ? power_of_two(bits) : 0.5F + (static_cast<float>(bits >> 40U) * 0x1p-24F);
     const float scale = factor / deviation_of(format);
     if (format == Quantization::mxfp4) {
       static_cast<std::uint8_t*>(scales)[i] = static_cast<std::uint8_t>(125 + (bits % 3));
@@ -94,7 +94,8 @@ struct WeightFill {
       padded_scales[(i / groups_in_row * padded(groups_in_row)) + (i % groups_in_row)] = scale;
     }
     if (zero_points != nullptr) {
-      zero_points[i] = static_cast<std::uint8_t>(middle() - 2 + (random_bits(zero_point_seed, i) % 4));
+      zero_points[i] =
+          static_cast<std::uint8_t>(middle() - 2 + (random_bits(zero_point_seed, i) % 4));
     }
   }
 };
@@ -132,7 +133,9 @@ Buffer array(Allocator& memory, bool is_wanted, std::int64_t bytes) {
 
 }  // namespace
 
-std::int64_t RandomCodes::Sizes::groups() const { return ceil_div(weight.cols, group_cols(weight)); }
+std::int64_t RandomCodes::Sizes::groups() const {
+  return ceil_div(weight.cols, group_cols(weight));
+}
 
 double RandomCodes::Sizes::bytes() const {
   constexpr double most_group_bytes = 9;

@@ -41,7 +41,7 @@ Options options_of(const OurCall& call) {
           .hints = hints,
           .kernel = call.kernel,
           .stream = stream_of(operands.device()),
-.quantize_input = call.is_packed && operands.product().quantize_input};
+          .quantize_input = call.is_packed && operands.product().quantize_input};
 }
 
 void multiply(const OurCall& call, int copy, const Buffer& workspace) {

@@ -63,7 +63,8 @@ int copies_for(const Product& product, std::size_t b_bytes, Device device,
   if (b_bytes == 0) return 0;
   if (device == host) return 1;
   const auto inputs = static_cast<double>(input_bytes(product, product.m) + b_bytes);
-  const int most = product.scheme ? 256 : 64;  // A weight in 4 bits fills the rotation as one in 16.
+  const int most =
+      product.scheme ? 256 : 64;  // A weight in 4 bits fills the rotation as one in 16.
   const int copies = given.value_or(std::max(copies_to_fill(rotation_bytes(product), inputs, most),
                                              copies_beyond_cache(product, inputs)));
   return alternates(product, device) ? round_up(copies, 2) : copies;
@@ -92,7 +93,8 @@ Extent a_extent(const Product& product, Device device, std::optional<int> copies
 }
 
 bool is_block_fp8(const Product& product) {
-  return product.quantize_input && product.quantized_shape().scheme.format == Quantization::fp8_block;
+  return product.quantize_input &&
+         product.quantized_shape().scheme.format == Quantization::fp8_block;
 }
 
 RandomCodes::Sizes code_sizes(const Product& product, int packed_copies) {

@@ -181,7 +181,7 @@ Json json_of(const Report& report, const GemmResult& result) {
                {"batch_invariant", product.hints.batch_invariant},
                {"sparse", product.sparse},
                {"quantized", json_of(product.scheme)},
-{"quantize_input", product.quantize_input},
+               {"quantize_input", product.quantize_input},
                {"beta", product.beta},
                {"bias", product.bias},
                {"activation", activation_name(product.activation)},
@@ -242,8 +242,8 @@ void print_results(const Report& report, const GemmResults& results) {
                ">predicted us", ">TFLOP/s",       ">GB/s",          ">of limit",
                ">ordinary us",  ">vs ordinary",   ">dense us",      ">vs dense",
                ">predicted",    ">cuBLAS us",     ">vs cuBLAS",     ">best Lt us",
-               ">vs Lt",        ">cuSPARSELt us", ">vs cuSPARSELt", ">Lt fp8 us", ">vs Lt fp8", ">of best",
-               "kernel",        "faster kernel"});
+               ">vs Lt",        ">cuSPARSELt us", ">vs cuSPARSELt", ">Lt fp8 us",
+               ">vs Lt fp8",    ">of best",       "kernel",         "faster kernel"});
   for (const GemmResult& result : results) {
     const Product& product = result.product;
     const Figures figures(report, result);
@@ -267,7 +267,7 @@ void print_results(const Report& report, const GemmResults& results) {
                microseconds(result.cusparselt),
                times(figures.vs_cusparselt),
                microseconds(result.cublas_fp8),
- times(figures.vs_cublas_fp8),
+               times(figures.vs_cublas_fp8),
                percent(figures.of_best),
                result.ours.name,
                faster_kernel(result.ours, result.candidates)});
@@ -333,7 +333,8 @@ void print_report(const Report& report, const GemmResults& results) {
     if (!report.gpu || std::ranges::count(results, each.mode, &GemmResult::mode) == 0) continue;
     fmt::print("{}: {}\n", each.name, each.meaning);
   }
-  if (std::ranges::any_of(results, [](const GemmResult& each) { return each.cublas_fp8.us.has_value(); })) {
+  if (std::ranges::any_of(results,
+                          [](const GemmResult& each) { return each.cublas_fp8.us.has_value(); })) {
     fmt::print("Lt fp8: cuBLASLt is given A in fp8, while our time includes quantising it\n");
   }
   for (const GemmResult& result : results) {

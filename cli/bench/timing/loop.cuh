@@ -37,16 +37,17 @@ __host__ __device__ inline float load_element(const void* data, DType dtype, std
   return static_cast<const float*>(data)[index];
 }
 
-__host__ __device__ inline void store_element(void* data, DType dtype, std::int64_t i, float value) {
-    if (dtype == f16) {
-      static_cast<__half*>(data)[i] = value;
-    } else if (dtype == bf16) {
-      static_cast<__nv_bfloat16*>(data)[i] = value;
-    } else if (dtype == e4m3) {
-      static_cast<__nv_fp8_e4m3*>(data)[i] = __nv_fp8_e4m3(value);
-    } else {
-      static_cast<float*>(data)[i] = value;
-    }
+__host__ __device__ inline void store_element(void* data, DType dtype, std::int64_t i,
+                                              float value) {
+  if (dtype == f16) {
+    static_cast<__half*>(data)[i] = value;
+  } else if (dtype == bf16) {
+    static_cast<__nv_bfloat16*>(data)[i] = value;
+  } else if (dtype == e4m3) {
+    static_cast<__nv_fp8_e4m3*>(data)[i] = __nv_fp8_e4m3(value);
+  } else {
+    static_cast<float*>(data)[i] = value;
+  }
 }
 
 inline constexpr int loop_threads = 256;

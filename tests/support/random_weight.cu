@@ -124,7 +124,8 @@ struct Recipe {
     const int code_exponent = is_fp8(scheme.format) ? 9 : code_bits(scheme.format);
     int exponent = (pick % 3) - code_exponent;
     if (scales == Scales::least) exponent = (pick % 3) - 126;
-    if (scales == Scales::greatest) exponent = (is_f16 ? 15 : 126 - code_exponent) - (pick % 3);
+    if (scales == Scales::greatest)
+      exponent = (is_f16 ? 15 : is_fp8(scheme.format) ? 117 : 118) - (pick % 3);
     return sign * significand(bits >> 8, is_f16 ? 10 : scale_dtype() == bf16 ? 7 : 23, exponent);
   }
 

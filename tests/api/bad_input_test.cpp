@@ -257,7 +257,7 @@ TEST_P(BadOptions, AKernelForTheOtherKindOfWeight) {
     if (is_sparse() ? kernel.takes_sparse : kernel.takes_dense) continue;
     trial.options.kernel = kernel.name;
     const char* const wanted =
-        kernel.code_bits > 0 ? "takes only a quantised" : "takes only a packed 2:4 weight";
+        kernel.code_bits > 0 ? "takes only a weight quantised" : "takes only a packed 2:4 weight";
     ASSERT_TRUE(
         throws(is_sparse() ? "takes no packed 2:4 weight" : wanted, [&] { trial.launch(); }));
   }

@@ -374,8 +374,11 @@ Layer edge_layer(const Kernel& kernel, unsigned seed) {
           .seed = seed};
 }
 
-/// A gate's tile is half of each weight, and a packed one comes in whole strips.
+/// A gate's tile is half of each weight, and a packed one comes in whole strips. A stage of a
+/// quantised one must be some multiple of eight bricks.
 bool fuses(const Kernel& kernel, const Layer& layer) {
+  const int bricks = kernel.tile_n / 32 * kernel.tile_k / 64;
+  if (layer.is_gated && kernel.code_bits > 0 && bricks % 8 != 0) return false;
   return !layer.is_gated || kernel.tile_n % (kernel.takes_dense ? 16 : 32) == 0;
 }
 

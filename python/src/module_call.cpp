@@ -21,6 +21,18 @@ Object cast(PyObject* tensor, const Object& dtype) {
   return call(imported<"tilewright.torch._autocast", "cast">(), tensor, dtype.get());
 }
 
+/// The operands in autocast's type. Copies are unknown to autograd: the product's node stands for
+/// them.
+std::array<Object, 2> operands(Sources sources, const Object& dtype) {
+  const auto is_kept = [&](PyObject* tensor) { return attribute<"dtype">(tensor) == dtype; };
+  if (dtype.get() == Py_None || (is_kept(sources.a) && is_kept(sources.b))) {
+    return {share(sources.a), share(sources.b)};
+  }
+  const Object copies = call(imported<"tilewright.torch._autocast", "cast_unrecorded">(), sources.a,
+                             sources.b, dtype.get());
+  return {share(PyTuple_GetItem(copies.get(), 0)), share(PyTuple_GetItem(copies.get(), 1))};
+}
+
 Outline outline(PyObject* tensor) { return pytorch().outline(tensor).value_or(Outline{}); }
 
 }  // namespace
@@ -30,7 +42,12 @@ Object call_module(const ModuleArguments& arguments) {
     return share(Py_None);
   }
   const Object dtype = autocast_type(outline(arguments.input).device);
-  const Object input = cast(arguments.input, dtype), weight = cast(arguments.weight, dtype);
+  // The node would have to keep a weight that is no leaf, so PyTorch's own records its cast.
+  const Object source = dtype.get() == Py_None || is_true(attribute<"is_leaf">(arguments.weight))
+                            ? share(arguments.weight)
+                            : cast(arguments.weight, dtype);
+  const Sources sources{arguments.input, source.get()};
+  const auto [input, weight] = operands(sources, dtype);
   const bool keeps_bias = arguments.bias == Py_None || outline(arguments.bias).dtype == f32;
   const Object bias = keeps_bias ? share(arguments.bias) : cast(arguments.bias, dtype);
 
@@ -42,7 +59,7 @@ Object call_module(const ModuleArguments& arguments) {
   product.bias = bias.get();
   product.scope = scope.get();
   product.hints = hints.get();
-  return multiply_directly(product).value_or(share(Py_None));
+  return multiply_directly(product, sources).value_or(share(Py_None));
 }
 
 }  // namespace tilewright::python

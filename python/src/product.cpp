@@ -170,9 +170,9 @@ class Product {
 
 }  // namespace
 
-std::optional<Object> multiply_directly(const ProductArguments& arguments) {
+std::optional<Object> multiply_directly(const ProductArguments& arguments, Sources sources) {
   const Form form = form_of(arguments);
-  const std::array arrays{arguments.a,       arguments.b,       arguments.bias, arguments.c,
+  const std::array arrays{sources.a,         sources.b,         arguments.bias, arguments.c,
                           arguments.scale_a, arguments.scale_b, arguments.out};
   const Need need = framework_of(arguments.a, first_name(form)).need_of(arrays);
   // Null passes an exception on without a throw. Activation checkpointing raises one routinely.
@@ -182,12 +182,12 @@ std::optional<Object> multiply_directly(const ProductArguments& arguments) {
       if (Product product(arguments, form); product.is_affine()) {
         // The node comes first, so that checkpointing can stop before a product it does not need.
         const Object& record = imported<"tilewright.torch._affine", "record">();
-        const Object rest = own(PyTuple_Pack(4, product.result(), arguments.is_linear,
-                                             arguments.scope, arguments.hints));
-        Object result(PyObject_CallFunctionObjArgs(record.get(), arguments.a, arguments.b,
-                                                   arguments.bias, rest.get(), nullptr));
-        if (result) product.run();
-        return result;
+        const Object rest =
+            own(PyTuple_Pack(6, product.result(), arguments.a, arguments.b, arguments.is_linear,
+                             arguments.scope, arguments.hints));
+        const Object outputs(PyObject_CallFunctionObjArgs(record.get(), sources.a, sources.b,
+                                                          arguments.bias, rest.get(), nullptr));
+        return outputs ? product.run() : nullptr;
       }
     }
   } catch (const NoMemory&) {  // NOLINT(bugprone-empty-catch): fake tensors are the operator's.
@@ -197,7 +197,9 @@ std::optional<Object> multiply_directly(const ProductArguments& arguments) {
 
 Object multiply(const ProductArguments& arguments) {
   if (arguments.otherwise == Py_None) return Product(arguments, form_of(arguments)).run();
-  if (std::optional<Object> result = multiply_directly(arguments)) return std::move(*result);
+  if (std::optional<Object> result = multiply_directly(arguments, {arguments.a, arguments.b})) {
+    return std::move(*result);
+  }
   return Object(PyObject_CallFunctionObjArgs(arguments.otherwise, arguments.is_linear, arguments.a,
                                              arguments.b, arguments.given.keywords().get(),
                                              nullptr));

@@ -35,7 +35,14 @@ struct ProductArguments : Arguments {
 /// gradients, modes and tracers.
 [[nodiscard]] Object multiply(const ProductArguments& arguments);
 
+/// The tensors that take the gradients of `a` and `b`: those, or what autocast has copied to them.
+struct Sources {
+  PyObject* a;
+  PyObject* b;
+};
+
 /// `multiply`, but it gives nothing where that would hand the call on. Null is a pending exception.
-[[nodiscard]] std::optional<Object> multiply_directly(const ProductArguments& arguments);
+[[nodiscard]] std::optional<Object> multiply_directly(const ProductArguments& arguments,
+                                                      Sources sources);
 
 }  // namespace tilewright::python

@@ -24,8 +24,9 @@ class _Cache(threading.local):
     """
 
     def __init__(self) -> None:
-        # By the weight's id: the weight, which keeps that id taken; its state; and the copy.
-        self.casts: dict[int, tuple[Tensor, object, Tensor]] = {}
+        # By the weight's id and the gradient mode: the weight, which keeps that id taken; its
+        # state; and the copy.
+        self.casts: dict[tuple[int, bool], tuple[Tensor, object, Tensor]] = {}
 
 
 _cache = _Cache()
@@ -42,19 +43,23 @@ def _clear_both_caches() -> None:
 torch.clear_autocast_cache = _clear_both_caches
 
 
-def _may_be_cached(weight: Tensor) -> bool:
-    """By PyTorch's rule, but never for a tracer or a CUDA graph, which would outlive the copy."""
-    return (
-        not torch.compiler.is_dynamo_compiling()
-        and weight.requires_grad
+def _cast_once(weight: Tensor, dtype: torch.dtype) -> Tensor:
+    """By PyTorch's rule, but never for a CUDA graph, which would outlive the copy."""
+    if not (
+        weight.requires_grad
         and weight.is_leaf
         and weight.dtype is torch.float32
         and torch.is_autocast_cache_enabled()
         and not (weight.is_inference() or torch.is_inference_mode_enabled())
-        and not (torch._C._is_tracing() or torch.compiler.is_compiling())
-        and not torch._C._are_functorch_transforms_active()
         and not (weight.is_cuda and torch._C._cuda_isCurrentStreamCapturing())
-    )
+    ):
+        return _CASTS[dtype](weight)
+    casts = _cache.casts
+    key, state = (id(weight), torch.is_grad_enabled()), (dtype, weight._version)
+    entry = casts.get(key)
+    if entry is None or entry[1] != state:
+        entry = casts[key] = weight, state, _CASTS[dtype](weight)
+    return entry[2]
 
 
 def cast(array: Any, dtype: torch.dtype) -> Any:
@@ -62,14 +67,28 @@ def cast(array: Any, dtype: torch.dtype) -> Any:
         return array
     if array.dtype not in _CASTS or dtype not in _CASTS:
         return array
-    if not _may_be_cached(array):
-        return _CASTS[dtype](array)
-    casts = _cache.casts
-    state = dtype, array._version, torch.is_grad_enabled()
-    entry = casts.get(id(array))
-    if entry is None or entry[1] != state:
-        entry = casts[id(array)] = array, state, _CASTS[dtype](array)
-    return entry[2]
+    is_traced = (
+        torch.compiler.is_compiling()
+        or torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+    )
+    return _CASTS[dtype](array) if is_traced else _cast_once(array, dtype)
+
+
+@uncompiled
+def cast_unrecorded(x: Tensor, weight: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """For a layer in eager code, whose own node gives `x` and `weight` their gradients."""
+    if dtype not in _CASTS:
+        return x, weight
+    records = torch.is_grad_enabled()
+    try:
+        torch._C._set_grad_enabled(False)  # `no_grad` takes as long as a cast.
+        return (
+            x if x.dtype is dtype else _CASTS[dtype](x),
+            weight if weight.dtype is dtype else _cast_once(weight, dtype),
+        )
+    finally:
+        torch._C._set_grad_enabled(records)
 
 
 def autocast(a: Any, b: Any, options: dict[str, Any]) -> tuple[Any, Any]:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 import tilewright as tw
-from programs.timing import Setting, Variant, captured, check_close, median_times
+from programs.timing import Setting, Variant, captured, check_close, compare
 
 # N and K of the QKV, output, gate-up and down products.
 LAYERS = {
@@ -104,7 +104,8 @@ def time_us(libraries: dict[str, Library], x: Tensor, setting: Setting) -> dict[
 
         calls[name], variants[name] = len(rotation), captured(step)
         check_close(variants[name].run(), x @ values.T, name, TOLERANCE)
-    return {name: us / calls[name] for name, us in median_times(variants, setting).items()}
+    times = compare(variants, setting)
+    return {name: each["time_us"] / calls[name] for name, each in times.items()}
 
 
 def measure(options: argparse.Namespace, has_humming: bool) -> Iterator[dict[str, Any]]:

@@ -3,6 +3,7 @@
 
 import argparse
 import json
+import math
 import multiprocessing
 import sys
 import tempfile
@@ -45,7 +46,9 @@ def line(result: dict[str, Any]) -> str:
     if "skipped" in result:
         return f"{result['program']:24} skipped: {result['skipped']}"
     (_, stock), *others = result["variants"].items()
-    ratios = "".join(f"  {name} {each['speedup']:.2f}x" for name, each in others)
+    ratios = "".join(
+        f"  {name} {each['speedup']:.3f}x +-{each['margin']:.3f}" for name, each in others
+    )
     return f"{result['program']:24} stock {stock['time_us']:11,.0f} us{ratios}"
 
 
@@ -54,6 +57,7 @@ def main() -> None:
     parser.add_argument("programs", nargs="*", default=["*"], help="names, or patterns: 'bert-*'")
     parser.add_argument("--json", action="store_true", help="print JSON; the lines go to stderr")
     parser.add_argument("--jobs", type=int, default=1, help="programs to build and compile at once")
+    parser.add_argument("--seconds", type=float, default=10, help="to time each noisy program for")
     parser.add_argument("--tiny", action="store_true", help="shrink the models, to try the script")
     parser.add_argument("--cpu", action="store_true", help="use the CPU back end, without graphs")
     options = parser.parse_args()
@@ -62,11 +66,13 @@ def main() -> None:
             parser.error(f"no program is named '{pattern}'; --help lists them")
     if options.jobs < 1:
         parser.error("--jobs must be 1 or more")
+    if not 0 <= options.seconds < math.inf:
+        parser.error("--seconds must be a number, 0 or more")
     if not options.cpu and not torch.cuda.is_available():
         parser.error("there is no GPU; try --cpu --tiny")
 
     names = [name for name in PROGRAMS if any(fnmatch(name, each) for each in options.programs)]
-    setting = Setting("cpu" if options.cpu else "cuda", options.tiny)
+    setting = Setting("cpu" if options.cpu else "cuda", options.tiny, options.seconds)
     device = "cpu" if options.cpu else torch.cuda.get_device_name()
     say = partial(print, file=sys.stderr if options.json else sys.stdout, flush=True)
     say(f"On {device}, with PyTorch {torch.__version__}. A ratio is stock's time over another's.")

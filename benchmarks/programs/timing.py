@@ -2,24 +2,29 @@
 
 import fcntl
 import gc
+import math
+import os
+import random
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-ROUNDS = 7
-ROUND_US = 20_000  # A round repeats a short program for about this long.
+ROUNDS = 9  # At least. More follow while there is time, and a ratio is uncertain.
+MARGIN = 0.003
+TURN_US = 10_000  # A turn repeats a short program for about this long.
 WARM_UPS = 3  # Inductor's graphs are replayed from the third call on.
 
 
 class Setting(NamedTuple):
     device: str
     is_tiny: bool
+    seconds: float = 0  # For the rounds of one program.
 
 
 class Variant(NamedTuple):
@@ -84,15 +89,48 @@ def _errors(variants: dict[str, Variant]) -> dict[str, float]:
     return {name: check_close(each, results["stock"], name) for name, each in results.items()}
 
 
-def median_times(variants: dict[str, Variant], setting: Setting) -> dict[str, float]:
-    """The variants take turns, so that a drift in the host's or the GPU's speed touches all."""
+def _summary(times: list[float], stock_times: list[float]) -> dict[str, float]:
+    """A shared host's speed can halve from moment to moment, so only neighbours are compared."""
+    ratios = sorted(stock / each for stock, each in zip(stock_times, times, strict=True))
+    # The true median lies between these two, 95 times in 100.
+    outside = max(0, math.floor(len(ratios) / 2 - math.sqrt(len(ratios))))
+    return {
+        "time_us": statistics.median(times),
+        "speedup": statistics.median(ratios),
+        "margin": (ratios[-1 - outside] - ratios[outside]) / 2,
+    }
+
+
+def compare(variants: dict[str, Variant], setting: Setting) -> dict[str, dict[str, float]]:
+    """The variants take turns, in a new order each round, so that none always follows another."""
     once = _time_us(variants["stock"], 1, setting.device)
-    calls = 1 if setting.is_tiny else max(1, round(ROUND_US / once))
-    rounds = [
-        {name: _time_us(each, calls, setting.device) for name, each in variants.items()}
-        for _ in range(ROUNDS)
-    ]
-    return {name: statistics.median(each[name] for each in rounds) for name in variants}
+    calls = 1 if setting.is_tiny else max(1, round(TURN_US / once))
+    end = time.perf_counter() + (0 if setting.is_tiny else setting.seconds)
+    times: dict[str, list[float]] = {name: [] for name in variants}
+    while True:
+        for name in random.sample(list(variants), len(variants)):
+            times[name].append(_time_us(variants[name], calls, setting.device))
+        found = {name: _summary(each, times["stock"]) for name, each in times.items()}
+        is_certain = all(each["margin"] < MARGIN for each in found.values())
+        if len(times["stock"]) >= ROUNDS and (is_certain or time.perf_counter() > end):
+            return found
+
+
+@contextmanager
+def _on_one_core() -> Iterator[None]:
+    """Threads that move among cores, or wake each other across them, take far less steady times."""
+
+    def confine(cores: set[int]) -> None:
+        for thread in Path("/proc/self/task").iterdir():
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread.name), cores)
+
+    allowed = os.sched_getaffinity(0)
+    confine({max(allowed)})
+    try:
+        yield
+    finally:
+        confine(allowed)
 
 
 @contextmanager
@@ -112,9 +150,9 @@ def measure(program: Program, setting: Setting, lock: Path) -> dict[str, dict[st
         variants = program(setting)
         errors = _errors(variants)
         gc.collect()
-    with _holding(lock, fcntl.LOCK_EX):
-        times = median_times(variants, setting)
-    return {
-        name: {"time_us": us, "speedup": times["stock"] / us, "error": errors[name]}
-        for name, us in times.items()
-    }
+    with (
+        _holding(lock, fcntl.LOCK_EX),
+        nullcontext() if setting.device == "cpu" else _on_one_core(),
+    ):
+        times = compare(variants, setting)
+    return {name: each | {"error": errors[name]} for name, each in times.items()}

@@ -1,5 +1,6 @@
 """The scripts in benchmarks/, on tiny models."""
 
+import itertools
 import json
 import sys
 
@@ -68,8 +69,22 @@ def test_a_wrong_result_has_no_time(run, monkeypatch, capsys, wrong):
     with pytest.raises(SystemExit, match=r"failed: layers-compiled$"):
         run("layers-*", "--cpu")
     _, timed, failed = capsys.readouterr().out.splitlines()
-    assert timed.endswith("x")
+    assert "  enable " in timed
     assert "the result of 'ours' is wrong" in failed
+
+
+def test_a_ratio_holds_when_the_hosts_speed_changes(monkeypatch):
+    turns = itertools.count(-1)  # The first only sizes the others.
+
+    def time_us(variant, *_):
+        turn = next(turns)
+        return variant.run() * (1 + turn // 2 % 3) * (5 if turn == 4 else 1)
+
+    monkeypatch.setattr(timing, "_time_us", time_us)
+    variants = {"stock": Variant(lambda: 120), "ours": Variant(lambda: 100)}
+    found = timing.compare(variants, timing.Setting("cpu", is_tiny=False, seconds=60))["ours"]
+    assert (found["speedup"], found["margin"]) == (pytest.approx(1.2), 0)
+    assert next(turns) == 2 * timing.ROUNDS
 
 
 def test_lora_is_skipped_without_peft(run, monkeypatch):

@@ -17,6 +17,10 @@ PROGRAMS: dict[str, Program] = {
         for size, batch in product(("1b", "8b"), (1, 16))
     },
     **{
+        f"serving-8b-{batch}-int4": partial(serving.step, "8b", batch, is_int4=True)
+        for batch in (1, 16)
+    },
+    **{
         f"lora-{size}-{tokens}": partial(models.lora, size, tokens)
         for size, tokens in product(("1b", "8b"), (512, 4096))
     },

@@ -4,6 +4,7 @@ QKV and gate-up weights are merged, and small kernels do RoPE and attention. The
 cuBLAS, and more such kernels for the norms and the gate.
 """
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from .configs import CACHE_TOKENS, Llama, llama_sizes
 from .timing import Setting, Variant, captured, check_close
 
 EPS = 1e-5
+_WEIGHTS = "qkv", "out", "gate_up", "down"
 _tilewright_linear: Any = partial(tw.linear, constant_weight=True)
 
 
@@ -30,6 +32,7 @@ class Layer(NamedTuple):
     gate_up: Tensor
     down: Tensor
     cache: Tensor  # [2, batch, key-value heads, tokens, head size]. The last token is this step's.
+    halves: tuple[Tensor, ...] = ()  # Of a quantised `gate_up`, which has no views.
 
 
 class Engine:
@@ -57,6 +60,19 @@ class Engine:
         angles = (CACHE_TOKENS - 1) * 5e5 ** -(torch.arange(0, size, 2, device=device) / size)
         self.rotation = torch.stack([angles.cos(), angles.sin()])
 
+    def quantized(self) -> "Engine":
+        """A twin with int4 layers in groups of 128. This one's weights are rounded to match."""
+        quantize = partial(tw.quantize, format="int4", group_size=128)
+        twin = copy.copy(self)
+        twin.layers = []
+        for layer in self.layers:
+            halves = tuple(map(quantize, layer.gate_up.chunk(2)))
+            weights = {name: quantize(getattr(layer, name)) for name in _WEIGHTS}
+            for name, weight in weights.items():
+                getattr(layer, name).copy_(weight.unpack())
+            twin.layers.append(layer._replace(**weights, halves=halves))
+        return twin
+
     def attend(self, kernels: Any, qkv: Tensor, layer: Layer) -> Any:
         return kernels.attention(kernels.rope(qkv, self.rotation, layer.cache), layer.cache)
 
@@ -76,20 +92,21 @@ class Engine:
         for layer in self.layers:
             qkv = _tilewright_linear(hidden, layer.qkv, rms_norm=(layer.attention_norm, EPS))
             add(self.attend(kernels, qkv, layer), layer.out)
-            (gate, up), norm = layer.gate_up.chunk(2), (layer.mlp_norm, EPS)
+            (gate, up), norm = layer.halves or layer.gate_up.chunk(2), (layer.mlp_norm, EPS)
             add(tw.gated_linear(hidden, gate, up, rms_norm=norm, constant_weight=True), layer.down)
         return _tilewright_linear(hidden, self.head, rms_norm=(self.norm, EPS))
 
 
-def step(size: str, batch: int, setting: Setting) -> dict[str, Variant]:
+def step(size: str, batch: int, setting: Setting, is_int4: bool = False) -> dict[str, Variant]:
     kernels: Any = plain_kernels
     if setting.device == "cuda":
         from . import triton_kernels as kernels
     engine = Engine(llama_sizes(size, setting), batch, setting.device)
+    ours = engine.quantized() if is_int4 else engine
     steps = {
         "stock": partial(engine.unfused, kernels, functional.linear),
-        "products": partial(engine.unfused, kernels, _tilewright_linear),
-        "layers": partial(engine.fused, kernels),
+        "products": partial(ours.unfused, kernels, _tilewright_linear),
+        "layers": partial(ours.fused, kernels),
     }
     check_close(steps["stock"](), engine.unfused(plain_kernels, functional.linear), "stock")
     return {name: captured(each) for name, each in steps.items()}

@@ -4,11 +4,14 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "api/internal.hpp"
+#include "tilewright/quantized.hpp"
+#include "tilewright/sparse.hpp"
 #include "tilewright/view.hpp"
 
 namespace tilewright::python {
@@ -22,7 +25,8 @@ struct Array {
   Device device = host;
   std::vector<Dimension> dimensions{};
   bool is_constant = false;
-  bool is_packed = false;  ///< A 2:4 weight, whose strides are 0.
+  bool is_packed = false;  ///< A 2:4 or quantised weight, whose strides are 0.
+  std::optional<quantized::Shape> quantized{};
 
   [[nodiscard]] std::size_t rank() const { return dimensions.size(); }
 
@@ -58,6 +62,17 @@ inline Matrix as_matrix(const Array& array) {
   const Dimension rows = array.dimensions[0], cols = array.dimensions[1];
   return strided(array.data, array.dtype, rows.size, cols.size, rows.stride, cols.stride)
       .on(array.device);
+}
+
+/// Calls `visit` with the library's view of a packed weight.
+template <class Visit>
+auto visit_packed(const Array& weight, const Visit& visit) {
+  if (weight.quantized) {
+    return visit(
+        quantized::Weight{weight.data, *weight.quantized, weight.device, weight.is_constant});
+  }
+  return visit(sparse::Weight{weight.data, weight.dtype, weight.from_end(1).size,
+                              weight.from_end(0).size, weight.device, weight.is_constant});
 }
 
 inline Vector as_vector(const Array& array) {

@@ -5,7 +5,6 @@
 #include <span>
 
 #include "api/internal.hpp"
-#include "tilewright/sparse.hpp"
 
 namespace tilewright::python {
 namespace {
@@ -37,7 +36,9 @@ void for_each_index(std::span<const Axis> loops, const Visit& visit, Offsets at 
 /// The library's arguments for one call.
 struct Views {
   Views(const Calls& calls, const Offsets& at)
-      : form(calls.geometry.form), b_is_packed(calls.b.is_packed), options(calls.options) {
+      : form(calls.geometry.form),
+        packed(calls.b.is_packed ? &calls.b : nullptr),
+        options(calls.options) {
     const Geometry& axes = calls.geometry;
     const auto view = [&](const Array& array, std::int64_t offset, std::int64_t Axis::* stride,
                           const Axis& rows, const Axis& cols) {
@@ -72,8 +73,8 @@ struct Views {
   }
 
   void run() const {
-    if (b_is_packed) {
-      linear(a, packed_b(), d, options);
+    if (packed != nullptr) {
+      visit_packed(*packed, [&](const auto& weight) { linear(a, weight, d, options); });
     } else if (form == Form::linear) {
       linear(a, b.transposed(), d, options);
     } else {
@@ -82,15 +83,17 @@ struct Views {
   }
 
   [[nodiscard]] std::size_t attempt() const {
-    if (b_is_packed) return attempt::linear(a, packed_b(), d, options);
-    if (form == Form::linear) return attempt::linear(a, b.transposed(), d, options);
+    const auto attempt = [&](const auto& weight) { return attempt::linear(a, weight, d, options); };
+    if (packed != nullptr) return visit_packed(*packed, attempt);
+    if (form == Form::linear) return attempt(b.transposed());
     return attempt::matmul(a, b, d, options);
   }
 
   [[nodiscard]] std::size_t check() const {
-    if (b_is_packed) return workspace_bytes(a, packed_b(), d, options);
+    const auto bytes = [&](const auto& other) { return workspace_bytes(a, other, d, options); };
+    if (packed != nullptr) return visit_packed(*packed, bytes);
     try {
-      return workspace_bytes(a, b, d, options);
+      return bytes(b);
     } catch (const Error& error) {
       // `linear` is refused alike, and its message calls the operands x and weight.
       if (form == Form::linear && error.kind() == Error::Kind::invalid_argument) run();
@@ -98,12 +101,8 @@ struct Views {
     }
   }
 
-  [[nodiscard]] sparse::Weight packed_b() const {
-    return {b.data, b.dtype, b.cols, b.rows, b.device, b.is_constant};
-  }
-
   Form form;
-  bool b_is_packed;
+  const Array* packed;  ///< `b`, if it is.
   Options options;
   Matrix a, b, d;
 };

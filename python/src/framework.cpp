@@ -49,17 +49,19 @@ void Framework::check_owns(PyObject* object, std::string_view name, std::string_
 }
 
 bool is_packed(PyObject* object) {
-  static constinit ForeignClass weight("tilewright.sparse", "Weight");
+  static constinit ForeignClass weight("tilewright._weight", "PackedWeight");
   return weight.has_instance(object);
 }
 
 void refuse_packed(PyObject* object, std::string_view name) {
   if (is_packed(object)) {
-    reject(name, " is a packed 2:4 weight, which only tw.linear takes, as its weight; ",
+    const char* kind = is_true(attribute(object, "_is_quantized")) ? "quantised" : "packed 2:4";
+    reject(name, " is a ", kind, " weight, which only tw.linear takes, as its weight; ",
            "unpack() gives the dense one");
   }
   if (name == "weight" && attribute_text(object, "dtype").ends_with("uint8")) {
-    reject("weight has type uint8; if it is a stored 2:4 weight, pass it through tw.sparse.load");
+    reject("weight has type uint8; if it is a stored weight, pass it through tw.sparse.load or ",
+           "tw.quantized.load");
   }
 }
 

@@ -149,7 +149,7 @@ class Framework {
 /// The framework that `object` belongs to, or a refusal. It never imports one.
 const Framework& framework_of(PyObject* object, std::string_view name);
 
-/// Whether it is a `tw.sparse.Weight`.
+/// Whether it is a `tw.PackedWeight`.
 [[nodiscard]] bool is_packed(PyObject* object);
 
 /// For an array whose type is refused: throws a better message if it is or may be a packed weight.

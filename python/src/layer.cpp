@@ -49,6 +49,7 @@ class LayerCall {
                 .activation = to_activation(arguments.activation),
                 .kernel = to_name(arguments.kernel, "kernel"),
                 .stream = framework_->current_stream(x_.device)};
+    options_.quantize_input = to_flag(arguments.quantize_input, "quantize_input");
     held_.reserve(2 * weights.size() + 1);
     projections_.reserve(weights.size());
     const bool is_constant = to_flag(arguments.constant_weight, "constant_weight");
@@ -111,16 +112,15 @@ class LayerCall {
 
   void add_projection(PyObject* object, PyObject* bias, bool is_constant) {
     framework_->check_owns(object, "weight", "x");
-    const Operand& weight =
-        held_.emplace_back(is_packed(object) ? view_packed(object, "weight")
+    Operand& weight =
+        held_.emplace_back(is_packed(object) ? view_packed(object, "weight", x_.dtype)
                                              : framework_->view(object, "weight", Access::operand));
     Matrix matrix = as_matrix(weight);
     // The promise does not cover a copy, which may still be being written.
-    matrix.is_constant = is_constant && weight.owner.get() == object;
+    matrix.is_constant = weight.is_constant = is_constant && weight.owner.get() == object;
     Projection& projection = projections_.emplace_back(Projection{matrix});
     if (weight.is_packed) {
-      projection.weight = sparse::Weight{matrix.data, matrix.dtype,  matrix.rows,
-                                         matrix.cols, matrix.device, matrix.is_constant};
+      visit_packed(weight, [&](const auto& packed) { projection.weight = packed; });
     }
     if (is_captured_ || projections_.size() == 1)
       is_captured_ = note_capture(weight, options_.stream);

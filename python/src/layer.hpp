@@ -21,6 +21,7 @@ struct LayerArguments : Arguments {
   PyObject* kernel = required<"kernel">();
   PyObject* scope = required<"scope">();
   PyObject* hints = required<"hints">();
+  PyObject* quantize_input = required<"quantize_input">();
 };
 
 /// Returns all of the layer's columns as one array, or with no weights the normalised x. Returns

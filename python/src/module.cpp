@@ -14,6 +14,7 @@
 #include "object.hpp"
 #include "operators.hpp"
 #include "product.hpp"
+#include "quantized.hpp"
 #include "tilewright/explain.hpp"
 #include "tilewright/sparse.hpp"
 #include "values.hpp"
@@ -40,6 +41,8 @@ struct ExplainArguments : Arguments {
   PyObject* hints = required<"hints">();
   PyObject* gated = optional<"gated">(Py_False);
   PyObject* rms_norm = optional<"rms_norm">(Py_False);
+  PyObject* quantized = optional<"quantized">();
+  PyObject* quantize_input = optional<"quantize_input">(Py_False);
 };
 
 struct HintArguments : Arguments {
@@ -48,8 +51,9 @@ struct HintArguments : Arguments {
   PyObject* inputs_are_f16 = required<"inputs_are_f16">();
 };
 
-struct TypeArguments : Arguments {
-  PyObject* out_dtype = required<"out_dtype">();
+struct NamedValue : Arguments {
+  PyObject* value = required<"value">();
+  PyObject* name = required<"name">();
 };
 
 Object fields_of(const Candidate& candidate) {
@@ -75,21 +79,24 @@ Query query_of(const ExplainArguments& arguments, const std::string& device) {
   std::optional<DType> out_dtype;
   if (arguments.out_dtype != Py_None) out_dtype = to_dtype(arguments.out_dtype, "out_dtype");
   const std::string_view constant = to_constant(arguments.constant);
-  return {.m = to_size(arguments.m, "m"),
-          .n = to_size(arguments.n, "n"),
-          .k = to_size(arguments.k, "k"),
-          .dtype = dtype,
-          .layout = to_name(arguments.layout, "layout"),
-          .batch = to_size(arguments.batch, "batch"),
-          .hints = to_hints(arguments.scope, arguments.hints, dtype),
-          .device = device,
-          .sparse = to_flag(arguments.sparse, "sparse"),
-          .out_dtype = out_dtype,
-          .reads_c = to_flag(arguments.reads_c, "reads_c"),
-          .bias = to_flag(arguments.bias, "bias"),
-          .activation = to_activation(arguments.activation),
-          .a_is_constant = constant == "a",
-          .b_is_constant = constant == "b"};
+  Query query{.m = to_size(arguments.m, "m"),
+              .n = to_size(arguments.n, "n"),
+              .k = to_size(arguments.k, "k"),
+              .dtype = dtype,
+              .layout = to_name(arguments.layout, "layout"),
+              .batch = to_size(arguments.batch, "batch"),
+              .hints = to_hints(arguments.scope, arguments.hints, dtype),
+              .device = device,
+              .sparse = to_flag(arguments.sparse, "sparse"),
+              .out_dtype = out_dtype,
+              .reads_c = to_flag(arguments.reads_c, "reads_c"),
+              .bias = to_flag(arguments.bias, "bias"),
+              .activation = to_activation(arguments.activation),
+              .a_is_constant = constant == "a",
+              .b_is_constant = constant == "b"};
+  if (arguments.quantized != Py_None) query.quantized = to_scheme(arguments.quantized);
+  query.quantize_input = to_flag(arguments.quantize_input, "quantize_input");
+  return query;
 }
 
 Object speedup(const ExplainArguments& arguments) {
@@ -134,6 +141,8 @@ Object explain_product(const ExplainArguments& arguments) {
                    .gated = to_flag(arguments.gated, "gated"),
                    .rms_norm = to_flag(arguments.rms_norm, "rms_norm"),
                    .weights_are_constant = query.b_is_constant};
+  layer.quantized = query.quantized;
+  layer.quantize_input = query.quantize_input;
   for (const Object& n : items_of(arguments.n)) layer.n.push_back(to_size(n.get(), "n"));
   const LayerExplanation explanation = explain_layer(layer);
   Object fields = all_fields_of(explanation);
@@ -148,8 +157,13 @@ Object resolve_hints(const HintArguments& arguments) {
                           to_python(hints.tf32).get(), to_python(hints.batch_invariant).get()));
 }
 
-Object name_output_type(const TypeArguments& arguments) {
-  return to_python(name_of(to_dtype(arguments.out_dtype, "out_dtype")));
+Object name_type(const NamedValue& arguments) {
+  return to_python(name_of(to_dtype(arguments.value, characters(arguments.name))));
+}
+
+Object check_array(const NamedValue& arguments) {
+  framework_of(arguments.value, characters(arguments.name));
+  return share(Py_None);
 }
 
 template <class Parameters>
@@ -193,7 +207,8 @@ PyObject* make_module() {
       method<stand_in>("stand_in"),
       method<explain_product>("explain"),
       method<resolve_hints>("resolve_hints"),
-      method<name_output_type>("name_output_type"),
+      method<name_type>("name_type"),
+      method<check_array>("check_array"),
       method<speedup>("speedup"),
       method<prune>("prune"),
       method<packed_bytes>("packed_bytes"),
@@ -202,6 +217,11 @@ PyObject* make_module() {
       method<check_bytes>("check_bytes"),
       method<describe_weight>("describe_weight"),
       method<vouch_for_copy>("vouch_for_copy"),
+      method<quantize_weight>("quantize_weight"),
+      method<pack_codes>("pack_codes"),
+      method<unpack_codes>("unpack_codes"),
+      method<count_groups>("count_groups"),
+      method<describe_scheme>("describe_scheme"),
       method<capture_id>("capture_id"),
       method<hold_in_graphs>("hold_in_graphs"),
       method<quantized_shape>("quantized_shape"),

@@ -73,6 +73,7 @@ Object run_operator(const OperatorArguments& arguments) {
   product.constant = arguments.constant;
   product.kernel = arguments.candidate;
   product.hints = hints.get();
+  product.quantize_input = arguments.quantize_input;
   return multiply(product);
 }
 

@@ -26,6 +26,7 @@ struct OperatorArguments : Arguments {
   PyObject* accumulate = optional<"accumulate">(nullptr);
   PyObject* tf32 = optional<"tf32">(nullptr);
   PyObject* batch_invariant = optional<"batch_invariant">(nullptr);
+  PyObject* quantize_input = optional<"quantize_input">(Py_False);
 };
 
 /// The kernel of both, below the dispatcher.

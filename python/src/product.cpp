@@ -38,6 +38,7 @@ class Product {
                  .hints = to_hints(arguments.scope, arguments.hints, a_.dtype),
                  .kernel = to_name(arguments.kernel, "kernel")},
         marks_out_(arguments.out != Py_None && inputs_ != Access::aten) {
+    options_.quantize_input = to_flag(arguments.quantize_input, "quantize_input");
     read_constant(arguments);
     read_addends(arguments);
     read_scales(arguments);
@@ -54,7 +55,7 @@ class Product {
         !bias_ || (bias_->rank() == 1 && bias_->from_end(0).size == d_.from_end(0).size);
     return is_row_major(a_) && is_row_major(b_) && b_.rank() == 2 && d_.dtype == a_.dtype &&
            has_plain_bias && !c_ && !scale_a_ && !scale_b_ && options_.alpha == 1 &&
-           options_.activation == Activation::none;
+           options_.activation == Activation::none && !options_.quantize_input;
   }
 
   /// The tensor that `run` will fill and return.
@@ -95,7 +96,7 @@ class Product {
     if (form == Form::matmul) return view(object, "b", inputs_);
     if (!is_packed(object)) return view(object, "weight", inputs_);
     framework_->check_owns(object, "weight", a_.name);
-    return view_packed(object, "weight");
+    return view_packed(object, "weight", a_.dtype);
   }
 
   [[nodiscard]] Operand allocate(std::string_view name, const Shape& shape, DType dtype) const {

@@ -27,6 +27,7 @@ struct ProductArguments : Arguments {
   PyObject* kernel = optional<"kernel">();
   PyObject* scope = optional<"scope">();
   PyObject* hints = optional<"hints">();
+  PyObject* quantize_input = optional<"quantize_input">(Py_False);
   Access inputs = Access::operand;
 };
 

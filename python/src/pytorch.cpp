@@ -191,7 +191,7 @@ class PyTorch final : public Framework {
     bool needs_gradient = false;
     for (PyObject* object : objects) {
       if (!is_tensor(object)) continue;
-      if (dispatches_in_python(object)) return Need::dispatcher;
+      if (dispatches_in_python(object) && !is_packed(object)) return Need::dispatcher;
       needs_gradient = needs_gradient || (records_gradients && requires_gradient(object));
     }
     // torch.func needs no test here: its tensors have no memory, which is found on the way.

@@ -4,18 +4,18 @@
 #include <array>
 #include <memory>
 #include <optional>
-#include <string>
+#include <span>
 #include <tuple>
+#include <utility>
 
 #include "api/internal.hpp"
-#include "tilewright/sparse.hpp"
 
 namespace tilewright::python {
 namespace {
 
 /// The fields that a weight starts with. On the host they are compared at each use, since NumPy and
 /// collectives write to a tensor without advancing its version.
-using Header = std::array<std::byte, 32>;
+using Header = std::array<std::byte, 128>;
 
 Header header_of(const Bytes& bytes) {
   Header header{};
@@ -28,27 +28,13 @@ struct Note {
   static constexpr const char* capsule_name = "tilewright.checked";
 
   Bytes bytes;
-  sparse::Weight weight;
+  Packed weight;
   Header header;
   Object alias;  ///< `None`, or an array that is quicker to ask about the same bytes.
 };
 
-Bytes bytes_of(PyObject* array) {
-  constexpr std::string_view name = "the packed weight";
-  return framework_of(array, name).view_bytes(array, name);
-}
-
-void write_note(PyObject* object, const Bytes& bytes, sparse::Weight weight) {
-  weight.data = bytes.data;
-  weight.device = bytes.device;
-  const Object capsule = to_capsule(std::make_unique<Note>(
-      Note{bytes, weight, header_of(bytes), call(attribute(object, "_alias"))}));
-  if (PyObject_SetAttr(object, interned<"_checked">(), capsule.get()) != 0)
-    throw PendingException();
-}
-
 /// The weight in the object's note, if that is still true of its bytes.
-std::optional<sparse::Weight> noted_weight(PyObject* object) {
+std::optional<Packed> noted_weight(PyObject* object) {
   const Object capsule = attribute<"_checked">(object);
   if (capsule.get() == Py_None) return std::nullopt;
   const Note& note = from_capsule<Note>(capsule.get());
@@ -57,44 +43,86 @@ std::optional<sparse::Weight> noted_weight(PyObject* object) {
   return is_current ? std::optional(note.weight) : std::nullopt;
 }
 
-sparse::Weight checked_weight(PyObject* object) {
-  if (const std::optional<sparse::Weight> noted = noted_weight(object)) return *noted;
-  const Bytes bytes = bytes_of(object);
-  if (!bytes.is_contiguous) reject("the packed weight's bytes must be contiguous");
-  Stream stream = framework_of(object, "weight").current_stream(bytes.device);
-  sparse::Weight weight;
-  without_gil([&] { weight = sparse::load({bytes.data, bytes.size}, bytes.device, stream); });
-  write_note(object, bytes, weight);
-  return weight;
+Array as_array(const sparse::Weight& weight) {
+  return {.data = static_cast<std::byte*>(const_cast<void*>(weight.data)),
+          .dtype = weight.dtype,
+          .device = weight.device,
+          .dimensions = {{weight.rows, 0}, {weight.cols, 0}},
+          .is_packed = true};
 }
 
-/// An [N, K] array, and the stream to use it on.
-struct DenseWeight {
-  DenseWeight(PyObject* object, Access access)
-      : framework(framework_of(object, "weight")),
-        operand(framework.view(object, "weight", access)) {
-    framework.refuse_tracing();
-    matrix = as_matrix(operand);
-    stream = framework.current_stream(operand.device);
-  }
+Array as_array(const quantized::Weight& weight) {
+  const quantized::Shape& shape = weight.shape;
+  Array array =
+      as_array(sparse::Weight{weight.data, shape.dtype, shape.rows, shape.cols, weight.device});
+  if (shape.experts) array.dimensions.insert(array.dimensions.begin(), {*shape.experts, 0});
+  array.quantized = shape;
+  return array;
+}
 
-  const Framework& framework;
-  Operand operand;
-  Matrix matrix;
-  Stream stream;
-};
+Array checked_array(PyObject* object) {
+  return std::visit([](const auto& weight) { return as_array(weight); }, checked_weight(object));
+}
 
 }  // namespace
 
-Operand view_packed(PyObject* weight, std::string_view name) {
-  const sparse::Weight packed = checked_weight(weight);
-  return {{.name = name,
-           .data = static_cast<std::byte*>(const_cast<void*>(packed.data)),
-           .dtype = packed.dtype,
-           .device = packed.device,
-           .dimensions = {{packed.rows, 0}, {packed.cols, 0}},
-           .is_packed = true},
-          share(weight)};
+Bytes bytes_of(PyObject* array) {
+  constexpr std::string_view name = "the packed weight";
+  return framework_of(array, name).view_bytes(array, name);
+}
+
+void write_note(PyObject* object, const Packed& weight) {
+  const Bytes bytes = bytes_of(object);
+  auto note = std::make_unique<Note>(
+      Note{bytes, weight, header_of(bytes), call(attribute(object, "_alias"))});
+  const auto relocate = [&](auto& view) {
+    view.data = bytes.data;
+    view.device = bytes.device;
+  };
+  std::visit(relocate, note->weight);
+  if (PyObject_SetAttr(object, interned<"_checked">(), to_capsule(std::move(note)).get()) != 0) {
+    throw PendingException();
+  }
+}
+
+Packed checked_weight(PyObject* object) {
+  if (const std::optional<Packed> noted = noted_weight(object)) return *noted;
+  if (const Object inner = attribute<"_inner">(object); inner.get() != Py_None) {
+    return checked_weight(inner.get());
+  }
+  const Bytes bytes = bytes_of(object);
+  if (!bytes.is_contiguous) reject("the packed weight's bytes must be contiguous");
+  Stream stream = framework_of(object, "weight").current_stream(bytes.device);
+  const bool is_quantized = is_true(attribute(object, "_is_quantized"));
+  const std::span stored(bytes.data, bytes.size);
+  Packed weight;
+  without_gil([&] {
+    weight = is_quantized ? Packed(quantized::load(stored, bytes.device, stream))
+                          : Packed(sparse::load(stored, bytes.device, stream));
+  });
+  write_note(object, weight);
+  return weight;
+}
+
+Operand view_packed(PyObject* weight, std::string_view name, DType inputs) {
+  Operand operand{checked_array(weight), share(weight)};
+  operand.name = name;
+  if (operand.quantized) operand.dtype = operand.quantized->dtype = inputs;
+  return operand;
+}
+
+DenseWeight::DenseWeight(PyObject* object, Access access, bool may_be_stack)
+    : framework(framework_of(object, "weight")), operand(framework.view(object, "weight", access)) {
+  framework.refuse_tracing();
+  Array last = operand;
+  if (may_be_stack) {
+    if (last.rank() == 3) last.dimensions.erase(last.dimensions.begin());
+    if (last.rank() != 2) reject(describe(operand), "; it must be [N, K] or [E, N, K]");
+  }
+  matrix = as_matrix(last);
+  matrix.batch = operand.from_end(2).size;
+  matrix.batch_stride = operand.from_end(2).stride;
+  stream = framework.current_stream(operand.device);
 }
 
 Object prune(const OneArray& arguments) {
@@ -117,14 +145,16 @@ Object pack(const TwoArrays& arguments) {
   sparse::Weight packed;
   without_gil(
       [&] { packed = sparse::pack(weight.matrix, {storage.data, storage.size}, weight.stream); });
-  write_note(arguments.target, storage, packed);
+  write_note(arguments.target, packed);
   return share(Py_None);
 }
 
 Object unpack(const TwoArrays& arguments) {
-  const sparse::Weight packed = checked_weight(arguments.source);
-  const DenseWeight weight(arguments.target, Access::allocated);
-  without_gil([&] { sparse::unpack(packed, weight.matrix, weight.stream); });
+  const Packed packed = checked_weight(arguments.source);
+  const DenseWeight weight(arguments.target, Access::allocated, /*may_be_stack=*/true);
+  without_gil([&] {
+    std::visit([&](const auto& each) { unpack(each, weight.matrix, weight.stream); }, packed);
+  });
   return share(Py_None);
 }
 
@@ -134,16 +164,12 @@ Object check_bytes(const OneArray& arguments) {
 }
 
 Object describe_weight(const OneArray& arguments) {
-  const sparse::Weight weight = checked_weight(arguments.array);
-  return own(Py_BuildValue("sLL", std::string(name_of(weight.dtype)).c_str(),
-                           static_cast<long long>(weight.rows),
-                           static_cast<long long>(weight.cols)));
+  const Array weight = checked_array(arguments.array);
+  return to_tuple(weight.shape(), to_python(name_of(weight.dtype)).get());
 }
 
 Object vouch_for_copy(const TwoArrays& arguments) {
-  if (const auto weight = noted_weight(arguments.source)) {
-    write_note(arguments.target, bytes_of(arguments.target), *weight);
-  }
+  if (const auto weight = noted_weight(arguments.source)) write_note(arguments.target, *weight);
   return share(Py_None);
 }
 

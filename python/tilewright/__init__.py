@@ -3,12 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from . import _moved, embedding, sparse  # noqa: F401
+from . import _moved, embedding, quantized, sparse  # noqa: F401
 from ._explain import Candidate, Explanation, explain
 from ._native import Error, __version__
 from ._products import gated_linear, hints, linear, matmul
+from ._weight import PackedWeight
 from .embedding._tables import EmbeddingTables
 from .models import accelerate, disable, enable, load_checkpoint, route
+from .quantized import quantize
 
 if TYPE_CHECKING:
     from . import compiler as compiler
@@ -27,6 +29,7 @@ __all__ = [
     "EmbeddingTables",
     "Error",
     "Explanation",
+    "PackedWeight",
     "__version__",
     "accelerate",
     "disable",
@@ -38,6 +41,8 @@ __all__ = [
     "linear",
     "load_checkpoint",
     "matmul",
+    "quantize",
+    "quantized",
     "route",
     "sparse",
 ]

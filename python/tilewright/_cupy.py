@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 from ._native import Error
-from ._weight import Weight
+from ._weight import PackedWeight, QuantizedWeight, SparseWeight
 
 _NAMES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "e4m3": "float8_e4m3fn"}
 _memory_of = cupy.ndarray.data.__get__
@@ -46,13 +46,14 @@ def empty(like: Any, shape: tuple[int, ...], dtype: Any) -> Any:
 
 
 def dtype_named(name: str) -> Any:
-    if hasattr(np, _NAMES[name]):
-        return np.dtype(_NAMES[name])
+    name = _NAMES.get(name, name)
+    if hasattr(np, name):
+        return np.dtype(name)
     try:
         import ml_dtypes
     except ImportError:
-        raise Error(f"CuPy has {_NAMES[name]} only with the package ml_dtypes") from None
-    return np.dtype(getattr(ml_dtypes, _NAMES[name]))
+        raise Error(f"CuPy has {name} only with the package ml_dtypes") from None
+    return np.dtype(getattr(ml_dtypes, name))
 
 
 def is_unchanged(array: Any) -> bool:
@@ -65,10 +66,10 @@ def is_unchanged(array: Any) -> bool:
 # All else that an array offers either writes to it, or gives a view or a pointer that can. CuPy's
 # element-wise kernels, too, ask each positional argument for an attribute.
 _HARMLESS = {"device", "dtype", "get", "itemsize", "nbytes", "ndim", "shape", "size", "strides"}
-_HARMLESS |= {"__class__", "_is_exposed", "to", *vars(Weight)}
+_HARMLESS |= {"__class__", "_is_exposed", "to", *vars(PackedWeight), *vars(QuantizedWeight)}
 
 
-class CupyWeight(Weight, cupy.ndarray):  # type: ignore[misc]
+class CupyWeight(PackedWeight, cupy.ndarray):  # type: ignore[misc]
     """CuPy neither counts writes nor forbids them. So once its bytes have been within reach of
     one, it is checked at every use."""
 
@@ -88,7 +89,7 @@ class CupyWeight(Weight, cupy.ndarray):  # type: ignore[misc]
     def to(self, device: object) -> "CupyWeight":
         """Return the weight on a `cupy.cuda.Device`, or on the GPU with that number."""
         with cupy.cuda.Device(device) as target:
-            return self if target == self.device else CupyWeight._load(self._plain().copy())
+            return self if target == self.device else self._load(self._plain().copy())
 
     @classmethod
     def _allocate(cls, like: Any, size: int) -> Any:
@@ -107,8 +108,28 @@ class CupyWeight(Weight, cupy.ndarray):  # type: ignore[misc]
 
     _dtype_named = staticmethod(dtype_named)
 
-    def _empty(self, shape: tuple[int, int], dtype: Any) -> Any:
-        return empty(self, shape, dtype)
+    @classmethod
+    def _empty(cls, like: Any, shape: Any, dtype: str) -> Any:
+        return empty(like, tuple(shape), dtype_named(dtype))
+
+    @classmethod
+    def _filled(cls, values: Any, shape: Any, dtype: str, like: Any = None) -> Any:
+        with (values if like is None else like).device:
+            return super()._filled(values, shape, dtype, like)
+
+    @staticmethod
+    def _bytes_of(array: Any) -> Any:
+        # CuPy cannot copy fp8, but can view it as bytes.
+        array = array.view(np.uint8) if array.itemsize == 1 else array
+        return contiguous(array).reshape(-1).view(np.uint8)
 
     def _plain(self) -> Any:
         return _plain(self)
+
+
+class SparseCupyWeight(SparseWeight, CupyWeight):
+    pass
+
+
+class QuantizedCupyWeight(QuantizedWeight, CupyWeight):
+    pass

@@ -6,6 +6,8 @@ from typing import Literal
 
 from . import _native
 from ._hints import active
+from ._scheme import Format, Scheme, scheme_of
+from ._weight import QuantizedWeight
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,10 @@ def explain(
     layout: str = "rc",
     batch: int = 1,
     sparse: bool = False,
+    quantized: Format | QuantizedWeight | None = None,
+    group_size: int | None = None,
+    symmetric: bool = True,
+    quantize_input: bool = False,
     out_dtype: object = None,
     reads_c: bool = False,
     bias: bool = False,
@@ -98,6 +104,11 @@ def explain(
         layout: For A, then B: "r" is row-major and "c" column-major. "rc" is a linear layer.
         batch: The matrices in each operand.
         sparse: B is one packed 2:4 weight, whatever the layout and the batch say of it.
+        quantized: Likewise, B is one quantised weight: in this format, or quantised as this weight
+            is. `dtype` is then the type of A alone.
+        group_size: With a format, as `quantize` takes it.
+        symmetric: Likewise.
+        quantize_input: As `linear` takes it.
         out_dtype: The result's type, as `matmul` takes it.
         reads_c: The call has a `c` that is laid out as the result is, and a `beta` other than 0.
         bias: The call has a bias.
@@ -118,7 +129,21 @@ def explain(
         m, n, k, dtype, layout=layout, batch=batch, sparse=sparse, out_dtype=out_dtype,
         reads_c=reads_c, bias=bias, activation=activation, constant=constant, device=device,
         scope=active(), hints=hints, gated=gated, rms_norm=rms_norm,
+        quantized=_scheme(quantized, group_size, symmetric, dtype), quantize_input=quantize_input,
     )  # fmt: skip
     fields.setdefault("steps", [fields["kernel"]])
     fields["candidates"] = [Candidate(**each) for each in fields["candidates"]]
     return Explanation(**fields)
+
+
+def _scheme(
+    quantized: Format | QuantizedWeight | None,
+    group_size: int | None,
+    symmetric: bool,
+    dtype: object,
+) -> Scheme | None:
+    if quantized is not None and not isinstance(quantized, QuantizedWeight):
+        return scheme_of(quantized, group_size, symmetric, _native.name_type(dtype, "dtype"))
+    if group_size is not None or symmetric is not True:
+        raise _native.Error("group_size and symmetric need a format, such as quantized='int4'")
+    return None if quantized is None else quantized._scheme

@@ -6,7 +6,7 @@ from typing import Any
 
 from . import _frameworks, _native
 from ._hints import NO_HINTS, Hints, active, current
-from ._weight import Weight
+from ._weight import PackedWeight, SparseWeight
 
 
 def run(
@@ -21,6 +21,7 @@ def run(
     out_dtype: object,
     kernel: str | None,
     hints: Hints,
+    quantize_input: bool = False,
 ) -> Any:
     """Return the layer's outputs. With no weights, its one output is the normalised `x`."""
     norm_weight, eps, offset = _parts_of(rms_norm)
@@ -30,12 +31,14 @@ def run(
     if torch is not None and torch._C._is_any_autocast_enabled() and out is None:
         import tilewright.torch._layer_autocast as casting
 
-        x, weights, biases, is_cast = casting.autocast(x, weights, biases, rms_norm is not None)
+        x, weights, biases, is_cast, dtype = casting.autocast(x, weights, biases, bool(rms_norm))
         constant_weight = constant_weight and not is_cast
+        if dtype is not None:
+            x, norm_weight = _normalise_into(dtype, x, rms_norm, hints), None
 
     arguments = (
         x, weights, biases, norm_weight, eps, offset, gated, activation, constant_weight, out,
-        out_dtype, kernel, defaults, hints,
+        out_dtype, kernel, defaults, hints, quantize_input,
     )  # fmt: skip
     result = None if is_traced else _native.fused_linear(False, *arguments)
     is_own = result is not None and out is None
@@ -50,16 +53,25 @@ def run(
 
 def normalise(x: Any, weight: Any, rms_norm: Any, hints: Hints) -> Any:
     """The norm alone, for a product with `weight` that has more than a layer can fuse."""
-    dtype = weight.dense_dtype if isinstance(weight, Weight) else getattr(weight, "dtype", None)
+    dtype = getattr(weight, "dtype", None)
+    if isinstance(weight, PackedWeight):
+        dtype = weight.dense_dtype if isinstance(weight, SparseWeight) else None
     is_cast = str(getattr(x, "dtype", "")).endswith("float32") and str(dtype).endswith("float16")
+    return _normalise_into(dtype if is_cast else None, x, rms_norm, hints)
+
+
+def _normalise_into(dtype: object, x: Any, rms_norm: Any, hints: Hints) -> Any:
     own = {name: value for name, value in hints.items() if name == "batch_invariant"}
-    out_dtype = dtype if is_cast else None
-    return run(x, (), (), rms_norm, False, None, False, None, out_dtype, None, own)[0]
+    return run(x, (), (), rms_norm, False, None, False, None, dtype, None, own)[0]
+
+
+def _shape_of(weight: Any) -> Any:
+    return weight.dense_shape if isinstance(weight, PackedWeight) else getattr(weight, "shape", ())
 
 
 def is_projection(weight: Any, bias: Any) -> bool:
     """`linear` also takes a vector for its weight, and broadcasts its bias."""
-    shape: Any = weight.dense_shape if isinstance(weight, Weight) else getattr(weight, "shape", ())
+    shape = _shape_of(weight)
     return len(shape) == 2 and (bias is None or tuple(getattr(bias, "shape", ())) == (shape[0],))
 
 
@@ -74,7 +86,7 @@ def _parts_of(rms_norm: Any) -> tuple[Any, Any, Any]:
 
 
 def _split(result: Any, weights: Sequence[Any], is_own: bool) -> Any:
-    sizes = [each.dense_shape[0] if isinstance(each, Weight) else each.shape[0] for each in weights]
+    sizes = [_shape_of(each)[0] for each in weights]
     if _frameworks.is_tensor(result):
         # Nobody else holds our own result, so autograd may treat its parts as separate tensors.
         split = result.unsafe_split_with_sizes if is_own else result.split_with_sizes

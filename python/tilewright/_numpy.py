@@ -5,17 +5,20 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._weight import Weight
+from ._weight import PackedWeight, QuantizedWeight, SparseWeight
+
+_DTYPES = {"f16": np.float16, "f32": np.float32, "uint8": np.uint8, "int32": np.int32}
 
 
-class NumpyWeight(Weight, np.ndarray):
+class NumpyWeight(PackedWeight, np.ndarray):
     """It is read-only, since NumPy counts no writes. A writable copy is checked at every use."""
 
     def to(self, device: object) -> "NumpyWeight":
         """Return the weight itself, for the only device that NumPy has."""
         if str(device) != "cpu":
+            load = f"tw.{'quantized' if self._is_quantized else 'sparse'}.load"
             raise _native.Error(
-                f"a NumPy weight cannot move to {device}; use tw.sparse.load(torch.tensor(weight))"
+                f"a NumPy weight cannot move to {device}; use {load}(torch.tensor(weight))"
             )
         return self
 
@@ -40,12 +43,25 @@ class NumpyWeight(Weight, np.ndarray):
 
     @staticmethod
     def _dtype_named(name: str) -> Any:
-        if name != "f16":
+        if name not in _DTYPES:
             raise _native.Error(f"the packed weight is {name}, a type that NumPy lacks")
-        return np.dtype(np.float16)
+        return np.dtype(_DTYPES[name])
 
-    def _empty(self, shape: tuple[int, int], dtype: Any) -> Any:
-        return np.empty(shape, dtype)
+    @classmethod
+    def _empty(cls, like: Any, shape: Any, dtype: str) -> Any:
+        return np.empty(shape, cls._dtype_named(dtype))
+
+    @staticmethod
+    def _bytes_of(array: Any) -> Any:
+        return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
     def _plain(self) -> Any:
         return np.asarray(self)
+
+
+class SparseNumpyWeight(SparseWeight, NumpyWeight):
+    pass
+
+
+class QuantizedNumpyWeight(QuantizedWeight, NumpyWeight):
+    pass

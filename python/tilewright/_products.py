@@ -172,15 +172,17 @@ def linear(
     out: Array | None = None,
     out_dtype: object = None,
     constant_weight: bool = False,
+    quantize_input: bool = False,
     kernel: str | None = None,
     **hints: object,
 ) -> Any:
     """Return `activation(alpha * scale_a * scale_b * (x @ weight.T) + beta * c + bias)`.
 
     Shapes follow `torch.nn.functional.linear`: `x` is [..., K], and `weight` is [N, K], [K] or
-    what `sparse.pack` returns. `constant_weight` promises that no work still running writes the
-    weight. `scale_b` has one value, or one for each output feature. The other arguments are those
-    of `matmul`.
+    a `PackedWeight`. `constant_weight` promises that no work still running writes the weight.
+    `quantize_input` rounds `x` to fp8 too, for a weight in the format "fp8" or "fp8_block".
+    `scale_b` has one value, or one for each output feature. The other arguments are those of
+    `matmul`.
 
     With a tuple of weights, and of biases, it returns a tuple of results. They may be views of one
     array, which has the columns of each in turn, as `out` must. Such a call takes no `alpha`, `c`
@@ -193,7 +195,7 @@ def linear(
     are_several = isinstance(weight, (tuple, list))
     if are_several or rms_norm is not None:
         is_plain = alpha == 1 and beta == 0 and c is None and scale_a is None and scale_b is None
-        options = activation, constant_weight, out, out_dtype, kernel, hints
+        options = activation, constant_weight, out, out_dtype, kernel, hints, quantize_input
         if are_several:
             if not weight or not is_plain:
                 raise _native.Error(
@@ -205,6 +207,8 @@ def linear(
             return _fused.run(x, (weight,), (bias,), rms_norm, False, *options)[0]
         x = _fused.normalise(x, weight, rms_norm, hints)
     multiply, defaults = prepare()
+    if quantize_input is not False:  # See `prepare` for the cost of one keyword more.
+        multiply = partial(multiply, quantize_input=quantize_input)
     result: Array = multiply(
         True, x, weight, bias=bias, c=c, scale_a=scale_a, scale_b=scale_b, out=out,
         out_dtype=out_dtype, activation=activation, alpha=alpha, beta=beta,
@@ -224,17 +228,18 @@ def gated_linear(
     out: Array | None = None,
     out_dtype: object = None,
     constant_weight: bool = False,
+    quantize_input: bool = False,
     kernel: str | None = None,
     **hints: object,
 ) -> Array:
     """Return `activation(x @ gate.T + bias[0]) * (x @ up.T + bias[1])`.
 
-    Both weights are [N, K] or what `sparse.pack` returns, and may be the halves of a merged one.
+    Both weights are [N, K] or a `PackedWeight`, and may be the halves of a merged one.
     Each product is rounded to the result's type, and they are joined in float32. The other
     arguments are those of `linear`.
     """
     result: Array = _fused.run(
         x, (gate, up), _fused.biases_of(bias, 2), rms_norm, True, activation, constant_weight,
-        out, out_dtype, kernel, hints,
+        out, out_dtype, kernel, hints, quantize_input,
     )[0]  # fmt: skip
     return result

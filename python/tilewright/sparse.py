@@ -3,28 +3,15 @@
 from typing import Any, Literal, TypeVar
 
 from . import _native
-from ._frameworks import detached, is_cupy_array, is_tensor
+from ._frameworks import detached
 from ._hints import active
-from ._weight import Weight, allow_in_checkpoints
+from ._weight import SparseWeight as Weight
+from ._weight import allow_in_checkpoints
+from ._weight_classes import weight_class
 
 __all__ = ["Weight", "load", "pack", "prune", "speedup"]
 
 _Array = TypeVar("_Array")
-
-
-def _weight_class(array: object) -> type[Weight]:
-    """For an array that the extension has accepted, whose framework is thus imported."""
-    if is_tensor(array):
-        from .torch._weight import TensorWeight
-
-        return TensorWeight
-    if is_cupy_array(array):
-        from ._cupy import CupyWeight
-
-        return CupyWeight
-    from ._numpy import NumpyWeight
-
-    return NumpyWeight
 
 
 def prune(weight: _Array) -> _Array:
@@ -50,11 +37,7 @@ def pack(weight: object) -> Any:
     Raises:
         Error: A group of four columns has three non-zeros. `pack` never prunes.
     """
-    weight = detached(weight)
-    size = _native.packed_bytes(weight)
-    packed = _weight_class(weight)._allocate(weight, size)
-    _native.pack(weight, packed)
-    return packed
+    return weight_class(Weight, weight, "weight")._pack(detached(weight))
 
 
 def load(stored: object) -> Any:
@@ -68,8 +51,7 @@ def load(stored: object) -> Any:
     Raises:
         Error: The bytes are truncated, corrupt or of a newer format. The message says where.
     """
-    _native.check_bytes(stored)  # It may be no array at all.
-    return _weight_class(stored)._load(stored)
+    return weight_class(Weight, stored, "the packed weight")._load(stored)
 
 
 def speedup(

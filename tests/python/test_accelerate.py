@@ -213,11 +213,14 @@ def test_so_does_one_whose_weight_a_helper_of_forward_reads():
     assert reasons(tw.accelerate(model, sparse=True))["0"] == "its parent reads weights itself"
 
 
-def test_a_packed_weight_that_was_erased_is_named():
+def test_a_packed_weight_that_was_erased_can_be_loaded_again():
     model, _ = packed()
-    state = copy.deepcopy(model.state_dict())
-    with pytest.raises(tw.Error, match="to_empty has erased a packed weight"):
-        model.to("meta").to_empty(device="cpu").load_state_dict(state)
+    state, expected = copy.deepcopy(model.state_dict()), logits(model)
+    model.to("meta").to_empty(device="cpu")
+    assert not model.up.is_packed
+    model.load_state_dict(state)
+    assert model.up.is_packed
+    assert torch.equal(logits(model), expected)
 
 
 def test_a_state_dict_of_either_form_loads_into_either(tensors):

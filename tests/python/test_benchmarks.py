@@ -19,6 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 EAGER, COMPILED = ["accelerate", "enable"], ["accelerate", "backend"]
 VARIANTS = {
     "serving-8b-16": ["products", "layers"],
+    "serving-8b-1-int4": ["products", "layers"],
     "compiled-1b-1": ["tuned", "backend"],
     "graphed-1b-16": ["accelerate", "2:4"],
     "lora-1b-512": EAGER,

@@ -191,3 +191,15 @@ def test_lookups_in_plain_and_quantised_tables():
     module(indices, offsets)
     with pytest.raises(tw.Error, match=r"indices\[0\] is 9"):
         module.check()
+
+
+@pytest.mark.parametrize("format", ["int4", "nvfp4"])
+def test_a_quantised_weight(format):
+    dense, x = random(24, 70), random(5, 70, dtype="float32")
+    weight = tw.quantize(dense, format)
+    values = tw.quantize(fetch(dense), format).unpack("f32")
+    assert (weight.format, weight.dense_shape) == (format, (24, 70))
+    copies = tw.quantized.pack(**weight.parts()), pickle.loads(pickle.dumps(weight))
+    for each in weight, *copies:
+        assert torch.equal(fetch(each.unpack("f32")), values)
+        assert_product(fetch(tw.linear(x, each)), fetch(x), values.T)

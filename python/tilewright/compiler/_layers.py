@@ -56,6 +56,7 @@ def _can_share(one: Product, other: Product) -> bool:
         _origin(one.x) == _origin(other.x)
         and one.hints == other.hints
         and (one.constant, bool(one.rows)) == (other.constant, bool(other.rows))
+        and (one.quantized, one.quantize_input) == (other.quantized, other.quantize_input)
     )
 
 

@@ -7,10 +7,10 @@ from torch.fx import Node
 
 from ..torch import _dispatch  # noqa: F401
 from ..torch._layer import fused_linear
-from ..torch._operators import linear, sparse_linear
+from ..torch._operators import linear, packed_linear, quantized_linear, sparse_linear
 from ._graph import arguments, calls, defaults_of, insert, is_number, is_tensor, value
 
-LAYERS = linear, sparse_linear, fused_linear
+LAYERS = linear, sparse_linear, quantized_linear, fused_linear
 HINTS = "accumulate", "tf32", "batch_invariant"
 
 
@@ -22,7 +22,7 @@ class Norm(NamedTuple):
 
 @dataclass(frozen=True)
 class Product:
-    """A call of `linear` or `sparse_linear`, or with several weights or a norm, `fused_linear`."""
+    """A call of `linear` or a packed form of it, or with several weights or a norm, `fused_linear`."""
 
     x: Node
     weights: tuple[Node, ...]
@@ -31,6 +31,8 @@ class Product:
     hints: dict[str, Any]
     activation: str | None
     constant: bool
+    quantized: bool = False
+    quantize_input: bool = False
     alpha: float = 1.0
     beta: float = 0.0
     c: Node | None = None
@@ -48,16 +50,19 @@ class Product:
 
     def insert(self, before: Node) -> Node:
         if not self.is_fused:
+            operator = packed_linear(self.quantized) if self.rows else linear
             return insert_call(
-                before, sparse_linear if self.rows else linear, *self.rows, self.x, *self.weights,
+                before, operator, *self.rows, self.x, *self.weights,
                 bias=self.biases[0], c=self.c, activation=self.activation, alpha=self.alpha,
                 beta=self.beta, constant="b" if self.constant else None, **self.hints,
+                quantize_input=self.quantize_input,
             )  # fmt: skip
         weight, eps, offset = self.norm or Norm()
         return insert_call(
             before, fused_linear, self.x, list(self.weights), list(self.biases), weight, eps,
             self.gated, self.activation, self.constant, *(self.hints[name] for name in HINTS),
-            norm_offset=offset, rows=list(self.rows) or None,
+            norm_offset=offset, rows=list(self.rows) or None, quantized=self.quantized,
+            quantize_input=self.quantize_input,
         )  # fmt: skip
 
 
@@ -85,11 +90,12 @@ def read(node: Node) -> Product | None:
     if calls(node, fused_linear):
         biases, rows = given["biases"] or [None] * len(weights), given["rows"] or ()
     else:
-        biases, rows = [given["bias"]], [given["n"]] if calls(node, sparse_linear) else ()
+        biases, rows = [given["bias"]], [given["n"]] if "n" in given else ()
     product = Product(
         given["x"], weights, tuple(biases), tuple(rows), {name: given[name] for name in HINTS},
-        given["activation"], given["constant"] in ("b", True), given.get("alpha", 1.0),
-        given.get("beta", 0.0), given.get("c"), given.get("gated", False),
+        given["activation"], given["constant"] in ("b", True),
+        given.get("quantized", calls(node, quantized_linear)), given["quantize_input"],
+        given.get("alpha", 1.0), given.get("beta", 0.0), given.get("c"), given.get("gated", False),
     )  # fmt: skip
     dense = () if rows else weights
     tensors = filter(is_tensor, (node, *dense, *biases))

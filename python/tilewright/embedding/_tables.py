@@ -96,7 +96,7 @@ class TableSet:
         self.settings = settings._replace(  # As literals, so that their text can be read back.
             quantizations=[q and (q[0], operator.index(q[1])) for q in settings.quantizations],
             feature_table=[operator.index(table) for table in settings.feature_table],
-            out_dtype=None if out_dtype is None else _native.name_output_type(out_dtype),
+            out_dtype=None if out_dtype is None else _native.name_type(out_dtype, "out_dtype"),
             padding=[None if row is None else operator.index(row) for row in settings.padding],
         )
         self.optimizers: WeakSet[Any] = WeakSet()

@@ -1,11 +1,12 @@
 """The functions for PyTorch models. Each imports PyTorch only when it is called."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from .. import _frameworks, _hints, _products
+from .._scheme import Format
 
 if TYPE_CHECKING:
     from torch import nn
@@ -18,6 +19,11 @@ def accelerate(
     model: "nn.Module",
     *,
     sparse: bool = False,
+    quantize: Format | None = None,
+    group_size: int | Literal["auto"] | None = "auto",
+    symmetric: bool = True,
+    quantize_input: bool = False,
+    keep_dense: Collection[str] = (),
     tokens: int = 16,
     device: object = None,
     **hints: object,
@@ -32,6 +38,12 @@ def accelerate(
         model: Any module, on any device.
         sparse: Pack each weight that is already 2:4, if that is predicted to be faster. It
             never prunes. A packed weight takes no gradient.
+        quantize: Round each weight to this format, as `quantize` does, and drop the dense one.
+            An output head, a tied weight, and an adapter among frozen layers stay dense.
+        group_size: As `quantize` takes it. By default 128 for int4, and a whole row for int8.
+        symmetric: As `quantize` takes it.
+        quantize_input: Layers with fp8 or fp8_block weights round their inputs to fp8 too.
+        keep_dense: The names of layers not to pack or quantise, or patterns such as "*.router".
         tokens: The rows of input that the prediction and the report are for.
         device: The device that they are for, as `explain` takes it. By default each layer's own,
             though a layer on the CPU is packed for the current GPU, and always if CUDA is not in
@@ -40,7 +52,10 @@ def accelerate(
     """
     from . import _accelerate
 
-    return _accelerate.accelerate(model, sparse, tokens, device, _hints.checked(hints))
+    packing = _accelerate.Packing.of(
+        sparse, quantize, group_size, symmetric, quantize_input, keep_dense
+    )
+    return _accelerate.accelerate(model, packing, tokens, device, _hints.checked(hints))
 
 
 def enable(**hints: object) -> None:

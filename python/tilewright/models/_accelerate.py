@@ -6,19 +6,29 @@ import itertools
 import sys
 import warnings
 from collections import Counter
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any, TypeGuard
 
 import torch
 from torch import nn
 
-from .. import _native, sparse
+from .. import _native, quantized, sparse
 from .._explain import explain
 from .._hints import Hints
 from .._products import hints
+from .._scheme import FP8_FORMATS, Format, Scheme, scheme_of
 from ..torch._suitability import demand_among, is_distributed, obstacle_in, with_switches
 from . import _graphs
-from ._layers import Accelerated, AcceleratedLinear, dense_dtype, is_two_of_four, looks_pruned
+from ._layers import (
+    Accelerated,
+    AcceleratedLinear,
+    dense_dtype,
+    is_two_of_four,
+    local_part,
+    looks_pruned,
+)
 from ._report import LayerReport, ModelReport, survey
 
 
@@ -54,6 +64,12 @@ def _is_frozen(layer: Any) -> bool:
     return not any(each.requires_grad for each in layer.parameters())
 
 
+def _obstacle_to_replacing(weight: torch.Tensor) -> str | None:
+    if is_distributed(weight) or weight.device.type not in ("cpu", "cuda"):
+        return "its weight is sharded, or has no values here"
+    return None if isinstance(weight, nn.Parameter) else "its weight is computed for each call"
+
+
 def _next_device() -> str:
     """A model on the CPU is usually on its way to the GPU. Asking for one would start the driver,
     which a forked child then cannot use."""
@@ -65,7 +81,7 @@ class _Habits:
     """What a class of module does with its layers besides calling them, as far as its code shows.
 
     Attributes:
-        reads_weights: T5 does, and would find a packed weight's bytes.
+        reads_weights: T5 does. If it computes with a packed one, each call unpacks that.
         never_called: The layers that it names only to take their weight or bias.
     """
 
@@ -100,6 +116,60 @@ def _has_fused_path(module: nn.Module) -> bool:
     )
 
 
+def _heads_of(module: Any) -> Iterator[nn.Module]:
+    """The layers that give a model's logits, which rounding would harm the most."""
+    children = dict(module.named_children())
+    if "lm_head" in children:
+        yield from children["lm_head"].modules()
+    pretrained = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", ())
+    if isinstance(module, pretrained):
+        if (head := module.get_output_embeddings()) is not None:
+            yield head
+        if module.base_model is not module:  # A classifier lies beside the body.
+            yield from children.values()
+
+
+@dataclass(frozen=True)
+class Packing:
+    """What `accelerate` was asked to do with the weights."""
+
+    sparse: bool
+    scheme: Scheme | None
+    quantize_input: bool
+    keep_dense: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls,
+        sparse: bool,
+        format: Format | None,
+        group_size: Any,
+        symmetric: bool,
+        quantize_input: bool,
+        keep_dense: Collection[str],
+    ) -> "Packing":
+        for name, flag in ("sparse", sparse), ("quantize_input", quantize_input):
+            if not isinstance(flag, bool):
+                raise _native.Error(f"{name} must be True or False, not {flag!r}")
+        patterns = (keep_dense,) if isinstance(keep_dense, str) else keep_dense
+        if not isinstance(patterns, Collection) or not all(isinstance(p, str) for p in patterns):
+            raise _native.Error(f"keep_dense must be a list of names, not {keep_dense!r}")
+        if format is None:
+            if group_size != "auto" or symmetric is not True:
+                raise _native.Error(
+                    "group_size and symmetric need a format, such as quantize='int4'"
+                )
+            return cls(sparse, None, quantize_input, tuple(patterns))
+        if group_size == "auto":
+            group_size = 128 if format == "int4" else None
+        scheme = scheme_of(format, group_size, symmetric, "f16")
+        if sparse:
+            raise _native.Error("a weight is either 2:4 or quantised; give sparse or quantize")
+        if quantize_input and format not in FP8_FORMATS:
+            raise _native.Error(f"quantize_input needs fp8 or fp8_block weights, not {format}")
+        return cls(sparse, scheme, quantize_input, tuple(patterns))
+
+
 class _Planner:
     """Answers for one model, and keeps no weight alive, so that packing frees each at once."""
 
@@ -112,6 +182,7 @@ class _Planner:
             for module in modules
             if any(holders[id(each)] > 1 for each in module.parameters(False))
         }
+        self._heads = {head for module in modules for head in _heads_of(module)}
         habits = {kind: _habits_of(kind) for kind in {type(each) for each in modules}}
         self._read, self._bypassed = set(), {}
         for parent in modules:
@@ -131,7 +202,7 @@ class _Planner:
         weight = layer.weight
         n, k = layer.weight_shape
         if is_distributed(weight):
-            n, k = layer.oriented(weight.to_local()).shape
+            n, k = local_part(weight).shape[:: -1 if layer.is_transposed else 1]
         return {
             "m": self._tokens,
             "n": n,
@@ -146,16 +217,50 @@ class _Planner:
         question = self._question(
             layer, device if device.type in ("cpu", "cuda") else _next_device()
         )
-        return explain(**question, sparse=layer.is_packed).kernel
+        packed = layer.packed
+        if (
+            packed is None
+            or packed.is_meta
+            or not getattr(local_part(layer.weight), "has_kernels", True)
+        ):
+            return explain(**question).kernel
+        if not packed._is_quantized:
+            return explain(**question, sparse=True).kernel
+        return explain(**question, quantized=packed, quantize_input=layer.quantize_input).kernel
 
-    def obstacle_to_packing(self, layer: Accelerated) -> str | None:
+    def pack(self, layer: Accelerated, packing: Packing) -> str | None:
+        """Returns why the layer stays dense, if it does."""
+        if packing.scheme is None:
+            if not (reason := self._obstacle_to_packing(layer)):
+                layer.hold_packed(sparse.pack(layer.oriented(layer.weight)))
+            return reason
+        if reason := self._obstacle_to_quantising(layer):
+            return reason
+        format, group_size, symmetric, *_ = packing.scheme
+        try:
+            weight = quantized.quantize(
+                layer.oriented(layer.weight), format, group_size=group_size, symmetric=symmetric
+            )
+        except _native.Error as error:  # The layers before it are rounded already.
+            return str(error)
+        layer.hold_packed(weight)
+        return None
+
+    def _obstacle_to_quantising(self, layer: Accelerated) -> str | None:
+        if layer in self._heads:
+            return "it is an output head"
+        if layer in self._tied:
+            return "it is tied to another module"
+        if layer.weight.requires_grad and self._trains_in_part:
+            return "it is trainable where other layers are frozen"
+        return _obstacle_to_replacing(layer.weight)
+
+    def _obstacle_to_packing(self, layer: Accelerated) -> str | None:
         weight = layer.weight
         if weight.dtype == torch.float32:
             return "float32 has no 2:4 kernels"
-        if is_distributed(weight) or weight.device.type not in ("cpu", "cuda"):
-            return "its weight is sharded, or has no values here"
-        if not isinstance(weight, nn.Parameter):
-            return "its weight is computed for each call"
+        if obstacle := _obstacle_to_replacing(weight):
+            return obstacle
         if not is_two_of_four(layer.oriented(weight)):
             return "its weight is not 2:4"
         if layer in self._tied:
@@ -174,17 +279,31 @@ class _Planner:
         return None if speedup > 1 else f"packed, it is predicted to run at {speedup:.2f}x"
 
 
+def _named_by(patterns: tuple[str, ...], model: nn.Module) -> set[nn.Module]:
+    """With all that lies under them. A misspelt name would cost a layer its values."""
+    named = set[nn.Module]()
+    for pattern in patterns:
+        modules = model.named_modules(remove_duplicate=False)
+        if not (found := [module for name, module in modules if fnmatchcase(name, pattern)]):
+            raise _native.Error(f"keep_dense has {pattern!r}, which names no module of the model")
+        named.update(each for module in found for each in module.modules())
+    return named
+
+
+def _report_on(layer: Accelerated, name: str, kernel: str, reason: str | None) -> LayerReport:
+    return LayerReport(name, kernel, isinstance(layer.packed, sparse.Weight), reason, layer.format)
+
+
 def accelerate(
-    model: nn.Module, pack: bool, tokens: int, device: object, defaults: Hints
+    model: nn.Module, packing: Packing, tokens: int, device: object, defaults: Hints
 ) -> ModelReport:
     if not isinstance(model, nn.Module):
         raise _native.Error(f"model must be a torch.nn.Module, not {type(model).__name__}")
-    if not isinstance(pack, bool):
-        raise _native.Error(f"sparse must be True or False, not {pack!r}")
     if not isinstance(tokens, int) or not 1 <= tokens < 2**31:
         raise _native.Error(f"tokens must be an integer from 1 to 2**31 - 1, not {tokens!r}")
     if device is not None:
         explain(1, 1, 1, "f16", device=device)  # Refuses an unknown one before anything changes.
+    kept = _named_by(packing.keep_dense, model)
 
     planner = _Planner(model, tokens, device)
     _graphs.note_earlier_graphs(filter(is_stock_layer, model.modules()))
@@ -201,12 +320,15 @@ def accelerate(
             continue
         if not isinstance(layer, Accelerated):
             layer.__class__ = new_class
+            layer.wrap_bytes()
         layer._hints = defaults
         switched.append(layer)
         with hints(**with_switches(defaults)):
-            if pack and not layer.is_packed and not (reason := planner.obstacle_to_packing(layer)):
-                layer.hold_packed(sparse.pack(layer.oriented(layer.weight)))
-            reports.append(LayerReport(name, planner.kernel(layer), layer.is_packed, reason))
+            if (packing.sparse or packing.scheme) and not layer.is_packed:
+                reason = "keep_dense names it" if layer in kept else planner.pack(layer, packing)
+            if packing.quantize_input and layer.format in FP8_FORMATS:
+                layer.quantize_input = True
+            reports.append(_report_on(layer, name, planner.kernel(layer), reason))
     left = [each for each in reports if each.kernel is None]
     if left and (demand := demand_among(defaults, torch.float16)):
         warnings.warn(

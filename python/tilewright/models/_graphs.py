@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.cuda import CUDAGraph
 
 from .. import _native
+from ..torch._parameter import PackedParameter
 
 
 @dataclass(eq=False)
@@ -47,10 +48,15 @@ def note_earlier_graphs(stock_layers: Iterable[nn.Module]) -> None:
         _earlier.update((layer, captured) for layer in on_gpu)
 
 
+def _address(weight: Any) -> int:
+    address: int = (weight.packed if isinstance(weight, PackedParameter) else weight).data_ptr()
+    return address
+
+
 def is_captured(layer: Any) -> bool:
     weight = layer.weight
     return weight.is_cuda and (
-        bool(_earlier.get(layer)) or _native.hold_in_graphs(weight.data_ptr())
+        bool(_earlier.get(layer)) or _native.hold_in_graphs(_address(weight))
     )
 
 
@@ -82,7 +88,7 @@ def replace_weight(layer: nn.Module, weight: nn.Parameter) -> None:
     earlier = list(_earlier.pop(layer, ()))
     for graph in earlier:
         weakref.finalize(graph, id, replaced)  # It holds its arguments until the graph goes.
-    if old.is_cuda and (_native.hold_in_graphs(old.data_ptr(), replaced) or earlier):
+    if old.is_cuda and (_native.hold_in_graphs(_address(old), replaced) or earlier):
         _replaced.add(replaced)
         hook = layer.register_load_state_dict_pre_hook(_refuse_unseen_load)  # type: ignore[no-untyped-call]
         weakref.finalize(replaced, hook.remove)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor, nn
 
+from ..torch._parameter import PackedParameter
 from ._layers import Accelerated
 
 
@@ -15,17 +16,20 @@ class LayerReport:
     Attributes:
         name: As `named_modules` gives it.
         kernel: What runs it for the report's count of tokens, or `None` if it was left alone.
-        sparse: Its weight is packed.
+        sparse: Its weight is packed as 2:4.
         reason: Why it was left alone, or else why it was not packed when that was asked for.
+        quantized: The format of its weight, if that is quantised.
     """
 
     name: str
     kernel: str | None
     sparse: bool
     reason: str | None
+    quantized: str | None = None
 
     def _outcome(self) -> str:
-        outcome = f"{self.kernel}, 2:4" if self.sparse else self.kernel or "left alone"
+        form = "2:4" if self.sparse else self.quantized
+        outcome = f"{self.kernel}, {form}" if form else self.kernel or "left alone"
         return outcome + (f"{', dense' if self.kernel else ''}: {self.reason}" * bool(self.reason))
 
 
@@ -47,13 +51,16 @@ class ModelReport:
     _switched: list[nn.Module] = field(repr=False, compare=False)
 
     def undo(self) -> None:
-        """Give every switched layer its own class back, and unpack its weight."""
+        """Give every switched layer its own class back, and unpack its weight.
+
+        What `quantize` has rounded stays rounded.
+        """
         for layer in self._switched:
             if isinstance(layer, Accelerated):
                 layer.restore()
 
     def __str__(self) -> str:
-        packed = sum(layer.sparse for layer in self.layers)
+        packed = sum(layer.sparse or bool(layer.quantized) for layer in self.layers)
         summary = (
             f"{len(self._switched)} of {len(self.layers)} layers run on Tilewright, "
             f"{packed} of them packed. They hold {self.share:.0%} of the weights. "
@@ -66,6 +73,11 @@ class ModelReport:
 
 def _is_quantised(weight: Tensor) -> bool:
     return not (weight.is_floating_point() or weight.is_complex()) or weight.element_size() == 1
+
+
+def _bytes_in(weight: Tensor) -> int:
+    stored = weight.packed if isinstance(weight, PackedParameter) else weight
+    return stored.numel() * stored.element_size()
 
 
 def _weights_of(module: nn.Module) -> Iterator[Tensor]:
@@ -90,7 +102,7 @@ def survey(
         tensors = (
             each for holder in holders for part in holder.modules() for each in weights[part]
         )
-        return {id(each): each.numel() * each.element_size() for each in tensors}
+        return {id(each): _bytes_in(each) for each in tensors}
 
     in_layers, others = sizes(layers), []
     for name, module in model.named_modules():

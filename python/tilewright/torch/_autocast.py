@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._weight import PackedWeight, SparseWeight
 from ._utils import uncompiled
-from ._weight import TensorWeight
 
 _CASTS = {
     torch.float16: Tensor.half,
@@ -101,7 +101,9 @@ def autocast(a: Any, b: Any, options: dict[str, Any]) -> tuple[Any, Any]:
     device = "cuda" if a.is_cuda else "cpu" if a.is_cpu else None
     if device is None or not torch.is_autocast_enabled(device):
         return a, b
-    dtype = b.dense_dtype if isinstance(b, TensorWeight) else torch.get_autocast_dtype(device)
+    if isinstance(b, PackedWeight) and b.dtype is not torch.uint8:
+        b = b._inner
+    dtype = b.dense_dtype if isinstance(b, SparseWeight) else torch.get_autocast_dtype(device)
     for name in "bias", "c":
         addend = options.get(name)
         if addend is not None and getattr(addend, "dtype", None) is not torch.float32:

@@ -27,7 +27,7 @@ def _tangent(form: Form, call: Call, result: Tensor, tangents: Call) -> Any:
     """Before its activation, the product is linear in each operand and scale, given the others."""
     bare = call._replace(
         bias=None, c=None, beta=0.0, activation=None, constant=None, kernel=None
-    )._replace(out_dtype=torch.float32)
+    )._replace(out_dtype=torch.float32, quantize_input=False)
     terms = [
         form.run(bare._replace(**{name: tangent.to(getattr(call, name).dtype)}))
         for name in ("a", "b", "scale_a", "scale_b")
@@ -52,7 +52,8 @@ class Product(torch.autograd.function._SingleLevelFunction):
     def forward(ctx: Any, run: Callable[[Call], Tensor], form: Form, call: Call, *_: Any) -> Any:
         result = run(call)
         if isinstance(call.b, TensorWeight):
-            form, call = Form(True, result.shape[-1]), call._replace(b=call.b._as_operand)
+            form = Form(True, result.shape[-1], call.b._is_quantized)
+            call = call._replace(b=call.b._as_operand)
         ctx.form, ctx.options = form, call[TENSORS:]
         ctx.set_materialize_grads(False)
         ctx.save_for_forward(*call[:TENSORS], result)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .. import _native
 from .._hints import Hints, checked
+from .._weight import PackedWeight
 from . import _recomputation, _rules  # noqa: F401
 from ._autograd import Product
 from ._operators import LINEAR, MATMUL, TENSORS, Call
@@ -26,7 +27,7 @@ def _resolve_hints(scope: Hints, hints: Hints, inputs_are_f16: bool) -> tuple[st
 
 @constant_when_traced
 def _output_type(out_dtype: object) -> torch.dtype:
-    return DTYPES[_native.name_output_type(out_dtype)]
+    return DTYPES[_native.name_type(out_dtype, "out_dtype")]
 
 
 @constant_when_traced
@@ -62,6 +63,7 @@ def _is_well_typed(a: object, b: object, options: dict[str, Any]) -> bool:
         and _is_number(options.get("alpha", 1))
         and _is_number(options.get("beta", 0))
         and isinstance(options.get("constant_weight", False), bool)
+        and isinstance(options.get("quantize_input", False), bool)
         and options.get("constant") in (None, "a", "b")
     )
 
@@ -75,11 +77,17 @@ def _needs_dispatcher() -> bool:
     )
 
 
-def _as_packed(weight: Tensor) -> Tensor:
+def _as_packed(weight: Any) -> Any:
+    """The weight that a parameter or a transform has wrapped. A dense one stays as it is."""
+    if weight.dtype != torch.uint8:
+        if not isinstance(weight, PackedWeight):
+            return weight
+        weight = weight._inner
     is_packed = isinstance(weight, TensorWeight)
     if torch.compiler.is_exporting() and not (is_packed and torch.compiler.is_dynamo_compiling()):
         raise _native.Error(
-            "torch.export hides a packed 2:4 weight's sizes; unpack it, or undo accelerate, first"
+            "torch.export hides a packed 2:4 weight's sizes, and a quantised one's; "
+            "unpack it, or undo accelerate, first"
         )
     if is_packed:
         return weight
@@ -131,13 +139,13 @@ def multiply(is_linear: bool, a: Any, b: Any, options: dict[str, Any]) -> Any:
     if is_distributed(a) or is_distributed(b):
         inform_dtensor()
         constant = None  # The promise does not cover a redistributed copy.
-    if b.dtype == torch.uint8:
+    if is_linear:
         b = _as_packed(b)
     hints: Any = _resolve_hints(options["scope"], options["hints"], a.dtype == torch.float16)
     alpha, beta = float(options.get("alpha", 1)), float(options.get("beta", 0))
     arrays: Any = a, b, *terms
     rest: Any = out_dtype, options.get("activation"), alpha, beta, constant, options.get("kernel")
-    call = Call(*arrays, *rest, *hints)
+    call = Call(*arrays, *rest, *hints, options.get("quantize_input", False))
     form = LINEAR if is_linear else MATMUL
     if not _needs_dispatcher():
         result = Product.apply(form.run, form, call, *arrays)

@@ -110,18 +110,14 @@ class Backward:
 
     def __init__(self, ctx: Any) -> None:
         *tensors, self.result = ctx.saved_tensors
-        self.is_linear, self.dtype = ctx.form.is_linear, ctx.dtype
+        self.form, self.is_linear, self.dtype = ctx.form, ctx.form.is_linear, ctx.dtype
         self.layouts: Call = ctx.layouts
         self.wanted: Call = ctx.wanted
         self.call = Call(*tensors, *ctx.options)
-        if ctx.form.packed_rows is not None and self.call.b is not None:
-            dense = operators.unpack(self.call.b, *self.layouts.b.shape, self.dtype)
-            self.call = self.call._replace(b=dense)
 
     def gradients(self, gradient: Tensor) -> list[Tensor | None]:
         call, layouts, wanted = self.call, self.layouts, self.wanted
-        form = operators.LINEAR if self.is_linear else operators.MATMUL
-        gradient = through_activation(form, call, self.result, gradient)
+        gradient = through_activation(self.form, call, self.result, gradient)
         found: dict[str, Tensor] = {}
         if wanted.c:
             found["c"] = _sum_to(gradient, layouts.c.shape).float() * call.beta
@@ -189,6 +185,8 @@ class Backward:
         return self.call.a if self.call.a.ndim > 1 else self.call.a[None]
 
     def _b(self) -> Any:
+        if self.form.packed_rows is not None:
+            return _transposed(operators.unpack(self.call.b, *self.layouts.b.shape, self.dtype))
         if self.call.b.ndim == 1:
             return self.call.b[:, None]
         return _transposed(self.call.b) if self.is_linear else self.call.b

@@ -20,12 +20,14 @@ from . import _operators as operators
 from ._suitability import is_exporting_to_onnx
 from ._utils import holds, untraced
 
-# A tracer sees only the count of a packed weight's bytes, so `rows` then gives each weight's N.
+# A tracer sees only the count of a packed weight's bytes, so `rows` then gives each weight's N,
+# and `quantized` their kind.
 # With no weights, the result is the normalised `x`.
 _PARAMETERS = (
     "Tensor x, Tensor[] weights, Tensor?[] biases, Tensor? norm_weight, float eps, bool gated, "
     "str? activation, bool constant, str accumulate, bool tf32, bool batch_invariant, "
-    "float norm_offset=0., SymInt[]? rows=None, ScalarType? out_dtype=None, str? candidate=None"
+    "float norm_offset=0., SymInt[]? rows=None, ScalarType? out_dtype=None, str? candidate=None, "
+    "bool quantized=False, bool quantize_input=False"
 )
 
 
@@ -47,6 +49,8 @@ class Layer(NamedTuple):
     rows: Sequence[Any] | None = None
     out_dtype: torch.dtype | None = None
     kernel: str | None = None
+    quantized: bool = False
+    quantize_input: bool = False
 
     def tensors(self) -> list[Any]:
         given = self.x, *self.weights, *self.biases, self.norm_weight
@@ -82,7 +86,7 @@ def _run(*arguments: Any, **keywords: Any) -> Any:
     return _native.fused_linear(
         True, layer.x, weights, layer.biases, layer.norm_weight, layer.eps, layer.norm_offset,
         layer.gated, layer.activation, layer.constant, None, layer.out_dtype, layer.kernel,
-        NO_HINTS, layer.hints(),
+        NO_HINTS, layer.hints(), layer.quantize_input,
     )  # fmt: skip
 
 
@@ -153,9 +157,10 @@ def _project(layer: Layer, x: Tensor, weight: Tensor, bias: Tensor | None, n: An
         "out_dtype": layer.out_dtype,
         "activation": None if layer.gated else layer.activation,
         "constant": "b" if layer.constant else None,
+        "quantize_input": layer.quantize_input,
     }
     if weight.dtype == torch.uint8:
-        return operators.sparse_linear(n, x, weight, **terms, **layer.hints())
+        return operators.packed_linear(layer.quantized)(n, x, weight, **terms, **layer.hints())
     options: Any = {**terms, "scope": NO_HINTS, "hints": layer.hints()}
     if torch.compiler.is_dynamo_compiling():
         return _dispatch.multiply(True, x, weight, options)

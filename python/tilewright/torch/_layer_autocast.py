@@ -6,13 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._weight import QuantizedWeight
 from ._autocast import autocast as cast_product
 
 
 def autocast(
     x: Any, weights: Sequence[Any], biases: Sequence[Any], is_normalised: bool
-) -> tuple[Any, list[Any], list[Any], bool]:
-    """Cast them as separate products would be, and say whether that copied a weight.
+) -> tuple[Any, list[Any], list[Any], bool, Any]:
+    """Cast them as separate products would be. Then come whether that copied a weight, and the
+    type that `x` should be normalised into first, if the weights cannot tell a layer that.
 
     A norm takes a float32 `x` as it is: that may lie outside float16's range.
     """
@@ -25,4 +27,6 @@ def autocast(
         cast_weights.append(cast_weight)
         cast_biases.append(options["bias"])
         is_copied = is_copied or not options["constant_weight"]
-    return x if keeps_x else cast_x, cast_weights, cast_biases, is_copied
+    is_untold = keeps_x and cast_x.dtype != x.dtype and isinstance(weights[0], QuantizedWeight)
+    norm_dtype = cast_x.dtype if is_untold else None
+    return x if keeps_x else cast_x, cast_weights, cast_biases, is_copied, norm_dtype

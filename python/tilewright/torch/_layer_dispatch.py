@@ -9,6 +9,7 @@ from torch.autograd import forward_ad
 
 from .. import _native
 from .._hints import Hints
+from .._weight import QuantizedWeight
 from . import _dispatch, _layer
 from ._suitability import is_distributed
 from ._utils import untraced
@@ -30,6 +31,7 @@ def fused_linear(
     kernel: Any,
     scope: Hints,
     hints: Hints,
+    quantize_input: Any,
 ) -> Any:
     """As `_native.fused_linear`, except that it may return a tuple of the outputs."""
     optional = [each for each in (*biases, norm_weight, out) if each is not None]
@@ -39,17 +41,20 @@ def fused_linear(
         and _dispatch._is_number(eps)
         and _dispatch._is_number(norm_offset)
         and isinstance(constant, bool)
+        and isinstance(quantize_input, bool)
     ):
         return _refuse(
             True, x, weights, biases, norm_weight, eps, norm_offset, gated, activation, constant,
-            out, out_dtype, kernel, scope, hints,
+            out, out_dtype, kernel, scope, hints, quantize_input,
         )  # fmt: skip
 
+    weights = [_dispatch._as_packed(each) for each in weights]
     rows, dtype = None, weights[0].dtype if weights else x.dtype
+    quantized = any(isinstance(each, QuantizedWeight) for each in weights)
     if any(each.dtype == torch.uint8 for each in weights):
-        weights = [_dispatch._as_packed(w) if w.dtype == torch.uint8 else w for w in weights]
         rows = [w.dense_shape[0] if isinstance(w, TensorWeight) else w.shape[0] for w in weights]
-        dtype = weights[0].dense_dtype if isinstance(weights[0], TensorWeight) else dtype
+        if isinstance(weights[0], TensorWeight):
+            dtype = x.dtype if weights[0]._is_quantized else weights[0].dense_dtype
         weights = [w._as_operand if isinstance(w, TensorWeight) else w for w in weights]
     if out_dtype is not None:
         out_dtype = _dispatch._output_type(out_dtype)
@@ -58,7 +63,8 @@ def fused_linear(
     accumulate, tf32, invariant = _dispatch._resolve_hints(scope, hints, dtype == torch.float16)
     layer = _layer.Layer(
         x, list(weights), list(biases), norm_weight, float(eps), gated, activation, constant,
-        accumulate, tf32, invariant, float(norm_offset), rows, out_dtype, kernel,
+        accumulate, tf32, invariant, float(norm_offset), rows, out_dtype, kernel, quantized,
+        quantize_input,
     )  # fmt: skip
     if layer.dtype() != dtype and norm_weight is not None and x.dtype == torch.float32:
         # Packed bytes do not tell the operator which type to normalise into.

@@ -10,7 +10,7 @@ from .. import _native
 from .._hints import NO_HINTS
 from ._inductor import keep_pdl_off
 from ._utils import holds
-from ._weight import TensorWeight
+from ._weight import TensorWeight, load_tensor
 
 # DTensor keys its cache of plans on the arguments from the first integer on, so `out_dtype` leads.
 # Inductor cannot pass an argument named `kernel`.
@@ -18,7 +18,8 @@ _TERMS = (
     "Tensor? bias=None, Tensor? c=None, Tensor? scale_a=None, Tensor? scale_b=None, "
     "ScalarType? out_dtype=None, str? activation=None, float alpha=1., float beta=0., "
     "str? constant=None, str? candidate=None, "
-    'str accumulate="f32", bool tf32=False, bool batch_invariant=False'
+    'str accumulate="f32", bool tf32=False, bool batch_invariant=False, '
+    "bool quantize_input=False"
 )
 
 
@@ -40,6 +41,7 @@ class Call(NamedTuple):
     accumulate: str = "f32"
     tf32: bool = False
     batch_invariant: bool = False
+    quantize_input: bool = False
 
     @property
     def tensors(self) -> tuple[Any, ...]:
@@ -63,6 +65,7 @@ class Call(NamedTuple):
             scale_a=self.scale_a, scale_b=self.scale_b, out_dtype=self.out_dtype,
             activation=self.activation, alpha=self.alpha, beta=self.beta,
             constant=self.constant, kernel=self.kernel, scope=NO_HINTS, hints=self.hints,
+            quantize_input=self.quantize_input,
         )  # fmt: skip
 
 
@@ -72,18 +75,18 @@ TENSORS = 6  # The fields of a `Call` that come first.
 def _as_weight(packed: Tensor, n: int) -> Any:
     """Bytes that a compiler has copied, or that were never a `Weight`, are checked each time."""
     weight = getattr(packed, "_weight", None)
-    weight = TensorWeight._load(packed) if weight is None else weight
+    weight = load_tensor(packed) if weight is None else weight
     if (rows := weight.dense_shape[0]) != n:
         raise _native.Error(f"the packed weight has {rows} rows, but the call was made for {n}")
     return weight
 
 
-def _run_sparse(n: int, x: Tensor, packed: Tensor, *terms: Any, **keywords: Any) -> Any:
+def _run_packed(n: int, x: Tensor, packed: Tensor, *terms: Any, **keywords: Any) -> Any:
     return _native.run_operator(True, x, _as_weight(packed, n), *terms, **keywords)
 
 
 def _unpack(packed: Tensor, n: int, k: int, dtype: torch.dtype) -> Any:
-    return _as_weight(packed, n).unpack()
+    return _as_weight(packed, n).unpack(dtype)
 
 
 def default_output_of(inputs: torch.dtype) -> torch.dtype:
@@ -120,7 +123,7 @@ def _fake_dense(is_linear: bool, *arguments: Any) -> Any:
     return _empty_result(call, first, second, (*batch, *a[-2:-1], *cols))
 
 
-def _fake_sparse(n: int, *arguments: Any) -> Any:
+def _fake_packed(n: int, *arguments: Any) -> Any:
     call = Call(*arguments)
     return _empty_result(call, "x", "weight", (*call.a.shape[:-1], n))
 
@@ -168,14 +171,19 @@ linear = _define(
     partial(_fake_dense, True),
 )
 # A tracer sees only the count of a packed weight's bytes, so `n` gives its rows.
-sparse_linear = _define(
-    "sparse_linear", f"SymInt n, Tensor x, Tensor packed, {_TERMS}", _run_sparse, _fake_sparse
+sparse_linear, quantized_linear = (
+    _define(name, f"SymInt n, Tensor x, Tensor packed, {_TERMS}", _run_packed, _fake_packed)
+    for name in ("sparse_linear", "quantized_linear")
 )
 unpack = _define(
     "unpack", "Tensor packed, SymInt n, SymInt k, ScalarType dtype", _unpack, _fake_unpack
 )
 
-PRODUCTS = matmul, linear, sparse_linear
+PRODUCTS = matmul, linear, sparse_linear, quantized_linear
+
+
+def packed_linear(is_quantized: bool) -> Any:
+    return quantized_linear if is_quantized else sparse_linear
 
 
 class Form(NamedTuple):
@@ -183,17 +191,19 @@ class Form(NamedTuple):
 
     is_linear: bool
     packed_rows: Any = None
+    is_quantized: bool = False
 
     def as_operator(self, call: Call) -> Any:
         if self.packed_rows is not None:
-            return sparse_linear(self.packed_rows, *call)
+            return packed_linear(self.is_quantized)(self.packed_rows, *call)
         if self.is_linear and isinstance(packed := call.b, TensorWeight):
-            return sparse_linear(packed.dense_shape[0], call.a, packed._as_operand, *call[2:])
+            operator = packed_linear(packed._is_quantized)
+            return operator(packed.dense_shape[0], call.a, packed._as_operand, *call[2:])
         return linear(*call) if self.is_linear else matmul(*call)
 
     def run_kernel(self, call: Call) -> Any:
         """All that is left of an operator below the dispatcher."""
-        is_linear, packed_rows = self
+        is_linear, packed_rows, _ = self
         if packed_rows is not None:
             call = call._replace(b=_as_weight(call.b, packed_rows))
         return call.run_natively(is_linear, None)
@@ -210,6 +220,6 @@ MATMUL, LINEAR = Form(is_linear=False), Form(is_linear=True)
 
 def read(operator: Any, arguments: tuple[Any, ...]) -> tuple[Form, Call]:
     """The dispatcher drops the last arguments if they have their default values."""
-    if operator is sparse_linear:
-        return Form(True, arguments[0]), Call(*arguments[1:])
+    if operator is sparse_linear or operator is quantized_linear:
+        return Form(True, arguments[0], operator is quantized_linear), Call(*arguments[1:])
     return LINEAR if operator is linear else MATMUL, Call(*arguments)

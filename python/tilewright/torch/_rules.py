@@ -94,7 +94,7 @@ def inform_counters(*others: Any) -> None:
 def decomposed(is_linear: bool, call: Call) -> Any:
     """In PyTorch's own operators, which are all that ONNX's exporters know."""
     if call.b.dtype == torch.uint8:
-        raise _native.Error("ONNX has no packed 2:4 weight; unpack it, or undo accelerate, first")
+        raise _native.Error("ONNX has no packed weight; unpack it, or undo accelerate, first")
     out_dtype = output_type(call)
     is_scaled = call.alpha != 1 or call.scale_a is not None or call.scale_b is not None
     dtype = torch.float32 if is_scaled else out_dtype  # The unscaled product may overflow.

@@ -12,8 +12,8 @@ from torch.autograd import forward_ad
 
 from .. import _hints, _native
 from .._hints import Hints
+from .._weight import PackedWeight
 from ._utils import constant_when_traced
-from ._weight import TensorWeight
 
 TYPES = (torch.float16, torch.bfloat16, torch.float32)
 # Any other subclass may have its own idea of a product, as quantised weights do.
@@ -52,7 +52,7 @@ def _leaves_functions_alone(tensor: Any) -> bool:
 def obstacle_in(tensor: Any, insists: bool = False) -> str | None:
     """Why this cannot be an operand on any device, if it cannot."""
     if type(tensor) not in _PLAIN and not is_distributed(tensor):
-        if type(tensor) is TensorWeight:
+        if isinstance(tensor, PackedWeight):
             return None
         if not (insists and _leaves_functions_alone(tensor)):
             return f"is a {type(tensor).__name__}"
@@ -67,7 +67,7 @@ def _obstacle(first: Tensor, others: tuple[Any, ...], insists: bool) -> str | No
     if not (first.is_cuda or first.is_cpu):
         return f"an operand is on {first.device.type}"
     for other in others:
-        if other is None or type(other) is TensorWeight:
+        if other is None or isinstance(other, PackedWeight):
             continue
         if obstacle := obstacle_in(other, insists):
             return f"an operand {obstacle}"

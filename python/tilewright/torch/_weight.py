@@ -7,11 +7,11 @@ from typing import Any
 import torch
 
 from .. import _native
-from .._weight import Weight, allow_in_checkpoints
+from .._weight import PackedWeight, QuantizedWeight, SparseWeight, allow_in_checkpoints
 from ._utils import DTYPES, uncompiled
 
 
-def _versioned(make: Callable[[], Any]) -> Any:
+def versioned(make: Callable[[], Any]) -> Any:
     """Make a tensor that has a version counter, by which the extension notices writes to it."""
     if not torch.is_inference_mode_enabled():
         return make()
@@ -20,9 +20,8 @@ def _versioned(make: Callable[[], Any]) -> Any:
 
 
 def _vouch_for_copy(original: Any, copy: Any) -> None:
-    if all(
-        isinstance(each, TensorWeight) and (each.is_cpu or each.is_cuda)
-        for each in (original, copy)
+    if type(original) is type(copy) and all(
+        each.is_cpu or each.is_cuda for each in (original, copy)
     ):
         _native.vouch_for_copy(original, copy)
 
@@ -31,7 +30,7 @@ def _keeping_the_weight(method: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a method that copies or aliases a tensor, so that it gives a weight again."""
 
     def wrapper(self: "TensorWeight", *arguments: object, **keywords: object) -> Any:
-        result = _versioned(lambda: method(self, *arguments, **keywords))
+        result = versioned(lambda: method(self, *arguments, **keywords))
         if result is self or not isinstance(result, torch.Tensor):
             return result
         if result.dtype != torch.uint8:
@@ -39,7 +38,7 @@ def _keeping_the_weight(method: Callable[..., Any]) -> Callable[..., Any]:
                 f"a packed weight cannot be converted to {result.dtype}; "
                 "unpack it, convert that, and pack it again"
             )
-        weight = result.as_subclass(TensorWeight)
+        weight = result.as_subclass(type(self))
         _vouch_for_copy(self, weight)
         return weight
 
@@ -60,14 +59,15 @@ class _Untraced:
         self._inner.__set__(weight, value)
 
 
-class TensorWeight(Weight, torch.Tensor):
+class TensorWeight(PackedWeight, torch.Tensor):
     """The methods that a module calls on its buffers keep it a weight. Others see plain bytes."""
 
     __torch_function__: Any = torch._C._disabled_torch_function_impl
 
-    dense_shape: Any = _Untraced(Weight.dense_shape)
-    dense_dtype: Any = _Untraced(Weight.dense_dtype)
+    dense_shape: Any = _Untraced(PackedWeight.dense_shape)
+    dense_dtype: Any = _Untraced(PackedWeight.dense_dtype)
 
+    _usual_dtype = "bf16"
     _operand: Any = None
 
     def _find_operand(self) -> torch.Tensor:
@@ -75,7 +75,7 @@ class TensorWeight(Weight, torch.Tensor):
         they were checked, so that an operator need not wait for the stream to check them again."""
         if self._operand is None or self._operand.data_ptr() != self.data_ptr():
             with torch._C._DisableFuncTorch():  # It must outlast any transform that is running.
-                self._operand = _versioned(self._plain)
+                self._operand = versioned(self._plain)
                 self._operand._weight = self.detach()
             # The compiler's CUDA graphs would otherwise copy the bytes for each call.
             # This is `mark_static_address`, which would import the compiler.
@@ -107,15 +107,22 @@ class TensorWeight(Weight, torch.Tensor):
         self._forget_check()
         _vouch_for_copy(value, self)
 
+    def _is_like(self, other: "TensorWeight") -> bool:
+        """Whether the other's bytes can take the place of these."""
+        given = held = other._describe()
+        with suppress(_native.Error):  # A corrupt weight may be replaced by any that fits.
+            held = self._describe()
+        return given == held and type(self) is type(other) and self.shape == other.shape
+
     def copy_(self, source: Any, non_blocking: bool = False) -> "TensorWeight":
         """Check the source first. `load_state_dict` comes this way."""
-        source = source if isinstance(source, Weight) else self._load(source)
-        given = held = _native.describe_weight(source)
-        with suppress(_native.Error):  # A corrupt weight may be replaced by any.
-            held = _native.describe_weight(self)
-        if given != held:
+        source = source if isinstance(source, TensorWeight) else load_tensor(source)
+        if not self._is_like(source):
+            held = "another size or kind"
+            with suppress(_native.Error):
+                held = self._describe()
             raise _native.Error(
-                "a packed weight of {} {}x{} cannot replace one of {} {}x{}".format(*given, *held)
+                f"a packed weight of {source._describe()} cannot replace one of {held}"
             )
         super().copy_(source, non_blocking)
         _vouch_for_copy(source, self)
@@ -133,7 +140,7 @@ class TensorWeight(Weight, torch.Tensor):
 
     @classmethod
     def _allocate(cls, like: Any, size: int) -> Any:
-        storage = _versioned(lambda: torch.empty(size, dtype=torch.uint8, device=like.device))
+        storage = versioned(lambda: torch.empty(size, dtype=torch.uint8, device=like.device))
         return storage.as_subclass(cls)
 
     @classmethod
@@ -146,15 +153,35 @@ class TensorWeight(Weight, torch.Tensor):
 
     @staticmethod
     def _dtype_named(name: str) -> torch.dtype:
-        return DTYPES[name]
+        return DTYPES.get(name) or getattr(torch, name)
 
-    def _empty(self, shape: tuple[int, int], dtype: Any) -> torch.Tensor:
-        return torch.empty(shape, dtype=dtype, device=self.device)
+    @classmethod
+    def _empty(cls, like: Any, shape: Any, dtype: str) -> torch.Tensor:
+        return torch.empty(shape, dtype=cls._dtype_named(dtype), device=like.device)
+
+    @staticmethod
+    def _bytes_of(array: Any) -> Any:
+        return array.contiguous().view(-1).view(torch.uint8)
 
     def _plain(self) -> torch.Tensor:
         return torch.Tensor.detach(self)
 
     _alias = _plain
+
+
+class SparseTensorWeight(SparseWeight, TensorWeight):
+    pass
+
+
+class QuantizedTensorWeight(QuantizedWeight, TensorWeight):
+    pass
+
+
+def load_tensor(stored: torch.Tensor) -> Any:
+    """`load`, for whichever kind of weight the bytes claim to be."""
+    _native.check_bytes(stored)
+    is_quantized = bytes(stored[:8].tolist()) == b"TWQUANTZ"
+    return (QuantizedTensorWeight if is_quantized else SparseTensorWeight)._load(stored)
 
 
 allow_in_checkpoints()

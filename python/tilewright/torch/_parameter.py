@@ -1,0 +1,279 @@
+"""A packed weight as a layer's parameter, which looks dense to the model's own code.
+
+That code asks a weight for its type and shape, converts it with the model, and sometimes computes
+with it. So this is a wrapper subclass: it has the dense weight's metadata, and holds only bytes.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from .. import _native
+from .._weight import PackedWeight, QuantizedWeight, SparseWeight, allow_in_checkpoints
+from . import _dispatch  # noqa: F401
+from . import _operators as operators
+from ._utils import uncompiled
+from ._weight import TensorWeight, versioned
+
+aten = torch.ops.aten
+
+_HALVES = torch.float16, torch.bfloat16
+_KERNEL_TYPES = (*_HALVES, torch.float32)
+
+
+def _refuse_write() -> Any:
+    raise _native.Error(
+        "a packed weight cannot be changed or trained, since it would lose its 2:4 pattern or be "
+        "rounded again; to merge an adapter into it, or to train it, first unpack the layers with "
+        "tw.accelerate(model).undo()"
+    )
+
+
+class PackedParameter(PackedWeight, Tensor):
+    """Moving, converting or copying it keeps it packed. Other operators read an unpacked copy.
+
+    Attributes:
+        packed: The bytes, always of an [out, in] weight.
+        is_transposed: Its own shape is [in, out], as in transformers' `Conv1D`.
+        has_kernels: `packed` can multiply an input of this tensor's type.
+    """
+
+    __torch_function__: Any = torch._C._disabled_torch_function_impl
+
+    packed: Any
+    is_transposed: bool
+    has_kernels: bool
+
+    def __new__(cls, data: "PackedParameter", requires_grad: bool = False) -> Any:
+        """As `nn.Parameter`, since libraries rebuild a parameter by calling its type."""
+        return torch.nn.Parameter(data, requires_grad)
+
+    def __init__(self, *_: object, **__: object) -> None:
+        pass
+
+    @classmethod
+    def wrap(cls, packed: TensorWeight, dtype: torch.dtype, is_transposed: bool) -> Any:
+        """The parameter for a layer of this type."""
+        shape = packed.dense_shape[:: -1 if is_transposed else 1]
+        kind = cls._of_kind(QuantizedWeight if packed._is_quantized else SparseWeight)
+        has_kernels = (
+            dtype in _KERNEL_TYPES if packed._is_quantized else dtype == packed.dense_dtype
+        )
+        return cls(kind._make(packed, shape, dtype, is_transposed, has_kernels))
+
+    @classmethod
+    @uncompiled
+    def _make(
+        cls, packed: Any, shape: Any, dtype: torch.dtype, is_transposed: bool, has_kernels: bool
+    ) -> Any:
+        self = versioned(
+            lambda: Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=packed.device)
+        )
+        self.packed, self.is_transposed, self.has_kernels = packed, is_transposed, has_kernels
+        return self
+
+    def _around(self, packed: Any) -> Any:
+        """Its like, with other bytes."""
+        return self._make(packed, self.shape, self.dtype, self.is_transposed, self.has_kernels)
+
+    # As a packed weight.
+
+    @property
+    def _inner(self) -> Any:
+        if self.is_transposed:
+            raise _native.Error("weight is [in, out], as Conv1D has it; linear takes its .packed")
+        return self.packed
+
+    @property
+    def dense_shape(self) -> tuple[int, ...]:
+        return tuple(self.shape)[:: -1 if self.is_transposed else 1]
+
+    @property
+    def dense_dtype(self) -> Any:
+        return self.dtype
+
+    @property
+    def nbytes(self) -> Any:  # type: ignore[override]
+        return self.packed.nbytes
+
+    def unpack(self, dtype: object = None) -> Any:
+        if dtype is not None:
+            return self.packed.unpack(dtype)
+        exact = self.dtype if self.dtype in _KERNEL_TYPES else torch.float32
+        return operators.unpack(self._operand, *self.dense_shape, exact).to(self.dtype)
+
+    def _dense(self) -> Any:
+        """The plain tensor that it stands for."""
+        return self.unpack().T.contiguous() if self.is_transposed else self.unpack()
+
+    # As a frozen parameter.
+
+    @property
+    def data(self) -> Any:
+        return self.detach()
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        if type(value) is not type(self):
+            _refuse_write()
+        vars(torch._C.TensorBase)["data"].__set__(self, value)
+        for name in "packed", "is_transposed", "has_kernels":
+            setattr(self, name, getattr(value, name))
+
+    def requires_grad_(self, mode: bool = True) -> Any:
+        return _refuse_write() if mode else self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "requires_grad" and value:
+            _refuse_write()
+        super().__setattr__(name, value)
+
+    def __setitem__(self, key: object, value: object) -> None:
+        _refuse_write()
+
+    def share_memory_(self) -> Any:
+        self.packed.share_memory_()
+        return self
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        kind = "quantised" if self._is_quantized else "2:4"
+        return f"PackedParameter({kind}, {tuple(self.shape)}, {self.dtype}, on {self.device})"
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Any:
+        return torch.nn.Parameter(self.clone(), False)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
+        return _rebuild, (self.packed, self.dtype, self.is_transposed)
+
+    # For `torch.compile`, which takes the plain bytes in its place.
+
+    @property
+    def _operand(self) -> Any:
+        return self.packed._as_operand if isinstance(self.packed, TensorWeight) else self.packed
+
+    def __tensor_flatten__(self) -> tuple[list[str], Any]:
+        return ["_operand"], (self._is_quantized, self.dtype, self.is_transposed, self.has_kernels)
+
+    @staticmethod
+    def __tensor_unflatten__(inner: Any, traits: Any, shape: Any, strides: Any) -> Any:
+        kind = PackedParameter._of_kind(QuantizedWeight if traits[0] else SparseWeight)
+        operand = inner["_operand"]
+        return kind._make(getattr(operand, "_weight", operand), shape, *traits[1:])
+
+    @classmethod
+    @uncompiled
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        kwargs = kwargs or {}
+        if func in _RULES and (result := _RULES[func](*args, **kwargs)) is not NotImplemented:
+            return result
+        # In inference mode, operators arrive that autograd would have decomposed.
+        if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+            return result
+        if any(isinstance(each, PackedParameter) for each in _written(func, args, kwargs)):
+            _refuse_write()
+        # PyTorch gives a view the version counter of its base, which an inference tensor refuses.
+        args, kwargs = versioned(
+            lambda: tree_map_only(PackedParameter, PackedParameter._dense, (args, kwargs))
+        )
+        return func(*args, **kwargs)
+
+
+class SparseParameter(SparseWeight, PackedParameter):
+    pass
+
+
+class QuantizedParameter(QuantizedWeight, PackedParameter):
+    @property
+    def _scheme(self) -> Any:
+        return self.packed._scheme
+
+    def parts(self) -> Any:
+        return self.packed.parts()
+
+
+def _rebuild(packed: TensorWeight, dtype: torch.dtype, is_transposed: bool) -> Any:
+    """Pickles hold this name."""
+    return PackedParameter.wrap(packed, dtype, is_transposed)
+
+
+def _written(func: Any, args: Any, kwargs: Any) -> list[Any]:
+    parameters = func._schema.arguments
+    given = dict(zip((each.name for each in parameters), args, strict=False)) | kwargs
+    return tree_leaves([given.get(each.name) for each in parameters if each.is_write])
+
+
+# Each rule may return NotImplemented, and so leave the operator to the unpacked weight.
+
+
+def _alias(weight: PackedParameter) -> Any:
+    return weight._around(weight.packed)
+
+
+def _view(weight: PackedParameter, shape: Any) -> Any:
+    return _alias(weight) if tuple(shape) == weight.shape else NotImplemented
+
+
+def _clone(weight: PackedParameter, **_: Any) -> Any:
+    return weight._around(weight.packed.clone())
+
+
+def _pin(weight: PackedParameter, *_: Any) -> Any:
+    return weight._around(weight.packed.pin_memory())
+
+
+def _convert(
+    weight: PackedParameter,
+    dtype: Any = None,
+    device: Any = None,
+    non_blocking: bool = False,
+    **_: Any,
+) -> Any:
+    """A quantised weight serves any type as it is. A 2:4 one has values of 16 bits to convert."""
+    dtype = dtype or weight.dtype
+    if dtype not in (*_KERNEL_TYPES, torch.float64, weight.dtype):
+        return NotImplemented
+    packed, has_kernels = weight.packed, weight.has_kernels
+    if weight._is_quantized:
+        has_kernels = dtype in _KERNEL_TYPES
+    elif dtype != weight.dtype:
+        has_kernels = dtype in _HALVES and isinstance(packed, TensorWeight) and not packed.is_meta
+        if has_kernels and dtype != packed.dense_dtype:
+            packed = packed._pack(packed.unpack(dtype))
+    packed = packed.to(device or weight.device, non_blocking=non_blocking, copy=True)
+    return weight._make(packed, weight.shape, dtype, weight.is_transposed, has_kernels)
+
+
+def _copy(target: Tensor, source: Tensor, non_blocking: bool = False) -> Any:
+    if not isinstance(target, PackedParameter):
+        return NotImplemented
+    if isinstance(source, PackedParameter) and source.is_transposed == target.is_transposed:
+        source = source.packed
+    if source.dtype == torch.uint8:
+        target.packed.copy_(source, non_blocking)
+        return target
+    # DistributedDataParallel hands every rank the values that it has already.
+    return target if target._dense().equal(source.to(target.device)) else NotImplemented
+
+
+def _linear(x: Tensor, weight: Tensor, *terms: Any, **options: Any) -> Any:
+    """This is how a DTensor multiplies by its shard."""
+    if not isinstance(weight, PackedParameter) or weight.is_transposed or not weight.has_kernels:
+        return NotImplemented
+    operator = operators.packed_linear(weight._is_quantized)
+    return operator(weight.shape[0], x, weight._operand, *terms, **options)
+
+
+_RULES: dict[Any, Any] = {
+    aten.alias.default: _alias,
+    aten.detach.default: _alias,
+    aten.view.default: _view,
+    aten.clone.default: _clone,
+    aten._pin_memory.default: _pin,
+    aten._to_copy.default: _convert,
+    aten.copy_.default: _copy,
+    operators.linear: _linear,
+}
+
+allow_in_checkpoints(_rebuild)

@@ -1,0 +1,310 @@
+"""`accelerate(quantize=...)`, and packed layers of either kind under ordinary model code."""
+
+import copy
+import io
+import weakref
+
+import pytest
+import safetensors.torch
+import torch
+import transformers
+from torch import nn
+from torch.nn import functional
+
+import tilewright as tw
+from backends import assert_product, needs_gpu
+from compiling import NO_KERNELS, assert_close
+from models import Tiny, logits, pruned
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+KINDS = {"2:4": {"sparse": True, "device": "cpu"}, "int4": {"quantize": "int4", "group_size": 32}}
+every_kind = pytest.mark.parametrize("kind", KINDS)
+
+
+def pack(model, kind):
+    """Packs the model, and returns a dense twin with the same values."""
+    for layer in model.modules():
+        if isinstance(layer, nn.Linear) and kind == "2:4":
+            layer.weight.data = tw.sparse.prune(layer.weight)
+    assert any(each.sparse or each.quantized for each in tw.accelerate(model, **KINDS[kind]).layers)
+    twin = copy.deepcopy(model)
+    tw.accelerate(twin).undo()
+    return twin
+
+
+def llama(device, dtype=torch.bfloat16):
+    config = transformers.LlamaConfig(
+        vocab_size=50, hidden_size=64, intermediate_size=96, num_hidden_layers=1,
+        num_attention_heads=2, tie_word_embeddings=False,
+    )  # fmt: skip
+    return transformers.LlamaForCausalLM(config).to(device, dtype).eval()
+
+
+def outputs(model):
+    with torch.no_grad():
+        return model(torch.arange(10, device=model.device).view(2, 5)).logits
+
+
+@pytest.mark.parametrize("format", ["int4", "int8", "fp8", "fp8_block", "mxfp4", "nvfp4"])
+def test_accelerate_quantises_all_but_a_tied_head(tensors, format):
+    model = Tiny().to(tensors.name, torch.float16)
+    size = 128 if format == "int4" else None
+    expected = [
+        tw.quantize(w, format, group_size=size) for w in (model.up.weight, model.down.weight.T)
+    ]
+    dense = weakref.ref(model.up.weight)
+    report = tw.accelerate(model, quantize=format)
+    assert dense() is None
+    outcomes = [(each.quantized, each.sparse, each.reason) for each in report.layers]
+    assert outcomes == [(format, False, None)] * 2 + [(None, False, "it is tied to another module")]
+    assert "2 of them packed" in str(report)
+    assert f", {format}" in str(report)
+    for layer, weight in zip((model.up, model.down), expected, strict=True):
+        assert torch.equal(layer.weight.packed, weight)
+        assert (layer.weight.format, layer.weight.group_size) == (format, weight.group_size)
+    quantised = logits(model)
+    report.undo()
+    assert torch.equal(model.down.weight, expected[1].unpack().T)
+    assert model.down.weight.requires_grad
+    assert_close(quantised, logits(model))
+
+
+def test_what_stays_dense():
+    model = llama("cpu")
+    model.model.layers[0].mlp.up_proj.weight.data[1, 2] = torch.nan
+    options = {"group_size": None, "symmetric": False, "keep_dense": ["*.self_attn"]}
+    report = tw.accelerate(model, quantize="int4", **options)
+    reasons = {each.name.rpartition(".")[2]: each.reason for each in report.layers}
+    assert "row 1" in reasons.pop("up_proj")
+    assert reasons == {
+        **{f"{name}_proj": "keep_dense names it" for name in "qkvo"},
+        "gate_proj": None,
+        "down_proj": None,
+        "lm_head": "it is an output head",
+    }
+    weight = model.model.layers[0].mlp.gate_proj.weight
+    assert (weight.group_size, weight.symmetric) == (None, False)
+
+    classifier = transformers.LlamaForSequenceClassification(model.config)
+    assert tw.accelerate(classifier, quantize="int8").layers[-1].reason == "it is an output head"
+    adapted = nn.Sequential(nn.Linear(8, 8).requires_grad_(False), nn.Linear(8, 8))
+    assert [each.quantized for each in tw.accelerate(adapted, quantize="fp8").layers] == [
+        "fp8",
+        None,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"quantize": True}, "format must be one of"),
+        ({"quantize": "int4", "group_size": 7}, "group_size must be"),
+        ({"quantize": "int4", "sparse": True}, "either 2:4 or quantised"),
+        ({"quantize": "int4", "quantize_input": True}, "quantize_input needs fp8"),
+        ({"quantize": "int4", "keep_dense": ["upp"]}, "'upp', which names no module"),
+        ({"group_size": 32}, "need a format"),
+    ],
+)
+def test_a_refusal_leaves_the_model_alone(options, message):
+    model = Tiny()
+    with pytest.raises(tw.Error, match=message):
+        tw.accelerate(model, **options)
+    assert type(model.up) is nn.Linear
+
+
+def test_a_layer_can_quantise_its_input(tensors):
+    layer, x = nn.Linear(128, 24).to(tensors.name, torch.float16), tensors.random(3, 128)
+    report = tw.accelerate(layer, quantize="fp8", quantize_input=True)
+    assert torch.equal(layer(x), tw.linear(x, layer.weight, layer.bias, quantize_input=True))
+    assert not torch.equal(layer(x), tw.linear(x, layer.weight, layer.bias))
+    report.undo()
+    assert "quantize_input" not in vars(layer)
+
+
+def test_a_state_dict_of_any_form_loads(tensors):
+    def make(**options):
+        model = pruned(tensors.name)
+        tw.accelerate(model, **options)
+        return model
+
+    forms = [{}, *KINDS.values(), {"quantize": "nvfp4"}]
+    for source in (make(**form) for form in forms):
+        plain = {name: each.clone() for name, each in source.state_dict().items()}
+        state = safetensors.torch.load(safetensors.torch.save(plain))
+        for target in (make(**form) for form in forms):
+            target.load_state_dict(state)
+            assert_close(logits(target), logits(source))
+            assert target.up.format == source.up.format
+
+
+@every_kind
+def test_a_model_is_saved_and_copied(tensors, kind, tmp_path):
+    model = pruned(tensors.name)
+    pack(model, kind)
+    safetensors.torch.save_model(model, tmp_path / "model.safetensors")
+    tw.load_checkpoint(loaded := pruned(tensors.name), tmp_path / "model.safetensors")
+    torch.save(model, file := io.BytesIO())
+    file.seek(0)
+    with torch.device("meta"):
+        assigned = Tiny().half()
+    tw.accelerate(assigned)
+    assigned.load_state_dict(model.state_dict(), assign=True)
+    for other in loaded, assigned, copy.deepcopy(model), torch.load(file, weights_only=False):
+        assert isinstance(other.up.weight, nn.Parameter)
+        assert type(other.up.weight) is type(model.up.weight)
+        assert torch.equal(logits(other), logits(model))
+
+
+@every_kind
+def test_bytes_that_are_given_to_a_layer_look_dense_too(kind):
+    model = pruned()
+    pack(model, kind)
+    expected, stored = logits(model), nn.Parameter(model.down.weight.packed, False)
+    model.down.weight = stored
+    assert (model.down.weight.shape, model.down.weight.dtype) == ((36, 24), torch.float16)
+    model.down._parameters["weight"] = stored  # As in a model that an earlier release pickled.
+    assert torch.equal(logits(model), expected)
+    assert copy.deepcopy(model).down.weight.shape == (36, 24)
+
+
+class Reader(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mlp = nn.Sequential(nn.Linear(64, 24), nn.ReLU(), nn.Linear(24, 8))
+
+    def forward(self, x):
+        first = self.mlp[0]
+        x = x.to(first.weight.dtype).view(-1, first.weight.shape[1])
+        return self.mlp(x), functional.linear(x, first.weight), first.weight[:2].float().sum(1)
+
+
+@every_kind
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_model_code_sees_a_dense_weight(tensors, kind, mode):
+    model, x = Reader().to(tensors.name, torch.bfloat16), tensors.random(3, 64, dtype="f32")
+    twin = pack(model, kind)
+    weight = model.mlp[0].weight
+    assert isinstance(weight, tw.PackedWeight)
+    assert (weight.dtype, weight.shape, weight.device) == (torch.bfloat16, (24, 64), x.device)
+    assert next(model.parameters()) is weight
+    assert weight.nbytes == weight.packed.nbytes
+    options = NO_KERNELS if x.is_cpu else None
+    with mode():
+        assert_close(model(x)[:2], twin(x)[:2])
+        assert torch.equal(weight[1], twin.mlp[0].weight[1])
+        assert_close(torch.compile(model, fullgraph=True, options=options)(x)[:2], model(x)[:2])
+    model.half()  # Compiled code refers to the weight.
+
+
+@every_kind
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+def test_a_model_changes_its_type_and_stays_packed(tensors, kind, dtype):
+    model = llama(tensors.name)
+    pack(model, kind)
+    layer = model.model.layers[0].mlp.up_proj
+    size, state = layer.weight.nbytes, outputs(model)
+    assert model.dtype == torch.bfloat16
+    assert model.to(dtype).dtype == layer.weight.dtype == layer.weight.unpack().dtype == dtype
+    assert layer.weight.nbytes == size
+    assert outputs(model).dtype == dtype
+    assert_close(outputs(model).bfloat16(), state)
+    model.load_state_dict(copy.deepcopy(model.state_dict()))
+    assert_close(outputs(model.bfloat16()), state)
+
+
+@every_kind
+def test_the_weight_itself_serves_linear(tensors, kind):
+    model, x = pruned(tensors.name), tensors.random(3, 24)
+    twin = pack(model, kind)
+    assert torch.equal(tw.linear(x, model.up.weight, model.up.bias), model.up(x))
+    assert_close(tw.linear(x, [model.up.weight] * 2), (tw.linear(x, twin.up.weight),) * 2)
+    (gradient,) = torch.autograd.grad(tw.linear(x.requires_grad_(), model.up.weight).sum(), x)
+    assert_product(gradient, torch.ones(3, 36), twin.up.weight)
+    with pytest.raises(tw.Error, match=r"\.packed"):
+        tw.linear(tensors.random(3, 36), model.down.weight)
+
+
+@every_kind
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda weight: weight.mul_(2),
+        lambda weight: weight.data.zero_(),
+        lambda weight: weight.copy_(torch.ones(weight.shape)),
+        lambda weight: weight.__setitem__(0, 1),
+        lambda weight: setattr(weight, "data", torch.ones(weight.shape)),
+        lambda weight: setattr(weight, "requires_grad", True),
+        lambda weight: weight.requires_grad_(),
+        lambda weight: torch.add(weight, 1, out=weight),
+        nn.init.normal_,
+    ],
+)
+def test_a_write_is_refused(kind, write):
+    model = pruned()
+    pack(model, kind)
+    before = logits(model)
+    with pytest.raises(tw.Error, match=r"cannot be changed or trained.*undo\(\)"):
+        write(model.up.weight)
+    assert torch.equal(logits(model), before)
+
+
+@every_kind
+@pytest.mark.parametrize("place", ["cpu", "disk"])
+def test_weights_can_be_offloaded(tensors, kind, place, tmp_path):
+    accelerate = pytest.importorskip("accelerate")
+    model, x = Reader().to(tensors.name, torch.float16).mlp, tensors.random(3, 64)
+    pack(model, kind)
+    expected = model(x)
+    if place == "cpu":
+        accelerate.cpu_offload(model, x.device)
+    else:
+        accelerate.disk_offload(model, tmp_path, x.device)
+    for _ in range(2):
+        assert model[0].weight.is_meta
+        assert model[0].weight.dtype == torch.float16
+        assert torch.equal(model(x), expected)
+    accelerate.hooks.remove_hook_from_submodules(model)
+    assert model[0].is_packed
+    assert torch.equal(model(x), expected)
+
+
+@every_kind
+def test_lora_trains_on_a_packed_base_and_merges_once_that_is_unpacked(tensors, kind):
+    peft = pytest.importorskip("peft")
+    model = llama(tensors.name)
+    models = model, pack(model, kind)
+    tokens, gradients = torch.arange(10, device=tensors.name).view(2, 5), []
+    adapted = []
+    for each in models:
+        torch.manual_seed(1)
+        config = peft.LoraConfig(r=4, target_modules="all-linear", init_lora_weights=False)
+        adapted.append(peft.get_peft_model(each, config))
+        adapted[-1](tokens, labels=tokens).loss.backward()
+        gradients.append([p.grad.bfloat16() for p in each.parameters() if p.requires_grad])
+    assert len(gradients[0]) == 14
+    assert_close(*gradients)
+
+    expected = outputs(model)
+    for safe_merge in False, True:
+        with pytest.raises(tw.Error, match=r"to merge an adapter.*undo\(\)"):
+            adapted[0].merge_and_unload(safe_merge=safe_merge)
+    assert torch.equal(outputs(model), expected)
+    tw.accelerate(model).undo()
+    assert_close(outputs(adapted[0].merge_and_unload()), expected)
+
+
+@needs_gpu
+def test_a_graph_sees_a_load_or_refuses_it():
+    layer, other = (nn.Linear(128, 64).to("cuda", torch.float16) for _ in range(2))
+    dense, x = copy.deepcopy(other.state_dict()), torch.randn(3, 128).to("cuda", torch.float16)
+    tw.accelerate(nn.Sequential(layer, other), quantize="int4")
+    graph = torch.cuda.CUDAGraph()
+    with torch.no_grad(), torch.cuda.graph(graph):
+        result = layer(x)
+    layer.load_state_dict(other.state_dict())
+    graph.replay()
+    assert torch.equal(result, other(x))
+    for weight in dense["weight"], tw.quantize(dense["weight"], "int8"):
+        with pytest.raises(tw.Error, match="CUDA graph"):
+            layer.load_state_dict(dense | {"weight": weight})

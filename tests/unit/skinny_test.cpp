@@ -8,6 +8,7 @@
 #include "formats/sparse/brick.hpp"
 #include "gemm/sm90_skinny/layout.hpp"
 #include "select/catalog.hpp"
+#include "weights.hpp"
 
 namespace tilewright::test {
 namespace {
@@ -82,20 +83,17 @@ TEST(Fragments, NoPartialSumIsLostOverwrittenOrAddedOutOfOrder) {
   }
 }
 
-Descriptor weight_of(const Config& config) {
-  const Family::Traits& traits = config.family->traits();
-  return {traits.dtypes.front(), traits.format};
-}
-
-/// Calls `check(config, layout)` for every length of pipeline that a launch can ask for.
+/// Calls `check(config, weight, layout)` for every length of pipeline that a launch can ask for.
 void for_each_layout(const auto& check) {
   int configs = 0;
   for (const Config& config : catalog()) {
     if (!config.family->traits().name.starts_with("skinny_tma")) continue;
     ++configs;
     for (int steps = 1; steps <= Pipeline::max_stages + 1; ++steps) {
-      ASSERT_NO_FATAL_FAILURE(check(config, tma::Layout(config, weight_of(config), steps)))
-          << config.name() << " over " << steps << " steps";
+      for (const Descriptor& weight : weights_of(config)) {
+        ASSERT_NO_FATAL_FAILURE(check(config, weight, tma::Layout(config, weight, steps)))
+            << config.name() << " over " << steps << " steps, at " << weight.bits() << " bits";
+      }
     }
   }
   EXPECT_GT(configs, 0);
@@ -104,7 +102,7 @@ void for_each_layout(const auto& check) {
 TEST(TmaLayout, NoneCrowdsOutTheNextLaunchOrOutgrowsItsBarriers) {
   const Profile& h100 = profile_named("h100");
   ASSERT_LE(2 * (tma::shared_budget + Profile::reserved_shared_bytes), h100.shared_bytes_per_sm);
-  for_each_layout([](const Config&, const tma::Layout& layout) {
+  for_each_layout([](const Config&, const Descriptor&, const tma::Layout& layout) {
     ASSERT_GE(layout.stages, 1);
     ASSERT_LE(layout.stages, Pipeline::max_stages);
     ASSERT_LE(layout.end(), layout.total_bytes);
@@ -115,12 +113,12 @@ TEST(TmaLayout, NoneCrowdsOutTheNextLaunchOrOutgrowsItsBarriers) {
 TEST(TmaLayout, NoSlabStartsInsideASwizzlePattern) {
   constexpr int pattern_bytes = 8 * slab_bytes;
   static_assert(Pipeline::barrier_bytes % pattern_bytes == 0);
-  for_each_layout([](const Config& config, const tma::Layout& layout) {
-    ASSERT_EQ(layout.slabs * slab_k(weight_of(config).dtype), config.tile_k);
+  for_each_layout([](const Config& config, const Descriptor& weight, const tma::Layout& layout) {
+    ASSERT_EQ(layout.slabs * slab_k(weight.dtype), config.tile_k);
     ASSERT_EQ(layout.token_offset % pattern_bytes, 0);
     ASSERT_GE(layout.token_offset, layout.weight_bytes);
     ASSERT_EQ((layout.stage_bytes - layout.token_offset) % (layout.slabs * pattern_bytes), 0);
-    if (weight_of(config).is_packed()) return;  // Bricks are not swizzled.
+    if (weight.is_packed()) return;  // Bricks are not swizzled.
     ASSERT_EQ(layout.weight_bytes % (layout.slabs * pattern_bytes), 0);
     // Across K, a box of the weight is a whole warpgroup's columns.
     ASSERT_TRUE(config.b_reach == Reach::along_k || config.tile_n % tma::group_n == 0);
@@ -128,10 +126,12 @@ TEST(TmaLayout, NoSlabStartsInsideASwizzlePattern) {
 }
 
 TEST(TmaLayout, NoWarpgroupReadsPastTheAllocation) {
-  for_each_layout([](const Config& config, const tma::Layout& layout) {
-    if (weight_of(config).is_packed()) {  // A warp past the tile reads its first strip.
+  for_each_layout([](const Config& config, const Descriptor& weight, const tma::Layout& layout) {
+    if (weight.is_packed()) {  // A warp past the tile reads its first strip.
       ASSERT_EQ(layout.weight_bytes,
-                sparse::Bricks(weight_of(config).dtype, config.tile_n, config.tile_k).bytes());
+                weight.encoding
+                    ? BrickGrid(f16, weight.encoding->bytes(), config.tile_n, config.tile_k).bytes()
+                    : sparse::Bricks(weight.dtype, config.tile_n, config.tile_k).bytes());
       return;
     }
     const int last_stage = layout.end() - layout.stage_bytes;
@@ -141,7 +141,7 @@ TEST(TmaLayout, NoWarpgroupReadsPastTheAllocation) {
 }
 
 TEST(TmaLayout, TheReductionBufferNeitherOverflowsNorMeetsTheStagesUnannounced) {
-  for_each_layout([](const Config& config, const tma::Layout& layout) {
+  for_each_layout([](const Config& config, const Descriptor&, const tma::Layout& layout) {
     const int slots =
         Deal::slots(ceil_div(config.tile_n, fragment_n), config.tile_m / fragment_m, config.split);
     ASSERT_EQ(layout.reduction_offset % 16, 0);

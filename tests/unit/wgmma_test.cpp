@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cstdint>
 #include <map>
 #include <set>
 #include <utility>
@@ -11,6 +12,7 @@
 #include "gemm/scheduler/deal.hpp"
 #include "gemm/sm90_tiled/workers.hpp"
 #include "select/catalog.hpp"
+#include "weights.hpp"
 
 namespace tilewright::test {
 namespace {
@@ -28,7 +30,8 @@ class Requests {
       const TmaPlan used = fetch.is_short ? plan_of(input, edge, edge.short_rows(), 1, 0) : whole;
       for (int i = 0; i < fetch.boxes; ++i) {
         const runtime::BoxedTensor& tensor = used.tensors.at(used.planes > 1 ? i : 0);
-        const int size = tensor.box[0] * tensor.box[1] * tensor.box[2] * size_of(tensor.dtype);
+        const int size = tensor.box[0] * tensor.box[1] * tensor.box[2] *
+                         (tensor.has_wide_elements ? 8 : size_of(tensor.dtype));
         const int start = whole.boxes.offset + i * whole.boxes.stride;
         ranges.emplace(start, start + size);
         bytes += size;
@@ -64,25 +67,33 @@ void check_requests(const Descriptor& input, const wgmma::Edge& edge) {
   }
 }
 
-// A barrier that expects other bytes than land on it hangs the kernel.
-TEST(WgmmaFetch, NoBoxesOverlapOrBringOtherBytesThanTheBlockExpects) {
-  for_each_format([]<class F>(F) {
-    const int grain = F::is_packed ? strip_rows : 1;
-    for (const auto& [dtype, major] :
-         {std::pair(f16, Major::k), {f16, Major::mn}, {e4m3, Major::k}, {f32, Major::mn}}) {
-      if (!takes(F::format, dtype) || (F::is_packed && major == Major::mn)) continue;
-      for (int tile = 64; tile <= 256; tile += F::is_packed ? 64 : 16) {
-        for (const int sharers : {1, 2}) {
-          for (int length = grain; length <= 2 * tile + grain; length += grain) {
-            ASSERT_NO_FATAL_FAILURE(check_requests<F>(
-                {dtype, &F::format, major}, {major, std::uint8_t(dtype == f32 ? 5 : 6), length,
-                                             tile, sharers, row_bytes(F::format, dtype)}))
-                << F::format.label << ": " << tile << " of " << length << " by " << sharers;
-          }
-        }
+void check_every_edge(const Descriptor& input) {
+  const int grain = input.is_packed() ? strip_rows : 1;
+  const auto panel_shift = static_cast<std::uint8_t>(input.dtype == f32 ? 5 : 6);
+  for (int tile = 64; tile <= 256; tile += input.is_packed() ? 64 : 16) {
+    for (int sharers = 1; sharers <= (input.encoding ? 1 : 2); ++sharers) {
+      for (int length = grain; length <= 2 * tile + grain; length += grain) {
+        const wgmma::Edge edge{input.major, panel_shift, length, tile, sharers, row_bytes(input)};
+        ASSERT_NO_FATAL_FAILURE(
+            with_format(*input.format, [&]<class F>(F) { check_requests<F>(input, edge); }))
+            << input.format->label << ": " << tile << " of " << length << " by " << sharers;
       }
     }
-  });
+  }
+}
+
+// A barrier that expects other bytes than land on it hangs the kernel.
+TEST(WgmmaFetch, NoBoxesOverlapOrBringOtherBytesThanTheBlockExpects) {
+  for (const Format* format : all_formats) {
+    for (const auto& [dtype, major] :
+         {std::pair(f16, Major::k), {f16, Major::mn}, {e4m3, Major::k}, {f32, Major::mn}}) {
+      if (format->is_packed() && major == Major::mn) continue;
+      for (Descriptor input : weights_of(*format, dtype)) {
+        input.major = major;
+        ASSERT_NO_FATAL_FAILURE(check_every_edge(input));
+      }
+    }
+  }
 }
 
 TEST(WgmmaWorkers, NoJobIsDealtTwiceOrLeftOut) {
@@ -109,14 +120,16 @@ void for_each_layout(const auto& check) {
     const Family::Traits& traits = config.family->traits();
     if (!traits.name.starts_with("wgmma")) continue;
     SCOPED_TRACE(config.name());
-    const Descriptor a{traits.dtypes.front(), traits.format};
     const int rows = wgmma::tile_of(config).groups() * wgmma::group_m;
     for (const Major major : {Major::k, Major::mn}) {
       for (const int wanted_bytes : {0, rows * config.tile_n * size_of(f32)}) {
         for (const int vectors : {0, 1, 3}) {
           const int vector_bytes = vectors * StagedVectors::entries_for(rows) * size_of(f32);
-          check(config, wgmma::Layout(config, a, major, wanted_bytes, vector_bytes), vector_bytes);
-          ++checked;
+          for (const Descriptor& a : weights_of(config)) {
+            check(config, wgmma::Layout(config, a, major, wanted_bytes, vector_bytes),
+                  vector_bytes);
+            ++checked;
+          }
         }
       }
     }

@@ -109,7 +109,8 @@ def test_only_the_copies_are_kept_and_a_weight_is_cast_once(tensors):
         third, fourth = layer(x), layer(x)
     nodes = [each.grad_fn for each in (first, second, third, fourth)]
     addresses = [each.saved_tensors[1].data_ptr() for each in nodes]
-    assert addresses[0] == addresses[1] and len(set(addresses)) == 3
+    assert addresses[0] == addresses[1]
+    assert len(set(addresses)) == 3
     assert nodes[0].next_functions[0][0] is x.grad_fn
 
     watched = [weakref.ref(each.untyped_storage()) for each in (x, *nodes[0].saved_tensors)]

@@ -45,7 +45,7 @@ class Library(NamedTuple):
 
     values: Tensor  # What it stands for: each library quantises in its own way.
     copies: list[Any]
-    linear: Callable[[Tensor, Any], Tensor]
+    linear: Callable[[Tensor, Any], Any]
 
 
 def count_copies(nbytes: int, setting: Setting) -> int:
@@ -57,7 +57,7 @@ def with_torch(weight: Tensor, setting: Setting) -> Library:
     return Library(weight, copies, torch.nn.functional.linear)
 
 
-def with_tilewright(weight: Tensor, name: str, setting: Setting) -> Library:
+def with_tilewright(weight: Tensor, name: Any, setting: Setting) -> Library:
     packed = tw.quantize(weight, name)
     copies = [packed.clone() for _ in range(count_copies(packed.nbytes, setting))]
     return Library(packed.unpack(), copies, partial(tw.linear, constant_weight=True))

@@ -75,6 +75,7 @@ Benchmark fastest_of(const Operands& operands, Mode mode, const std::string& nam
   // Capturing a small product's whole rotation for every algorithm would take most of a run.
   const int searched_copies = std::min(copies, 64);
   std::vector<Benchmark> all;
+  all.reserve(algorithms.size());
   for (Call& call : algorithms) {
     all.push_back(operands.baseline(name, std::move(call), searched_copies));
   }

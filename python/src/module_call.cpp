@@ -38,10 +38,16 @@ Outline outline(PyObject* tensor) { return pytorch().outline(tensor).value_or(Ou
 }  // namespace
 
 Object call_module(const ModuleArguments& arguments) {
-  if (!pytorch().are_ordinary(std::array{arguments.input, arguments.weight, arguments.bias})) {
+  const bool is_dense = !is_packed(arguments.weight);
+  if (!pytorch().are_ordinary(
+          std::array{arguments.input, is_dense ? arguments.weight : Py_None, arguments.bias})) {
     return share(Py_None);
   }
-  const Object dtype = autocast_type(outline(arguments.input).device);
+  Object dtype = autocast_type(outline(arguments.input).device);
+  if (dtype.get() != Py_None && !is_dense &&
+      !is_true(attribute<"_is_quantized">(arguments.weight))) {
+    dtype = attribute<"dense_dtype">(arguments.weight);  // A 2:4 weight has no other.
+  }
   // The node would have to keep a weight that is no leaf, so PyTorch's own records its cast.
   const Object source = dtype.get() == Py_None || is_true(attribute<"is_leaf">(arguments.weight))
                             ? share(arguments.weight)
@@ -54,11 +60,12 @@ Object call_module(const ModuleArguments& arguments) {
   const Object scope = own(PyDict_Copy(call(imported<"tilewright._hints", "active">()).get()));
   if (PyDict_Update(scope.get(), arguments.hints) != 0) throw PendingException();
   const Object hints = switched_hints(scope.get(), outline(input.get()).dtype == f32);
-  PyObject* is_linear = arguments.is_transposed == Py_True ? Py_False : Py_True;
+  PyObject* is_linear = is_dense && arguments.is_transposed == Py_True ? Py_False : Py_True;
   ProductArguments product{{arguments.given}, Py_None, is_linear, input.get(), weight.get()};
   product.bias = bias.get();
   product.scope = scope.get();
   product.hints = hints.get();
+  product.quantize_input = arguments.quantize_input;
   return multiply_directly(product, sources).value_or(share(Py_None));
 }
 

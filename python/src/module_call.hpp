@@ -14,6 +14,7 @@ struct ModuleArguments : Arguments {
   PyObject* weight = required<"weight">();
   PyObject* bias = required<"bias">();
   PyObject* hints = required<"hints">();
+  PyObject* quantize_input = required<"quantize_input">();
 };
 
 /// Follows autocast and the tf32 switches. Returns `None` for any unusual call.

@@ -46,16 +46,16 @@ class Product {
     geometry_.fold();
   }
 
-  /// Whether it is what a layer computes: rows times a dense matrix, and perhaps a plain bias.
+  /// Whether it is what a layer computes: rows times a matrix, and perhaps a plain bias.
   [[nodiscard]] bool is_affine() const {
     const auto is_row_major = [](const Array& array) {
       return array.rank() >= 2 && array.from_end(0).stride == 1 && !array.is_empty();
     };
     const bool has_plain_bias =
         !bias_ || (bias_->rank() == 1 && bias_->from_end(0).size == d_.from_end(0).size);
-    return is_row_major(a_) && is_row_major(b_) && b_.rank() == 2 && d_.dtype == a_.dtype &&
-           has_plain_bias && !c_ && !scale_a_ && !scale_b_ && options_.alpha == 1 &&
-           options_.activation == Activation::none && !options_.quantize_input;
+    return is_row_major(a_) && (b_.is_packed ? !b_.is_empty() : is_row_major(b_)) &&
+           b_.rank() == 2 && d_.dtype == a_.dtype && has_plain_bias && !c_ && !scale_a_ &&
+           !scale_b_ && options_.alpha == 1 && options_.activation == Activation::none;
   }
 
   /// The tensor that `run` will fill and return.

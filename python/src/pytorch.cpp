@@ -314,6 +314,7 @@ class PyTorch final : public Framework {
 
   void refuse_what_needs_operator(PyObject* tensor, std::string_view name, Access access) const {
     if (dispatches_in_python(tensor)) {
+      if (is_packed(tensor)) refuse_packed(tensor, name);
       reject(name, " is a ", type_name(tensor), ", which computes through __torch_dispatch__; ",
              "it must be a plain tensor");
     }

@@ -1,5 +1,6 @@
 """`accelerate(quantize=...)`, and packed layers of either kind under ordinary model code."""
 
+import contextlib
 import copy
 import io
 import weakref
@@ -189,6 +190,9 @@ def test_model_code_sees_a_dense_weight(tensors, kind, mode):
     assert (weight.dtype, weight.shape, weight.device) == (torch.bfloat16, (24, 64), x.device)
     assert next(model.parameters()) is weight
     assert weight.nbytes == weight.packed.nbytes
+    assert weight.tolist() == twin.mlp[0].weight.tolist()
+    with pytest.raises(tw.Error, match=r"unpack\(\) gives the dense one"):
+        tw.quantize(weight, "int8")
     options = NO_KERNELS if x.is_cpu else None
     with mode():
         assert_close(model(x)[:2], twin(x)[:2])
@@ -211,6 +215,20 @@ def test_a_model_changes_its_type_and_stays_packed(tensors, kind, dtype):
     assert_close(outputs(model).bfloat16(), state)
     model.load_state_dict(copy.deepcopy(model.state_dict()))
     assert_close(outputs(model.bfloat16()), state)
+
+
+@every_kind
+@pytest.mark.parametrize("saving", [contextlib.nullcontext, torch.autograd.graph.save_on_cpu])
+def test_a_layer_passes_gradients_under_autocast(tensors, kind, saving):
+    model = pruned(tensors.name, torch.bfloat16)
+    twin, x = pack(model, kind), tensors.random(3, 36, dtype="f32").requires_grad_()
+    with torch.autocast(tensors.name, torch.bfloat16), saving():
+        result = model.down(x)
+    result.backward(gradient := torch.randn_like(result))
+    assert (result.dtype, x.grad.dtype) == (torch.bfloat16, torch.float32)
+    assert_close(result, twin.down(x.bfloat16()))
+    assert_product(x.grad, gradient, twin.down.weight.T)
+    assert_product(model.down.bias.grad, torch.ones(3), gradient)
 
 
 @every_kind

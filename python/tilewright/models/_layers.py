@@ -42,13 +42,15 @@ class Accelerated(nn.Module):
         # `Module.__getattr__` would look there too, but only after an exception.
         weight: Any = held["weight"] if "weight" in held else self.weight  # noqa: SIM401
         bias = held["bias"] if "bias" in held else self.bias  # noqa: SIM401
-        if not torch.compiler.is_dynamo_compiling():
-            result = _native.call_module(self.is_transposed, input, weight, bias, hints)
-            if result is not None:
-                return result
         if isinstance(weight, PackedParameter):
             needs_dense = not weight.has_kernels and input.dtype is weight.dtype
             weight = weight._dense() if needs_dense else weight.packed
+        if not torch.compiler.is_dynamo_compiling():
+            result = _native.call_module(
+                self.is_transposed, input, weight, bias, hints, self.quantize_input
+            )
+            if result is not None:
+                return result
         is_packed = weight.dtype is torch.uint8  # Unlike `==`, this is a bool under `torch.fx` too.
         if not is_packed and obstacle_to_running(hints, input, weight, bias):
             return super().forward(input)

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from . import _dispatch
+from .._weight import PackedWeight
+from . import _dispatch, _operators
 from ._utils import uncompiled
 
 _multiply_eagerly = partial(_native.multiply, _dispatch.multiply)
@@ -40,11 +41,14 @@ class Affine(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, rest: Any) -> Any:
         result, cast_x, cast_weight, is_linear, scope, hints = rest
         wants_x, wants_weight, wants_bias, _ = ctx.needs_input_grad
+        leaf = weight if wants_weight and cast_weight is not weight else None
+        packed_cols = None
+        if isinstance(cast_weight, PackedWeight):  # It is unpacked only for the backward product.
+            cast_weight, packed_cols = cast_weight._as_operand, x.size(-1)
         ctx.save_for_backward(cast_x if wants_weight else None, cast_weight if wants_x else None)
         ctx.set_materialize_grads(False)
-        leaf = weight if wants_weight and cast_weight is not weight else None
         bias_dtype = bias.dtype if bias is not None and wants_bias else None
-        ctx.call = is_linear, scope, hints, x.dtype, leaf, bias_dtype
+        ctx.call = is_linear, scope, hints, x.dtype, leaf, bias_dtype, packed_cols
         return (result, cast_x) if wants_x and wants_weight and cast_x is not x else result
 
     @staticmethod
@@ -52,10 +56,12 @@ class Affine(torch.autograd.Function):
         if gradient is None:
             return of_cast_x, None, None, None
         x, weight = ctx.saved_tensors
-        is_linear, scope, hints, x_dtype, leaf, bias_dtype = ctx.call
+        is_linear, scope, hints, x_dtype, leaf, bias_dtype, packed_cols = ctx.call
         multiply = _multiply_traced if torch.compiler.is_dynamo_compiling() else _multiply_eagerly
         of_x = of_weight = of_bias = None
         if weight is not None:
+            if packed_cols is not None:
+                weight = _operators.unpack(weight, gradient.size(-1), packed_cols, gradient.dtype)
             if leaf is not None and torch.is_grad_enabled():
                 weight = weight + (leaf - leaf.detach()).to(weight.dtype)
             dtype = _gradient_type(x_dtype)

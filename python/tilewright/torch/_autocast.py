@@ -85,7 +85,7 @@ def cast_unrecorded(x: Tensor, weight: Tensor, dtype: torch.dtype) -> tuple[Tens
         torch._C._set_grad_enabled(False)  # `no_grad` takes as long as a cast.
         return (
             x if x.dtype is dtype else _CASTS[dtype](x),
-            weight if weight.dtype is dtype else _cast_once(weight, dtype),
+            weight if weight.dtype in (dtype, torch.uint8) else _cast_once(weight, dtype),
         )
     finally:
         torch._C._set_grad_enabled(records)

@@ -102,11 +102,17 @@ class PackedParameter(PackedWeight, Tensor):
         if dtype is not None:
             return self.packed.unpack(dtype)
         exact = self.dtype if self.dtype in _KERNEL_TYPES else torch.float32
-        return operators.unpack(self._operand, *self.dense_shape, exact).to(self.dtype)
+        return operators.unpack(self._as_operand, *self.dense_shape, exact).to(self.dtype)
 
     def _dense(self) -> Any:
         """The plain tensor that it stands for."""
         return self.unpack().T.contiguous() if self.is_transposed else self.unpack()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        return self._dense().numpy(force=force)
+
+    def tolist(self) -> Any:
+        return self._dense().tolist()
 
     # As a frozen parameter.
 
@@ -150,16 +156,21 @@ class PackedParameter(PackedWeight, Tensor):
     # For `torch.compile`, which takes the plain bytes in its place.
 
     @property
-    def _operand(self) -> Any:
+    def _as_operand(self) -> Any:
         return self.packed._as_operand if isinstance(self.packed, TensorWeight) else self.packed
 
     def __tensor_flatten__(self) -> tuple[list[str], Any]:
-        return ["_operand"], (self._is_quantized, self.dtype, self.is_transposed, self.has_kernels)
+        return ["_as_operand"], (
+            self._is_quantized,
+            self.dtype,
+            self.is_transposed,
+            self.has_kernels,
+        )
 
     @staticmethod
     def __tensor_unflatten__(inner: Any, traits: Any, shape: Any, strides: Any) -> Any:
         kind = PackedParameter._of_kind(QuantizedWeight if traits[0] else SparseWeight)
-        operand = inner["_operand"]
+        operand = inner["_as_operand"]
         return kind._make(getattr(operand, "_weight", operand), shape, *traits[1:])
 
     @classmethod
@@ -262,7 +273,7 @@ def _linear(x: Tensor, weight: Tensor, *terms: Any, **options: Any) -> Any:
     if not isinstance(weight, PackedParameter) or weight.is_transposed or not weight.has_kernels:
         return NotImplemented
     operator = operators.packed_linear(weight._is_quantized)
-    return operator(weight.shape[0], x, weight._operand, *terms, **options)
+    return operator(weight.shape[0], x, weight._as_operand, *terms, **options)
 
 
 _RULES: dict[Any, Any] = {

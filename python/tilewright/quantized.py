@@ -147,7 +147,7 @@ def _check_is_beside(codes: Any, array: Any, name: str) -> None:
 
 
 def _check_types(format: Format, given: dict[str, Any]) -> None:
-    allowed = {
+    allowed: dict[str, list[Any]] = {
         "codes": ["uint8", _CODE_BITS.get(format)],
         "scales": ["uint8", _SCALE_BITS[format]] if format in _SCALE_BITS else [*_FLOATS],
         "zero_points": ["uint8"],

@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import tilewright as tw
@@ -61,19 +62,23 @@ def check_pair(mesh, scheme, inner, act_order=False, compiles=False):
 
 
 def check_refusals(mesh):
-    with pytest.raises(tw.Error, match="mxfp4 weight can be cut only at multiples of 32 columns"):
+    with pytest.raises(tw.Error, match="in mxfp4 can be cut only at multiples of 32 columns"):
         parallelize_module(packed_layer("mxfp4", 8, 96, "cpu"), mesh, RowwiseParallel())
     torch.manual_seed(dist.get_rank())
     with pytest.raises(tw.Error, match="the ranks hold different packed weights"):
         parallelize_module(packed_layer("int4-32", 8, 64, "cpu"), mesh, ColwiseParallel())
 
 
-def check_data_parallel(device):
+def check_data_parallel(mesh):
+    device = mesh.device_type
     model = nn.Sequential(nn.Linear(8, 64).to(device), packed_layer("int4-32", 8, 64, device))
     twin, x = copy.deepcopy(model), torch.randn(3, 8, device=device)
     for each in nn.parallel.DistributedDataParallel(model), twin:
         each(x).sum().backward()
     assert_close(model[0].weight.grad, twin[0].weight.grad)
+    model = fully_shard(copy.deepcopy(twin), mesh=mesh)
+    assert not model[1].is_packed
+    assert_close(model(x), twin(x))
 
 
 def check_all(device):
@@ -82,7 +87,7 @@ def check_all(device):
         check_pair(mesh, scheme, 256)
     check_pair(mesh, "int4-128-zeros", 256, act_order=True, compiles=True)
     check_pair(mesh, "int4-128-zeros", 328)  # The cut falls inside a group.
-    check_data_parallel(device)
+    check_data_parallel(mesh)
     if mesh.size() > 1:
         check_refusals(mesh)
 

@@ -22,7 +22,7 @@ class Norm(NamedTuple):
 
 @dataclass(frozen=True)
 class Product:
-    """A call of `linear` or a packed form of it, or with several weights or a norm, `fused_linear`."""
+    """A call of one of `LAYERS`. Several weights or a norm make it `fused_linear`."""
 
     x: Node
     weights: tuple[Node, ...]

@@ -12,7 +12,7 @@ from .. import _native, sparse
 from .._hints import NO_HINTS, Hints
 from .._products import prepare
 from .._scheme import FP8_FORMATS
-from .._weight import QuantizedWeight, SparseWeight
+from .._weight import SparseWeight
 from ..torch._parameter import PackedParameter
 from ..torch._suitability import is_distributed, obstacle_to_running, with_switches
 from ..torch._weight import TensorWeight, load_tensor
@@ -79,7 +79,7 @@ class Accelerated(nn.Module):
     def format(self) -> str | None:
         """That of a quantised weight which has its bytes here."""
         packed = self.packed
-        return packed.format if isinstance(packed, QuantizedWeight) and not packed.is_meta else None
+        return None if packed is None or packed.is_meta else getattr(packed, "format", None)
 
     @property
     def weight_shape(self) -> tuple[int, int]:
@@ -140,9 +140,7 @@ class Accelerated(nn.Module):
         held = self._parameters.get(name)
         if name == "weight" and isinstance(param, TensorWeight):
             param = PackedParameter.wrap(param.detach(), param.dense_dtype, self.is_transposed)
-        elif (
-            isinstance(held, PackedParameter) and is_distributed(param) and not param.requires_grad
-        ):
+        elif isinstance(held, PackedParameter) and is_distributed(param):
             from . import _sharding  # It imports DTensor, which takes seconds.
 
             param = _sharding.packed_like(param, held)
@@ -178,12 +176,12 @@ class Accelerated(nn.Module):
         weakly, as compiled code does, or if the result is dense, as that of `to_empty` is."""
         weight = self._parameters.get("weight")
         if not isinstance(weight, PackedParameter):
-            return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+            return super()._apply(fn, recurse)
         if (result := fn(weight)) is not weight:
             weight = nn.Parameter(result, requires_grad=False)
         self._parameters["weight"] = None
         try:
-            return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+            return super()._apply(fn, recurse)
         finally:
             self._parameters["weight"] = weight
 

@@ -15,22 +15,7 @@ from ..torch._parameter import PackedParameter
 def packed_like(dense: DTensor, whole: PackedParameter) -> nn.Parameter:
     """`dense` is what `distribute_tensor` has made of `whole`: a part of its unpacked values."""
     mesh = dense.device_mesh
-    pieces = [range(size) for size in dense.shape]
-    for axis, placement in enumerate(dense.placements):
-        if type(placement) is Shard:
-            step = -(-len(pieces[placement.dim]) // mesh.size(axis))  # As `torch.chunk` cuts.
-            _check_cut(
-                whole, placement.dim != whole.is_transposed, step, len(pieces[placement.dim])
-            )
-            pieces[placement.dim] = pieces[placement.dim][mesh.get_local_rank(axis) * step :][:step]
-        elif type(placement) is not Replicate:
-            raise Error(
-                f"a packed weight takes the placements Shard and Replicate, not {placement}"
-            )
-    rows, cols = (
-        slice(each.start, each.stop) for each in pieces[:: -1 if whole.is_transposed else 1]
-    )
-    part = _cut(whole.packed.to(dense.device), rows, cols)
+    part = _cut(whole.packed.to(dense.device), *_own_rows_and_columns(dense, whole))
     local = PackedParameter.wrap(part, whole.dtype, whole.is_transposed)
 
     # PyTorch takes the values from one rank, but each rank has cut its own bytes.
@@ -49,13 +34,29 @@ def like(sharded: DTensor, local: torch.Tensor, requires_grad: bool = False) -> 
     return nn.Parameter(weight, requires_grad)
 
 
-def _check_cut(weight: Any, cuts_columns: bool, step: int, size: int) -> None:
+def _own_rows_and_columns(dense: DTensor, whole: PackedParameter) -> list[slice]:
+    mesh, pieces = dense.device_mesh, [range(size) for size in whole.dense_shape]
+    for axis, placement in enumerate(dense.placements):
+        if type(placement) is Replicate:
+            continue
+        if type(placement) is not Shard:
+            raise Error(f"a packed weight takes only Shard and Replicate, not {placement!r}")
+        cuts_columns = placement.dim != whole.is_transposed
+        piece = pieces[cuts_columns]
+        step = -(-len(piece) // mesh.size(axis))  # As `torch.chunk` cuts.
+        if step < len(piece):
+            _check_cut(whole, cuts_columns, step)
+        pieces[cuts_columns] = piece[mesh.get_local_rank(axis) * step :][:step]
+    return [slice(each.start, each.stop) for each in pieces]
+
+
+def _check_cut(weight: Any, cuts_columns: bool, step: int) -> None:
     """By a rule that every rank applies alike. Groups of integers can be cut anywhere."""
     format = weight.format if weight._is_quantized else "2:4"
     units = {"fp8_block": 128, **({"2:4": 4, "mxfp4": 32, "nvfp4": 16} if cuts_columns else {})}
-    if step < size and step % units.get(format, 1):
+    if step % units.get(format, 1):
         raise Error(
-            f"a {format} weight can be cut only at multiples of {units[format]} "
+            f"a weight in {format} can be cut only at multiples of {units[format]} "
             f"{'columns' if cuts_columns else 'rows'}, but each rank would take {step}"
         )
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._weight import PackedWeight, SparseWeight
 from ._utils import uncompiled
+from ._weight import TensorWeight
 
 _CASTS = {
     torch.float16: Tensor.half,
@@ -101,7 +102,7 @@ def autocast(a: Any, b: Any, options: dict[str, Any]) -> tuple[Any, Any]:
     device = "cuda" if a.is_cuda else "cpu" if a.is_cpu else None
     if device is None or not torch.is_autocast_enabled(device):
         return a, b
-    if isinstance(b, PackedWeight) and b.dtype is not torch.uint8:
+    if isinstance(b, PackedWeight) and not isinstance(b, TensorWeight):
         b = b._inner
     dtype = b.dense_dtype if isinstance(b, SparseWeight) else torch.get_autocast_dtype(device)
     for name in "bias", "c":

@@ -145,7 +145,8 @@ def multiply(is_linear: bool, a: Any, b: Any, options: dict[str, Any]) -> Any:
     alpha, beta = float(options.get("alpha", 1)), float(options.get("beta", 0))
     arrays: Any = a, b, *terms
     rest: Any = out_dtype, options.get("activation"), alpha, beta, constant, options.get("kernel")
-    call = Call(*arrays, *rest, *hints, options.get("quantize_input", False))
+    last: Any = *hints, options.get("quantize_input", False)
+    call = Call(*arrays, *rest, *last)
     form = LINEAR if is_linear else MATMUL
     if not _needs_dispatcher():
         result = Product.apply(form.run, form, call, *arrays)

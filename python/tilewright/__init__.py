@@ -9,7 +9,7 @@ from ._native import Error, __version__
 from ._products import gated_linear, hints, linear, matmul
 from ._weight import PackedWeight
 from .embedding._tables import EmbeddingTables
-from .models import accelerate, disable, enable, load_checkpoint, route
+from .models import accelerate, disable, enable, from_pretrained, load_checkpoint, route
 from .quantized import quantize
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ __all__ = [
     "embedding",
     "enable",
     "explain",
+    "from_pretrained",
     "gated_linear",
     "hints",
     "linear",

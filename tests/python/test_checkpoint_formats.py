@@ -1,14 +1,14 @@
-"""`tw.load_checkpoint`, on files that compressed-tensors writes."""
+"""`tw.load_checkpoint` and `tw.from_pretrained`, on files that compressed-tensors writes."""
 
 import json
 
 import pytest
 import torch
-import transformers
 from safetensors.torch import load_file
 
 import tilewright as tw
-from checkpoints import assert_refused, assert_same, write
+from checkpoints import assert_refused, assert_same, assert_values, formats_in, llama, write
+from writers import with_compressed_tensors
 
 ct = pytest.importorskip("compressed_tensors")
 quantization = pytest.importorskip("compressed_tensors.quantization")
@@ -16,17 +16,6 @@ transform = pytest.importorskip("compressed_tensors.transform")
 
 ATTENTION, MLP = "re:.*[qkvo]_proj$", "re:.*mlp.*proj$"
 FP8 = {"num_bits": 8, "type": "float"}
-
-
-def llama():
-    config = transformers.LlamaConfig(
-        vocab_size=50,
-        hidden_size=128,
-        intermediate_size=256,
-        num_hidden_layers=1,
-        num_attention_heads=2,
-    )
-    return transformers.LlamaForCausalLM(config).bfloat16().eval()
 
 
 def scheme(target, preset=None, **fields):
@@ -136,28 +125,56 @@ def test_scales_of_activations_and_the_kv_cache_need_no_tensor(tmp_path):
     assert_loads_as(tmp_path, source)
 
 
-@pytest.mark.parametrize("strict", [True, False])
 @pytest.mark.parametrize(
-    ("preset", "message"),
+    ("presets", "weights", "formats"),
     [
-        ("W4A16", "in the format pack-quantized"),
-        ("NVFP4", "in the format nvfp4-pack-quantized"),
-        ("MXFP8", "in the format mxfp8-quantized"),
-        ("FP8_BLOCK", "one value, or one for each row"),
+        (("W4A16", "W4A16_ASYM"), {}, ("int4", "int4")),
+        (("W4A16_ASYM", "W8A16"), {"group_size": None, "strategy": "channel"}, ("int4", "int8")),
+        (
+            ("W8A16", "W8A8"),
+            {"group_size": 32, "strategy": "group", "symmetric": False},
+            ("int8", "int8"),
+        ),
+        (("FP8", "FP8_DYNAMIC"), {}, ("fp8", "fp8")),
+        (("W8A8", "FP8_BLOCK"), {}, ("int8", "fp8_block")),
+        (("NVFP4", "MXFP4"), {}, ("nvfp4", "mxfp4")),
+        (("NVFP4A16", "NVFP4A16"), {}, ("nvfp4", "nvfp4")),
     ],
 )
-def test_one_group_of_another_format_is_refused(tmp_path, preset, message, strict):
+def test_weights_stay_quantised_with_their_packages_values(tmp_path, presets, weights, formats):
+    presets = dict(zip((ATTENTION, MLP), presets, strict=True))
+    state = with_compressed_tensors(llama(), tmp_path, presets, shard="40KB", **weights)
+    assert (tmp_path / "model.safetensors.index.json").exists()
+    tw.load_checkpoint(loaded := llama(), tmp_path, dequantize=False)
+    for model in loaded, tw.from_pretrained(tmp_path):
+        found = formats_in(model)
+        assert (len(found), found["o_proj"], found["down_proj"]) == (7, *formats)
+        # It may round NVFP4's two scales together, and an 8-bit code less its zero point, first.
+        assert_values(model, state, rtol=2**-7 if {"nvfp4", "int8"} & {*formats} else 0)
+
+
+@pytest.mark.parametrize("strict", [True, False])
+@pytest.mark.parametrize(
+    ("preset", "by_config", "by_tensors"),
+    [
+        ("W3A16", "in the format pack-quantized of 3 bits", "inputs in 4 or 8 bits"),
+        ("MXFP8", "in the format mxfp8-quantized", "one for each block of 128x128"),
+        ("MXFP6A16", "in the format mxfp6-pack-quantized", "weight_packed has shape"),
+    ],
+)
+def test_one_group_of_another_format_is_refused(tmp_path, preset, by_config, by_tensors, strict):
     save(calibrated(scheme(ATTENTION, "W8A8"), scheme(MLP, preset)), tmp_path)
-    assert_refused(tmp_path, message, llama(), strict)
+    assert_refused(tmp_path, by_config, llama(), strict)
     (tmp_path / "config.json").unlink()
-    assert_refused(tmp_path, "pack-quantized|weight_scale", llama(), strict)
+    assert_refused(tmp_path, by_tensors, llama(), strict)
 
 
 def test_zero_points_are_never_passed_over(tmp_path):
     source = calibrated(scheme(MLP, weights={"symmetric": False}, format="int-quantized"))
     source.model.layers[0].mlp.up_proj.weight_zero_point.data.fill_(3)
-    save(source, tmp_path)
-    assert_refused(tmp_path, "up_proj.weight_zero_point is not zero", llama(), strict=False)
+    save(source, tmp_path).decompress_model(source)
+    tw.load_checkpoint(model := llama(), tmp_path)
+    assert_values(model, source.state_dict())
     stored = load_file(tmp_path / "model.safetensors")
     write(tmp_path, {key: each.clone() for key, each in stored.items() if "zero" not in key})
     assert_refused(tmp_path, "asymmetric, but there is no", llama(), strict=False)

@@ -2,14 +2,13 @@
 
 import json
 
-import numpy as np
 import pytest
 import torch
 import transformers
 from safetensors.torch import save_model
 
 import tilewright as tw
-from checkpoints import assert_refused, assert_same, write
+from checkpoints import as_bitmask, assert_refused, assert_same, write
 from models import Tiny, logits, packed, pruned
 
 CONFIG = {
@@ -18,18 +17,6 @@ CONFIG = {
         "sparsity_config": {"format": "sparse-24-bitmask", "sparsity_structure": "2:4"},
     }
 }
-
-
-def as_bitmask(prefix, weight):
-    """Keeps the two largest of four, which may be zeros."""
-    groups = weight.float().abs().unflatten(1, (-1, 4))
-    mask = torch.zeros_like(groups, dtype=torch.bool).scatter(2, groups.topk(2).indices, True)
-    mask = mask.flatten(1)
-    return {
-        prefix + "shape": torch.tensor(weight.shape).view(2, 1),
-        prefix + "compressed": weight.float()[mask].view(len(weight), -1).to(weight.dtype),
-        prefix + "bitmask": torch.from_numpy(np.packbits(mask.numpy(), -1, bitorder="little")),
-    }
 
 
 @pytest.fixture
@@ -89,12 +76,12 @@ def test_a_scale_beside_values_is_not_applied(tmp_path, request, source, form):
 @pytest.mark.parametrize(
     ("part", "value", "message"),
     [
-        ("weight_scale", torch.ones(36, 3), "one value, or one for each row"),
+        ("weight_scale", torch.ones(36, 3), "group_size"),
         ("weight_scale", torch.tensor([torch.nan]), "up.weight_scale is not finite"),
         ("weight_scale", torch.tensor([1e3]), "once scaled, holds 100000, which .*float16"),
         ("weight_scale", torch.tensor([1e38]), "once scaled, overflows"),
         ("weight_scale", torch.tensor([127], dtype=torch.uint8), "must be a float of 16 bits"),
-        ("weight_zero_point", torch.ones(1, dtype=torch.int8), "asymmetric weights are not read"),
+        ("weight_zero_point", torch.ones(1), "up.weight_zero_point is torch.float32; it must be"),
         ("weight_global_scale", torch.tensor([4.0]), "with a up.weight_global_scale"),
         ("weight", torch.ones(36, 24, dtype=torch.uint8), "only signed ones"),
         ("weight", torch.ones(36, 12).byte().view(torch.float4_e2m1fn_x2), "in the format fp4"),
@@ -118,7 +105,7 @@ def test_a_tensor_that_the_index_omits_still_counts(tmp_path, dense):
     places = json.loads(index.read_text())
     del places["weight_map"]["up.weight_zero_point"]
     index.write_text(json.dumps(places))
-    assert_refused(tmp_path, "up.weight_zero_point is not zero")
+    assert_refused(tmp_path, "up.weight_zero_point is torch.float32")
 
 
 def test_files_of_an_earlier_save_are_not_taken(tmp_path, source, dense):
@@ -224,8 +211,8 @@ def test_without_strict_the_common_tensors_load(tmp_path, dense):
     [
         ({"compression_config": {"sparsity_config": {"format": "sparse-bitmask"}}}, "sparse-bit"),
         ({"quantization_config": {"format": "marlin-24"}}, "in the format marlin-24"),
-        ({"quantization_config": {"quant_method": "gptq"}}, "in the format gptq"),
-        ({"text_config": {"quantization_config": {"quant_method": "awq"}}}, "in the format awq"),
+        ({"quantization_config": {"quant_method": "quanto"}}, "in the format quanto"),
+        ({"text_config": {"quantization_config": {"quant_method": "hqq"}}}, "in the format hqq"),
         (CONFIG | {"compression_config": {"format": "marlin-24"}}, "in the format marlin-24"),
         ({"quantization_config": {"moe_sparsity_config": {"method": "novice"}}}, "a moe_sparsity"),
         ({"quantization_config": "none"}, "quantization_config must be an object"),

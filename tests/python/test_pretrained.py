@@ -57,3 +57,9 @@ def test_training_losses_are_the_same(pair):
     stock, accelerated = (list(losses(model)) for model in models)
     assert stock[2] < 0.9 * stock[0]
     assert accelerated == pytest.approx(stock, rel=1e-4)
+
+
+def test_from_pretrained_takes_a_name_on_the_hub(pretrained):
+    stock, tokens = pretrained
+    with torch.no_grad():
+        assert torch.equal(tw.from_pretrained(NAME)(tokens).logits, stock(tokens).logits)

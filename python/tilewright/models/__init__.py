@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from .. import _frameworks, _hints, _products
 from .._scheme import Format
@@ -100,17 +100,23 @@ def route(**hints: object) -> Iterator["RouteReport"]:
 
 
 def load_checkpoint(
-    model: "nn.Module", path: str | os.PathLike[str], *, strict: bool = True
+    model: "nn.Module",
+    path: str | os.PathLike[str],
+    *,
+    strict: bool = True,
+    dequantize: bool | None = None,
 ) -> None:
     """Load a safetensors checkpoint into a model.
 
-    Weights may be dense; fp8, int8 or `sparse-24-bitmask`, as compressed-tensors stores them; or
-    packed by Tilewright. A layer whose stored weight is packed is accelerated, and holds it so.
+    Weights may be dense, in any format that `from_pretrained` reads, or packed by Tilewright. A
+    layer that takes a quantised or packed weight is accelerated, and holds it so, frozen.
 
     Args:
         model: Its tensors keep their devices and types.
         path: A file, an index of shards, or a folder that holds either.
         strict: The model and the checkpoint must have the same tensors.
+        dequantize: Expand the weights into the model's type. By default that is done only if all
+            are fp8 or int8 with a scale for each tensor or row, and the layers are not quantised.
 
     Raises:
         Error: The checkpoint is damaged, has another format, or does not fit. The model is as it
@@ -118,4 +124,32 @@ def load_checkpoint(
     """
     from . import checkpoint
 
-    checkpoint.load(model, path, strict)
+    checkpoint.load(model, path, strict, dequantize)
+
+
+def from_pretrained(
+    path: str | os.PathLike[str],
+    *,
+    model_class: type | None = None,
+    dequantize: bool = False,
+    **kwargs: Any,
+) -> Any:
+    """Load a transformers model, whose quantised weights stay quantised.
+
+    It reads GPTQ, AWQ, compressed-tensors, block fp8, ModelOpt's NVFP4 and what Tilewright has
+    packed. Those layers are accelerated and frozen, and their inputs are not quantised, whatever
+    the checkpoint says. A dense checkpoint loads as it does in transformers.
+
+    Args:
+        path: A folder, or a model's name on the Hugging Face hub.
+        model_class: Such as `AutoModelForSequenceClassification`. By default the class that the
+            checkpoint's config names.
+        dequantize: Expand the weights into the model's type.
+        **kwargs: As transformers' `from_pretrained` takes them, such as `dtype` and `device_map`.
+
+    Raises:
+        Error: The checkpoint is damaged, has another format, or does not fit its model.
+    """
+    from .checkpoint import _pretrained
+
+    return _pretrained.load(path, model_class, dequantize, kwargs)

@@ -1,7 +1,8 @@
 """Finds a checkpoint's safetensors files, and reads tensors from them by name."""
 
 import json
-from contextlib import ExitStack, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -63,23 +64,27 @@ def _read_index(path: Path) -> dict[str, Path]:
     return {key: path.parent / name for key, name in shards.items()}
 
 
-class Files(ExitStack):
+class Files:
     """An open checkpoint.
+
+    Args:
+        path: A file, an index or a folder.
+        shards: The files, if they have been chosen already.
 
     Attributes:
         path: Its one file, or its index.
         keys: The names of its tensors.
     """
 
-    def __init__(self, path: Path) -> None:
-        super().__init__()
-        self.path = _only_checkpoint_in(path) if path.is_dir() else path
-        self._opened: dict[Path, Any] = {}
+    def __init__(self, path: Path, shards: Sequence[Path] = ()) -> None:
+        self.path = _only_checkpoint_in(path) if path.is_dir() and not shards else path
+        self._headers: dict[Path, Any] = {}
         if self.path.suffix == ".json":
             self._places = _read_index(self.path)
             self._add_unlisted()
         else:
-            self._places = dict.fromkeys(self._open(self.path).keys(), self.path)
+            files = shards or [self.path]
+            self._places = {key: file for file in files for key in self._header(file).keys()}  # noqa: SIM118
         self.keys = self._places.keys()
 
     def _add_unlisted(self) -> None:
@@ -87,34 +92,46 @@ class Files(ExitStack):
         layers = {key.rpartition(".")[0] for key in self._places}
         for shard in sorted(set(self._places.values())):
             with suppress(Error):  # A shard's fault counts only if a tensor is read from it.
-                for key in self._open(shard).keys():  # noqa: SIM118 (It is no dict.)
+                for key in self._header(shard).keys():  # noqa: SIM118 (It is no dict.)
                     if key.rpartition(".")[0] in layers:
                         self._places.setdefault(key, shard)
 
     def read(self, key: str) -> Tensor:
+        """Each maps the file anew, so that its pages leave the process when it does."""
+        return self._tensor(_open(self._places[key]), key)
+
+    def peek(self, key: str) -> Tensor:
+        """For its type and shape: any page that is touched stays."""
+        return self._tensor(self._header(self._places[key]), key)
+
+    def _header(self, path: Path) -> Any:
+        if path not in self._headers:
+            self._headers[path] = _open(path)
+        return self._headers[path]
+
+    def _tensor(self, file: Any, key: str) -> Tensor:
         from safetensors import SafetensorError
 
         try:
-            tensor: Tensor = self._open(self._places[key]).get_tensor(key)
+            tensor: Tensor = file.get_tensor(key)
         except SafetensorError as error:
             raise Error(f"{self._places[key]} cannot give {key}: {error}") from None
         if tensor.dtype == torch.float4_e2m1fn_x2:
-            raise Error(f"{key} is in the format fp4, which is not read")
+            raise Error(f"{key} is in the format fp4, which is read only from pairs in uint8")
         return tensor
 
-    def _open(self, path: Path) -> Any:
-        from safetensors import SafetensorError, safe_open
 
-        if path not in self._opened:
-            try:
-                with path.open("rb") as file:
-                    start = file.read(16)
-            except OSError as error:
-                raise Error(f"{path} cannot be read: {error.strerror}") from None
-            try:
-                self._opened[path] = self.enter_context(safe_open(path, "pt"))
-            except (SafetensorError, OSError) as error:
-                kinds = [kind for magic, kind in _OTHER_MAGIC.items() if start.startswith(magic)]
-                fault = f"{kinds[0]}, not safetensors" if kinds else f"damaged: {error}"
-                raise Error(f"{path} is {fault}") from None
-        return self._opened[path]
+def _open(path: Path) -> Any:
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with path.open("rb") as file:
+            start = file.read(16)
+    except OSError as error:
+        raise Error(f"{path} cannot be read: {error.strerror}") from None
+    try:
+        return safe_open(path, "pt")
+    except (SafetensorError, OSError) as error:
+        kinds = [kind for magic, kind in _OTHER_MAGIC.items() if start.startswith(magic)]
+        fault = f"{kinds[0]}, not safetensors" if kinds else f"damaged: {error}"
+        raise Error(f"{path} is {fault}") from None

@@ -13,6 +13,7 @@ from torch.nn.parameter import is_lazy
 from ..._native import Error
 from ...embedding._tables import EmbeddingTables
 from ...torch._suitability import is_distributed
+from .._accelerate import accelerated_class
 from .._layers import Accelerated, dense_dtype
 
 _CHUNK = 2**22  # Elements that are widened at a time.
@@ -91,9 +92,25 @@ class Target:
     obstacle: str | None = None
 
     @property
+    def is_transposed(self) -> bool:
+        """Whether it is a layer's weight of [in, out]."""
+        to = accelerated_class(self.module)
+        return to is not None and to.is_transposed
+
+    @property
     def holds_values(self) -> bool:
         """Rather than codes, counts or flags."""
         return self.dtype is not None and self.dtype != torch.bool and not is_quantised(self.dtype)
+
+
+def check_shape(key: str, value: Tensor, target: Target) -> None:
+    if target.shape is not None and tuple(value.shape) != target.shape:
+        raise Error(f"{key} has shape {tuple(value.shape)}, but the model's has {target.shape}")
+
+
+def refuse_lone_codes(key: str, value: Tensor, target: Target) -> None:
+    if value.element_size() == 1 and is_quantised(value.dtype) and target.holds_values:
+        raise Error(f"{key} is {value.dtype} in the checkpoint, but is no weight with a scale")
 
 
 def is_ordinary(tensor: object) -> bool:

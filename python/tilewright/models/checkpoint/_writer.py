@@ -6,7 +6,7 @@ so such modules load first, and are put back if any of them fails. Only they nee
 
 import copy
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -83,7 +83,7 @@ class Writer:
         self._overlapping = overlapping(targets)
         self._modules = dict(model.named_modules(remove_duplicate=False))
 
-    def write(self) -> None:
+    def write(self, progress: Callable[[list[str]], Iterable[str]]) -> None:
         _graphs.note_earlier_graphs(
             filter(is_stock_layer, (self._targets[key].module for key in self._packed))
         )
@@ -106,7 +106,7 @@ class Writer:
                 self._load_tree(path, keys)
             self._check_overlaps()
             undo.pop_all()
-        for key in copies:
+        for key in progress(copies):
             self._copy(key)
 
     def _is_copy(self, key: str) -> bool:
@@ -114,11 +114,10 @@ class Writer:
         if target.module is None or key in self._overlapping:
             return False
         held: Any = getattr(target.module, target.name, None)
-        if isinstance(target.module, Accelerated) and target.name == "weight":
-            if target.module.is_packed != (key in self._packed):  # The layer may refuse the form.
-                return False
-            if target.module.is_packed:
-                return True
+        if key in self._packed:  # Only for a graph's sake does a layer refuse one.
+            return not _graphs.is_captured(target.module)
+        if target.name == "weight" and getattr(target.module, "is_packed", None) is True:
+            return False
         return is_ordinary(held) and not held.is_inference() and 0 not in held.stride()
 
     def _back_up(self, trees: nn.Module, undo: ExitStack) -> None:

@@ -47,6 +47,10 @@ void for_each_flag(auto& query, auto visit) {
   visit("sparse", query.sparse);
   visit("tf32", query.hints.tf32);
   visit("batch_invariant", query.hints.batch_invariant);
+  visit("quantize_input", query.quantize_input);
+  if (!query.quantized) return;
+  visit("zero_points", query.quantized->has_zero_points);
+  visit("act_order", query.quantized->is_reordered);
 }
 
 constexpr std::size_t max_neurons = 64;
@@ -72,6 +76,11 @@ std::string spell_product(const Query& query) {
     text += concat(" out_dtype=", name_of(*query.out_dtype));
   if (query.hints.accumulate != f32)
     text += concat(" accumulate=", name_of(query.hints.accumulate));
+  if (const std::optional<quantized::Scheme>& scheme = query.quantized) {
+    text += concat(" format=", name_of(scheme->format));
+    if (scheme->group_size != 0) text += concat(" group_size=", scheme->group_size);
+    if (scheme->scale_dtype != f16) text += concat(" scale_dtype=", name_of(scheme->scale_dtype));
+  }
   for_each_flag(query, [&](std::string_view word, bool is_set) {
     if (is_set) text += concat(" ", word);
   });
@@ -190,10 +199,18 @@ void parse_option(std::string_view word, Query& query) {
     query.out_dtype = parse_dtype(value);
   } else if (name == "accumulate") {
     query.hints.accumulate = parse_dtype(value);
+  } else if (const auto format = quantization_named(value); name == "format" && format) {
+    query.quantized = {*format};
+  } else if (name == "group_size" && query.quantized) {
+    query.quantized->group_size = parse_number<int>(name, value, 0, INT32_MAX);
+  } else if (name == "scale_dtype" && query.quantized) {
+    query.quantized->scale_dtype = parse_dtype(value);
   } else {
     reject(
         "unknown option ", in_quotes(word),
-        " of a pin: use batch=N, out_dtype=TYPE, accumulate=f16, sparse, tf32 or batch_invariant");
+        " of a pin: use batch=N, out_dtype=TYPE, accumulate=f16, sparse, tf32 or batch_invariant; ",
+        "or format=NAME, and after it group_size=N, scale_dtype=TYPE, zero_points, act_order or "
+        "quantize_input");
   }
 }
 

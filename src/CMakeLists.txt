@@ -11,7 +11,7 @@ add_library(tilewright_objects OBJECT)
 if(90 IN_LIST machine_code)
   tilewright_add_kernels(tilewright_objects hopper
     gemm/sm90_tiled/share_0.cu gemm/sm90_tiled/share_1.cu gemm/sm90_skinny/instances.cu
-    gemm/sm90_tiled/quantized.cu gemm/sm90_skinny/quantized.cu)
+    gemm/sm90_tiled/quantized.cu gemm/sm90_skinny/quantized.cu gemm/sm90_tiled/compact.cu)
 elseif(NOT TILEWRIGHT_HIP)
   target_sources(tilewright_objects PRIVATE gemm/sm90_absent.cpp)
 endif()

@@ -32,4 +32,8 @@ runtime::Kernel<sm90_tiled::Params<TileScheduler>> sm90_tiled::decoding_kernel_f
   return nullptr;
 }
 
+runtime::Kernel<sm90_tiled::Params<TileScheduler>> sm90_tiled::compact_kernel_for(Tile) {
+  return nullptr;
+}
+
 }  // namespace tilewright

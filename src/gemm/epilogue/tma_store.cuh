@@ -68,6 +68,13 @@ class TmaStore {
     });
   }
 
+  /// Short code for the first two routes, if the output has 16 bits and a bias is the only term.
+  __device__ void store_with_bias(const Tile& tile, int inside) {
+    with_constant<bf16, f16>(plan_.dtype, [&]<class Type>(Type) {
+      store_fused<Type::value, Present{.bias = true}>(tile, inside);
+    });
+  }
+
   __device__ void store_subtile(int row, int index, Subtile subtile) {
     const bool is_paired = subtiles_a_box > 1 && plan_.subtiles_a_box > 1;
     if (!is_paired || index % 2 == 0) buffer_.wait_until_full();

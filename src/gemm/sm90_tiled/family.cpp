@@ -164,7 +164,8 @@ class WgmmaFamily final : public Family {
               problem.m <= scheduler.tile_m(), operands.b.is_constant},
              problem.batch, maps.subspan(first_map_of(true)), params.feeds[1]);
     const int pair = config.cluster_m * config.cluster_n;
-    runtime::launch(kernel_for<TileScheduler>(a_, tile),
+    const auto compact = suits_compact(problem.a, params) ? compact_kernel_for(tile) : nullptr;
+    runtime::launch(compact != nullptr ? compact : kernel_for<TileScheduler>(a_, tile),
                     {.blocks = std::int64_t{params.workers.count()} * pair,
                      .threads = config.threads,
                      .shared_bytes = layout.total_bytes,

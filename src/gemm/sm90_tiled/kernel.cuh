@@ -13,9 +13,13 @@
 //
 // An instance is for one format of A, one size of type and one tile. The 16-bit types, their
 // accumulators and the inputs' majors differ only in a short mainloop, so those are branches.
+//
+// After any other kernel the code is cold, and all but its start is slow to fetch. So the producers
+// come first in it, and the small tiles have compact instances too, for what most layers compute.
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "core/dispatch.hpp"
 #include "formats/all.hpp"
@@ -34,14 +38,15 @@
 namespace tilewright::sm90_tiled {
 
 /// What all of a block's roles know.
-template <class Scheduler, Tile tile>
+template <class Scheduler, Tile tile, bool compact>
 struct Block {
+  static constexpr bool is_compact = compact;
   using Reduction = ClusterReduction<ceil_div(tile.n, subtile_n)>;
 
   __device__ Block(const Params<Scheduler>& given, std::uint32_t memory)
       : params(given),
         shared(memory),
-        pair(given.pair_m * given.pair_n),
+        pair(compact ? 1 : given.pair_m * given.pair_n),
         rank(static_cast<int>(blockIdx.x) & (pair - 1)),
         first_of_pair(ptx::rank_in_cluster() - rank),
         first_row(given.pair_m > 1 ? rank * given.tile_m : 0),
@@ -66,10 +71,10 @@ struct Block {
 
   /// Tiles of several groups leave no registers for sharing K.
   [[nodiscard]] __device__ bool splits() const {
-    return tile.groups() == 1 && params.split.value() > 1;
+    return !compact && tile.groups() == 1 && params.split.value() > 1;
   }
   [[nodiscard]] __device__ bool finishes(const Work& work) const {
-    return tile.groups() > 1 || work.slot == Work::whole || splits();
+    return compact || tile.groups() > 1 || work.slot == Work::whole || splits();
   }
 
   // Every warp calls the first of these once it has set up its barriers, if it has any, and the
@@ -346,24 +351,15 @@ __device__ __forceinline__ void decoding_mainloop(Subtiles<1, n>& result, const 
                                                   Stage& stage, const Work& work, int warp,
                                                   bool is_inside);
 
-/// From a warp's accumulators to D, or to the workspace. `direct_rows` rows of subtiles can take
-/// one of the TMA store's straight routes.
+/// From a warp's accumulators to D, or to the workspace, by any route.
 template <DType stored, Tile tile>
-__device__ __forceinline__ void finish(const auto& block, const Work& work, int warp,
-                                       int direct_rows,
-                                       Subtiles<tile.groups(), tile.n>& accumulators, auto& tma) {
+__device__ __forceinline__ void finish_by_subtile(const auto& block, const Work& work, int warp,
+                                                  Subtiles<tile.groups(), tile.n>& accumulators,
+                                                  auto& tma) {
   using Held = Subtiles<tile.groups(), tile.n>;
   const auto& params = block.params;
   const int consumer = warp / 4;
   const int strip = warp % 4;
-  if (direct_rows > 0) {
-    using Route = TmaStorePlan::Route;
-    const Route route = params.store.route;
-    if (route == Route::plain) return tma.store_plain(accumulators, direct_rows);
-    if (route == Route::in_passes) return tma.store_in_passes(accumulators, direct_rows);
-    return tma.store_with_c(accumulators, direct_rows);
-  }
-
   SubtileWalk walk = block.subtiles(consumer, work);
   const auto reduction = block.reduction(consumer, strip);
   if (block.splits()) {
@@ -402,11 +398,27 @@ __device__ __forceinline__ void finish(const auto& block, const Work& work, int 
   }
 }
 
+/// `direct_rows` rows of subtiles can take one of the TMA store's straight routes. The compiler
+/// places the last of these branches first.
+template <DType stored, Tile tile>
+__device__ __forceinline__ void finish(const auto& block, const Work& work, int warp,
+                                       int direct_rows,
+                                       Subtiles<tile.groups(), tile.n>& accumulators, auto& tma) {
+  using Route = TmaStorePlan::Route;
+  if (direct_rows <= 0)
+    return finish_by_subtile<stored, tile>(block, work, warp, accumulators, tma);
+  const Route route = block.params.store.route;
+  if (route > Route::in_passes) return tma.store_with_c(accumulators, direct_rows);
+  if (route > Route::plain) return tma.store_in_passes(accumulators, direct_rows);
+  tma.store_plain(accumulators, direct_rows);
+}
+
 /// Run by each warp of the other warpgroups.
 template <class F, DType stored, Tile tile>
 __device__ __forceinline__ void consumer(const auto& block, int warp) {
   static_assert(4 * CoalescedStore::scratch_bytes <= subtile_bytes);
   const auto& params = block.params;
+  constexpr bool compact = std::remove_cvref_t<decltype(block)>::is_compact;
   const int self = warp / 4;
   const int first_warp = 4 * block.first_group(self) + warp % 4;
   Stage stage(params.layout, block.shared);
@@ -436,40 +448,47 @@ __device__ __forceinline__ void consumer(const auto& block, int warp) {
     if constexpr (F::format.is_quantized()) {
       decoding_mainloop<stored>(accumulators, block, stage, work, first_warp, is_inside);
     } else {
-      with_arithmetic<stored>(params.dtype, params.accumulate, [&]<class Math>(Math) {
-        with_major<left_reach(F::is_packed, stored)>(params.a_major, [&]<class A>(A) {
-          with_major<reach_of(false, stored)>(params.b_major, [&]<class B>(B) {
-            mainloop<F, Math, A::value, B::value, tile>(accumulators, block, stage, work.steps,
-                                                        first_warp, is_inside, end_turn);
+      with_arithmetic<stored>(
+          params.dtype, compact ? f32 : params.accumulate, [&]<class Math>(Math) {
+            with_major<left_reach(F::is_packed || compact, stored)>(
+                params.a_major, [&]<class A>(A) {
+                  with_major<reach_of(compact, stored)>(params.b_major, [&]<class B>(B) {
+                    mainloop<F, Math, A::value, B::value, tile>(
+                        accumulators, block, stage, work.steps, first_warp, is_inside, end_turn);
+                  });
+                });
           });
-        });
-      });
     }
     const bool reads_vectors = block.stages_vectors() && block.finishes(work);
     if (reads_vectors) block.vectors_staged(self).arrive_and_wait();
-    finish<stored, tile>(block, work, warp, direct_rows, accumulators, tma);
+    if constexpr (compact) {
+      tma.store_with_bias(accumulators, tile.groups());
+    } else {
+      finish<stored, tile>(block, work, warp, direct_rows, accumulators, tma);
+    }
     if (reads_vectors) block.vectors_read(self).arrive();
   }
 }
 
-template <class Scheduler, class F, DType stored, int tile_m, int tile_n>
+template <class Scheduler, class F, DType stored, int tile_m, int tile_n, bool compact = false>
 __global__ void __launch_bounds__(Tile(tile_m, tile_n).threads(),
                                   Tile(tile_m, tile_n).blocks_per_sm())
     wgmma_kernel(const __grid_constant__ Params<Scheduler> params) {
   constexpr Tile tile{tile_m, tile_n};
   extern __shared__ __align__(1024) std::byte memory[];
-  const Block<Scheduler, tile> block(params, ptx::uniform(ptx::shared_address(memory)));
+  const Block<Scheduler, tile, compact> block(params, ptx::uniform(ptx::shared_address(memory)));
   const int warp = ptx::warp_index();
   if (warp >= 4 && ptx::elect_one()) set_up<tile>(block, warp - 4);
   block.end_set_up();
 
-  // The producer warpgroup hands most of its registers to the consumers.
-  if (warp < 4) {
-    ptx::dealloc_registers<40>();
-    warp < 2 ? producer(block, warp == 1) : store_warp<tile>(block, warp - 2);
-  } else {
+  // The producer warpgroup hands most of its registers to the consumers. Here too the last branch
+  // is placed first.
+  if (warp >= 4) {
     ptx::alloc_registers<tile.consumers() == 1 ? 216 : 232>();
     consumer<F, stored, tile>(block, warp - 4);
+  } else {
+    ptx::dealloc_registers<40>();
+    warp >= 2 ? store_warp<tile>(block, warp - 2) : producer(block, warp == 1);
   }
 }
 

@@ -64,6 +64,19 @@ template <class Scheduler, int share>
 template <class Scheduler>
 [[nodiscard]] runtime::Kernel<Params<Scheduler>> decoding_kernel_for(DType dtype, Tile tile);
 
+/// Null if the tile has no compact instance. One takes only what `suits_compact`.
+[[nodiscard]] runtime::Kernel<Params<TileScheduler>> compact_kernel_for(Tile tile);
+
+/// Whole tiles of dense, K-major inputs of 16 bits, f32 accumulators, and at most a bias.
+[[nodiscard]] inline bool suits_compact(const Descriptor& a, const Params<TileScheduler>& params) {
+  const TmaStorePlan& store = params.store;
+  return !a.is_packed() && size_of(a.dtype) == 2 && params.accumulate == f32 &&
+         params.a_major == Major::k && params.b_major == Major::k &&
+         params.pair_m * params.pair_n == 1 && params.scheduler.shared_tiles() == 0 &&
+         store.is_used() && store.dtype != f32 && store.reads_c == 0 &&
+         !params.epilogue.has_scales() && params.epilogue.activation == Activation::none;
+}
+
 template <class Scheduler>
 [[nodiscard]] runtime::Kernel<Params<Scheduler>> kernel_for(const Descriptor& a, Tile tile) {
   if (a.format->is_quantized()) return decoding_kernel_for<Scheduler>(a.dtype, tile);

@@ -13,6 +13,7 @@ add_subdirectory(../examples/ladder ${PROJECT_BINARY_DIR}/examples/ladder)
 # files of a list cannot reuse each other's private names.
 set(measuring
   bench/baselines/baseline.cpp
+  bench/decision.cpp
   bench/embedding/measure.cpp
   bench/embedding/operands.cpp
   bench/embedding/workload.cpp
@@ -31,9 +32,9 @@ set(measuring
   common/product.cpp
   tune/measurements.cpp
   tune/sweep.cpp)
-set(reporting  # These use JSON.
+set(reporting  # These parse the flags or use JSON.
   bench/bench.cpp
-  bench/decision.cpp
+  bench/report/decision.cpp
   bench/report/embedding.cpp
   bench/report/gemm.cpp
   bench/report/layer.cpp
@@ -42,12 +43,16 @@ set(reporting  # These use JSON.
   explain.cpp
   kernels.cpp
   ladder/ladder.cpp
+  main.cpp
   tune/tune.cpp)
 
-add_executable(tilewright_cli main.cpp tune/fit.cpp ${measuring} ${reporting})
+add_library(tilewright_reporting OBJECT ${reporting})
+set_target_properties(tilewright_reporting PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_include_directories(tilewright_reporting PUBLIC . ${CMAKE_CURRENT_BINARY_DIR})
+
+add_executable(tilewright_cli tune/fit.cpp ${measuring})
 tilewright_add_kernels(tilewright_cli portable UNIT kernels
   bench/embedding/loops.cu bench/gemm/codes.cu bench/gemm/reference.cu bench/timing/data.cu)
-target_include_directories(tilewright_cli PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
 
 # add_baseline(<name> <header>...)
 #
@@ -74,21 +79,21 @@ add_baseline(cublas cublasLt.h)
 add_baseline(cusparselt cusparseLt.h cusparse.h)
 
 set_source_files_properties(${measuring} PROPERTIES UNITY_GROUP measuring)
-set_source_files_properties(${reporting} PROPERTIES UNITY_GROUP reporting)
 set_target_properties(tilewright_cli PROPERTIES
   OUTPUT_NAME tilewright UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 
 # Only the fit would gain by more optimisation, which slows the build.
 target_compile_options(tilewright_cli PRIVATE
   "$<$<COMPILE_LANGUAGE:CXX>:-O1;-ffunction-sections>")
-set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(tilewright_reporting PRIVATE -O0 -ffunction-sections)
 set_source_files_properties(tune/fit.cpp PROPERTIES COMPILE_OPTIONS -O3)
 target_link_options(tilewright_cli PRIVATE LINKER:--gc-sections $<$<CONFIG:Release>:-s>)
 
 # All but the library itself is linked statically, so that the program runs on a bare GPU node.
+target_link_libraries(tilewright_reporting
+  PUBLIC tilewright tilewright_internal tilewright_ladder fmt::fmt-header-only
+  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_link_libraries(tilewright_cli PRIVATE
-  tilewright tilewright_internal tilewright_ladder CLI11::CLI11 fmt::fmt-header-only
-  nlohmann_json::nlohmann_json ${TILEWRIGHT_LIBCSV} CUDA::cudart_static Threads::Threads
-  ${CMAKE_DL_LIBS})
+  tilewright_reporting ${TILEWRIGHT_LIBCSV} CUDA::cudart_static Threads::Threads ${CMAKE_DL_LIBS})
 
 install(TARGETS tilewright_cli)

@@ -1,16 +1,14 @@
-// How long the selector takes to decide. It needs no GPU.
-#include <algorithm>
+#include "bench/decision.hpp"
+
 #include <functional>
 #include <map>
 #include <set>
-#include <span>
 #include <string>
 #include <vector>
 
 #include "api/internal.hpp"
 #include "bench/gemm/seeded.hpp"
-#include "bench/report/report.hpp"
-#include "bench/suites.hpp"
+#include "bench/timing/harness.hpp"
 #include "common/text.hpp"
 
 namespace tilewright::cli {
@@ -22,13 +20,6 @@ constexpr int repeats = 100;  // One would take less than reading the clock.
 struct Samples {
   std::vector<double> new_us;
   std::vector<double> repeated_us;
-};
-
-struct DecisionTimes {
-  std::string kind;
-  std::size_t products;
-  double new_us;
-  double repeated_us;
 };
 
 // Products of a kind have much the same candidates.
@@ -44,7 +35,8 @@ DecisionTimes medians_of(const std::string& kind, const Samples& samples) {
   return {kind, samples.new_us.size(), median(samples.new_us), median(samples.repeated_us)};
 }
 
-// For all the products, and then for each kind.
+}  // namespace
+
 std::vector<DecisionTimes> time_decisions() {
   Samples all;
   std::map<std::string, Samples> by_kind;
@@ -64,40 +56,6 @@ std::vector<DecisionTimes> time_decisions() {
   std::vector rows{medians_of("all", all)};
   for (const auto& [kind, samples] : by_kind) rows.push_back(medians_of(kind, samples));
   return rows;
-}
-
-Json json_of(const DecisionTimes& row) {
-  return {{"kind", row.kind},
-          {"products", row.products},
-          {"new_us", row.new_us},
-          {"repeated_us", row.repeated_us}};
-}
-
-}  // namespace
-
-void bench_decisions(bool json) {
-  const std::vector<DecisionTimes> rows = time_decisions();
-  const DecisionTimes& all = rows.front();
-  const auto kinds = std::span(rows).subspan(1);
-  const DecisionTimes& worst = *std::ranges::max_element(kinds, {}, &DecisionTimes::new_us);
-  if (json) {
-    Json each_kind = Json::array();
-    for (const DecisionTimes& row : kinds) each_kind.push_back(json_of(row));
-    print_json({{"suite", "decision"},
-                {"all", json_of(all)},
-                {"kinds", each_kind},
-                {"worst_kind", json_of(worst)}});
-    return;
-  }
-  Table table({"kind", ">products", ">new us", ">repeated us"});
-  for (const DecisionTimes& row : kinds) {
-    table.add(
-        {row.kind, std::to_string(row.products), fixed(row.new_us, 2), fixed(row.repeated_us, 3)});
-  }
-  fmt::print("The selector on the h100 profile, by this machine's clock: medians\n\n");
-  table.print();
-  fmt::print("\nnew: {:.2f} us over {} products; worst {:.2f} us for {}\nrepeated: {:.3f} us\n",
-             all.new_us, all.products, worst.new_us, worst.kind, all.repeated_us);
 }
 
 }  // namespace tilewright::cli

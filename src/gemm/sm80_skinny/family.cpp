@@ -59,22 +59,24 @@ class SkinnyMmaFamily final : public Family {
 
   void launch(const Config& config, const Product& product,
               const LaunchContext& context) const override {
-    Problem problem = product.problem;
+    const Problem& problem = product.problem;
     const Epilogue epilogue(product);
     const int index = index_of(config);
     const Layout& layout = layouts.at(index);
+    const Lines lines(product.operands.b.transposed(), problem.n, problem.k);
     const Params<SplitScheduler> params{
         .scheduler = SplitScheduler(config, problem),
         .weight = b_of(product),
         .tokens = a_of(product),
-        .unaligned_weight = Lines(product.operands.b.transposed(), problem.n, problem.k),
+        .unaligned_weight = lines,
+        .weight_major = weight_ == Weight::unaligned ? lines.major : problem.b.major,
+        .token_major = problem.a.major,
         .weight_is_constant = product.operands.b.is_constant,
         .workspace = reinterpret_cast<PartialFragment*>(context.workspace),
         .store_mode = FragmentMode(epilogue, problem.accumulate, /*takes_scales=*/false),
         .epilogue = epilogue,
         .codebook = product.operands.codebook,
         .weight_bytes = layout.weight_bytes(problem.b)};
-    if (weight_ == Weight::unaligned) problem.b.major = params.unaligned_weight.major;
     const int blocks = params.scheduler.blocks();
     runtime::launch(
         kernel_for<SplitScheduler>(problem, index),

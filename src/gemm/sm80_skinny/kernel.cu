@@ -3,6 +3,8 @@
 // each stage with `cp.async`, and takes a slice of each step's K through `mma.sync`. The warps then
 // add their accumulators in shared memory. Without clusters, blocks that share a tile leave theirs
 // in the workspace, for a second kernel to add.
+//
+// The inputs' majors differ only until the mainloop ends, so those are branches around that part.
 #include "gemm/sm80_skinny/kernel.hpp"
 
 #include "core/dispatch.hpp"
@@ -79,10 +81,10 @@ __device__ auto weight_loader_for(const auto& params, const Work& work) {
   }
 }
 
-template <class Scheduler, class F, class Math, int index, Major token_major, Major weight_major>
-__global__ void __launch_bounds__(threads, 2)
-    skinny_mma_kernel(const __grid_constant__ Params<Scheduler> params) {
-  constexpr Layout layout = layouts[index];
+/// Leaves each warp's partial sums in `memory`, which until then holds the stages.
+template <class F, class Math, Layout layout, Major token_major, Major weight_major>
+__device__ __forceinline__ void multiply_tile(const auto& params, const Work& work,
+                                              std::byte* memory) {
   constexpr int mma_k = ptx::mma_k * F::format.sparsity;
   constexpr ptx::Side token_side = ptx::right_of(F::format.sparsity);
   constexpr bool is_quantized = F::format.is_quantized();
@@ -92,9 +94,7 @@ __global__ void __launch_bounds__(threads, 2)
   constexpr int ahead = layout.stages - 1;
   constexpr int warp_strips = layout.warp_strips();
 
-  extern __shared__ __align__(128) std::byte memory[];
   const std::uint32_t stages = ptx::pinned(ptx::shared_address(memory));
-  const Work work = params.scheduler.work_of(static_cast<int>(blockIdx.x));
   auto weight_loader = weight_loader_for<F, Math::dtype, layout, weight_major>(params, work);
   Dense::Loader<Math::dtype, token_major, layout.tile_m, layout.tile_k, threads, token_side>
       token_loader(params.tokens, work.place.batch, 0, work.first_step * layout.tile_k);
@@ -203,7 +203,24 @@ __global__ void __launch_bounds__(threads, 2)
       fragment.lanes[ptx::lane_index()] = accumulators[i].fragment(row);
     }
   }
+}
+
+template <class Scheduler, class F, class Math, int index>
+__global__ void __launch_bounds__(threads, 2)
+    skinny_mma_kernel(const __grid_constant__ Params<Scheduler> params) {
+  constexpr Layout layout = layouts[index];
+  extern __shared__ __align__(128) std::byte memory[];
+  const Work work = params.scheduler.work_of(static_cast<int>(blockIdx.x));
+  // Few tokens cost little to repack, which halves the other kernels.
+  with_major<reach_of(layout.weight != Weight::aligned, f16)>(
+      params.token_major, [&]<class A>(A) TILEWRIGHT_INLINE {
+        with_major<reach_of(F::is_packed, f16)>(
+            params.weight_major, [&]<class B>(B) TILEWRIGHT_INLINE {
+              multiply_tile<F, Math, layouts[index], A::value, B::value>(params, work, memory);
+            });
+      });
   __syncthreads();
+  const auto* const parts = reinterpret_cast<const PartialFragment*>(memory);
   const Reducer<Math> reducer(layout, params.tokens.length);
   if (params.scheduler.split().value() == 1) {
     reducer.finish(parts, layout.parts(), params, work.place);
@@ -237,13 +254,7 @@ runtime::Kernel<Params<Scheduler>> kernel_for(const Problem& problem, int index)
       if constexpr (F::is_packed ? weight == packed_kind(F::format) : weight < Weight::packed) {
         with_arithmetic(problem.dtype(), problem.accumulate, [&]<class Math>(Math) {
           if constexpr (!F::format.is_quantized() || Math::accumulate == f32) {
-            // Few tokens cost little to repack, which halves the other kernels.
-            with_major<reach_of(layouts[I::value].weight != Weight::aligned, f16)>(
-                problem.a.major, [&]<class A>(A) {
-                  with_major<reach_of(F::is_packed, f16)>(problem.b.major, [&]<class B>(B) {
-                    kernel = skinny_mma_kernel<Scheduler, F, Math, I::value, A::value, B::value>;
-                  });
-                });
+            kernel = skinny_mma_kernel<Scheduler, F, Math, I::value>;
           }
         });
       }

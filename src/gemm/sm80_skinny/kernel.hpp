@@ -89,6 +89,7 @@ struct Params {
   Scheduler scheduler;
   Input weight, tokens;
   Lines unaligned_weight;
+  Major weight_major, token_major;
   bool weight_is_constant;
   PartialFragment* workspace;
   FragmentMode store_mode;
@@ -103,7 +104,7 @@ struct ReductionParams {
   Params<Scheduler> product;
 };
 
-/// For `layouts[index]`. An unaligned weight's major is that of its `Lines`.
+/// For `layouts[index]`.
 template <class Scheduler>
 [[nodiscard]] runtime::Kernel<Params<Scheduler>> kernel_for(const Problem& problem, int index);
 

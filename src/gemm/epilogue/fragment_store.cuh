@@ -51,23 +51,16 @@ class FragmentStore {
   }
 
   /// Finishes and writes its fragments, taking the accumulators of each from `next(accumulate)`,
-  /// which adds their shares in that type.
+  /// which adds their shares in that type. It `holds_all_c` if it has at most `c_depth` of them.
+  template <bool holds_all_c = false>
   __device__ void store(auto next) {
     const auto [first, end, step] = fragments_;
-    const auto values_of = [](float4 four) { return Values<4>{four.x, four.y, four.z, four.w}; };
-    if (mode_.is_plain) {
-#pragma unroll 1
-      for (int i = first; i < end; i += step) {
-        store_pairs(i * fragment_m,
-                    epilogue_.combine(values_of(next(f32)), At<false>{terms_, epilogue_, i}));
-      }
-      return;
-    }
+    if (mode_.is_plain) return store_plain(next);
     int held = reads_c() ? c_depth : end;  // Fragments of C, which is otherwise all zeros.
     const auto for_each_fragment = [&](auto store_one) {
 #pragma unroll 1
       for (int i = first; i < end; i += step, --held) {
-        if (held == 0) [[unlikely]] {
+        if (!holds_all_c && held == 0) [[unlikely]] {
           load_c(i);
           held = std::max(c_depth, 1);
         }
@@ -83,9 +76,18 @@ class FragmentStore {
     for_each_fragment([&](int row, const auto& terms) {
       const Values<4> accumulators = values_of(next(mode_.accumulate));
       if (!mode_.prefetches_terms) return store_slowly(row, accumulators);
-      const Values<4> values = epilogue_.finish(accumulators, terms);
-      mode_.pairs != Pairs::none ? store_pairs(row, values) : store_elements(row, values);
+      store_any(row, epilogue_.finish(accumulators, terms));
     });
+  }
+
+  /// The same in far less code, for a kernel whose epilogue never has a term.
+  __device__ void store_without_terms(auto next) const {
+    if (mode_.is_plain) return store_plain(next);
+#pragma unroll 1
+    for (int i = fragments_.first; i < fragments_.end; i += fragments_.step) {
+      store_any(i * fragment_m, epilogue_.finish(values_of(next(mode_.accumulate)),
+                                                 At<false>{terms_, epilogue_, i}));
+    }
   }
 
  private:
@@ -98,6 +100,21 @@ class FragmentStore {
 
   __device__ void load_c(int first) {
     terms_.load_c(epilogue_, {batch_, row_, col_}, end_col_, first, fragments_.step);
+  }
+
+  static __device__ Values<4> values_of(float4 four) { return {four.x, four.y, four.z, four.w}; }
+
+  __device__ void store_plain(auto next) const {
+    const auto [first, end, step] = fragments_;
+#pragma unroll 1
+    for (int i = first; i < end; i += step) {
+      store_pairs(i * fragment_m,
+                  epilogue_.combine(values_of(next(f32)), At<false>{terms_, epilogue_, i}));
+    }
+  }
+
+  __device__ void store_any(int row, const Values<4>& v) const {
+    mode_.pairs != Pairs::none ? store_pairs(row, v) : store_elements(row, v);
   }
 
   __device__ void store_pairs(int row, const Values<4>& v) const {
@@ -141,10 +158,9 @@ class FragmentStore {
   /// Loads each element's terms when it needs them.
   __device__ void store_slowly(int row, Values<4> v) const {
 #pragma unroll 1
-    for (int col = col_; col < min(end_col_, col_ + fragment_n); col += 8) {
-      epilogue_.store(v[0], batch_, row + row_, col);
-      epilogue_.store(v[1], batch_, row + row_ + 1, col);
-      v = {v[2], v[3], 0, 0};
+    for (int i = 0; i < 4 && col_ + i / 2 * 8 < end_col_; ++i) {
+      epilogue_.store(v[0], batch_, row + row_ + i % 2, col_ + i / 2 * 8);
+      v = {v[1], v[2], v[3], 0};
     }
   }
 

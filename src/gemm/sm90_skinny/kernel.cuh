@@ -471,12 +471,13 @@ __device__ void consumer(const auto& block, int warp) {
   if constexpr (fused) {
     if (params.is_gated()) block.partials_landed(self + params.gate_strips).wait(0);
     std::uint32_t incoming_up = incoming + params.gate_slots * fragment_bytes;
-    store.store([&](DType accumulate) {
+    store.store_without_terms([&](DType accumulate) {
       return epilogue.finish(
           [&](int half) { return add_shares(half == 0 ? incoming : incoming_up, accumulate); });
     });
   } else {
-    store.store([&](DType accumulate) { return add_shares(incoming, accumulate); });
+    store.template store<c_depth * fragment_m == tile_m>(
+        [&](DType accumulate) { return add_shares(incoming, accumulate); });
   }
 }
 

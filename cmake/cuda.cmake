@@ -72,7 +72,9 @@ function(tilewright_add_kernels target tier)
   endif()
 
   set(options --expt-relaxed-constexpr -Xfatbin=-compress-all)
-  if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+  # The best compression is slow, and a build for one kind of GPU is small without it.
+  list(LENGTH machine_code kinds)
+  if(kinds GREATER 1 AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
     list(APPEND options --compress-mode=size)
   endif()
   set(generate --generate-code=arch=compute_)  # ccache would take the short form, -gencode, for -g.

@@ -235,10 +235,11 @@ FusedChoice cost_of(const Config& config, const FusedProblem& layer,
   if (refusal(config, padded, *layer.profile, layer.max_cluster)) return {};
   const Plan plan = plan_for(config, padded, *layer.profile);
   const double folded_us = folding_us(config, padded, plan.estimate);
+  const bool can_fold = layer.can_fold_norm && config.tile_k <= sm90_skinny::max_folded_tile_k;
   // Only a constant weight can be loaded while the block finds the factors.
-  const bool folds = forced_fold.value_or(layer.can_fold_norm && padded.b.is_constant &&
-                                          folded_us < layer.norm_us);
-  if (folds && !layer.can_fold_norm) return {};
+  const bool folds =
+      forced_fold.value_or(can_fold && padded.b.is_constant && folded_us < layer.norm_us);
+  if (folds && !can_fold) return {};
   return {padded, plan, folds,
           plan.estimate.us + fusing_us(layer, plan.estimate) + (folds ? folded_us : layer.norm_us)};
 }

@@ -19,6 +19,7 @@ inline constexpr int strip_rows = 16;
 }
 
 [[nodiscard]] constexpr int row_bytes(const Descriptor& input) {
+  if (input.encoding && input.dtype == e4m3) return slab_bytes;  // Its scales stay behind.
   return static_cast<int>(input.bits() * slab_k(input.dtype)) / 8;
 }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "core/integer.hpp"
+#include "formats/quantized/decoding.hpp"
 #include "select/lanes.hpp"
 #include "select/repacking.hpp"
 #include "select/roofline.hpp"
@@ -82,24 +83,10 @@ float memory_bytes(const Problem& problem, const Profile& profile) {
 /// Lanes that an SM can give an instruction in a clock.
 constexpr float issue_slots = 128;
 
-/// For each element of a quantised weight, as counted in the mainloops' machine code.
 float decode_instructions(const Family::Traits& traits, const Problem& problem) {
   const std::optional<Encoding>& encoding = problem.weight().encoding;
   if (!encoding || traits.quantizes_input) return 0;
-  switch (encoding->format) {
-    case Quantization::int4:
-      if (encoding->scale_dtype == problem.dtype()) return 2.7F;
-      return encoding->scale_dtype == f16 ? 3.7F : 5.2F;
-    case Quantization::int8:
-      return 5;
-    case Quantization::fp8:
-    case Quantization::fp8_block:
-      return 3.8F;
-    case Quantization::mxfp4:
-    case Quantization::nvfp4:
-      return 3.5F;
-  }
-  __builtin_unreachable();
+  return quantized::instructions_of(quantized::decoding_of(*encoding, problem.dtype()));
 }
 
 /// With a quantised weight: after the passes that gather, quantise or expand.

@@ -39,7 +39,10 @@ namespace tilewright {
 
 /// The problem that the configuration's family sees.
 [[nodiscard]] inline Problem repacked(const Config& config, Problem problem) {
-  problem.a.dtype = problem.b.dtype = multiplied_type(config, problem);
+  if (multiplied_type(config, problem) != problem.dtype()) {
+    problem.a.dtype = problem.b.dtype = e4m3;
+    problem.k = round_up(problem.k, quantized::token_run);  // The last run is shuffled too.
+  }
   const auto repack = [&](Reach reach, Descriptor& input) {
     // A copy is never constant: the kernel just before writes it.
     if (is_copied(config, reach, input))
@@ -93,7 +96,7 @@ struct Repacking {
       const std::int64_t matrices = input.is_shared ? 1 : problem.batch;
       if (input.encoding && problem.k > 0) scales = rows;
       if (!is_in_fp8) return RepackedInput{matrices, rows, problem.k * size_of(input.dtype)};
-      scales = matrices * quantized::TokenScales(rows, problem.k).size();
+      scales = matrices * quantized::TokenScales(rows, problem.k).size;
       return RepackedInput{matrices, rows, round_up(problem.k, quantized::token_run), 0, e4m3};
     };
     a = copy_of(config.a_reach, problem.a, problem.m);

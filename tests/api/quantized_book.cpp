@@ -111,9 +111,8 @@ void put_row(Bytes& bytes, std::int64_t brick, const Parts& parts, std::int64_t 
     const unsigned code =
         row < 0 || columns[c] < 0 ? zero : parts.codes[row * parts.shape.cols + columns[c]];
     const int lane = r % 8 * 4 + c % 8 / 2;
-    const int index =
-        bits == 4 ? lane * 32 + c / 16 * 8 + c % 2 * 4 + c / 8 % 2 * 2 + r / 8
-                  : c / 32 * 512 + lane * 16 + c / 16 % 2 * 8 + r / 8 * 4 + c / 8 % 2 * 2 + c % 2;
+    const int index = bits == 4 ? lane * 32 + c / 16 * 8 + c % 2 * 4 + c / 8 % 2 * 2 + r / 8
+                                : r / 8 * 512 + c / 16 * 128 + lane * 4 + c / 8 % 2 * 2 + c % 2;
     bytes[brick + index * bits / 8] |= static_cast<std::byte>(code << index * bits % 8);
     if (at < 0 || slots == 0) continue;
     const int slot = scheme.format == fp8_block ? c % 4 : (r % 8 * slots + c / cell) * 2 + r / 8;

@@ -77,7 +77,9 @@ def test_the_command_line_and_python_use_one_internal_header():
 
 
 def test_no_kernel_names_a_packed_format():
-    packed = {each.name for each in (ROOT / "src/formats").iterdir() if each.is_dir()} - {"dense"}
+    """Quantised weights have mainloops of their own, which serve every encoding."""
+    packed = {each.name for each in (ROOT / "src/formats").iterdir() if each.is_dir()}
+    packed -= {"dense", "quantized"}
     assert not [
         (file, header)
         for file, header in own_includes("src/gemm", "src")

@@ -12,9 +12,10 @@
 //
 // 4 bits: a lane's 16 bytes are a word for each instruction. Pair i is nibbles i and i + 4, 16 bits
 //         apart, so one mask leaves it in the two halves of a register.
-// 8 bits: a lane has 16 bytes for each two instructions. Each takes a word of pairs 0 and 2, and
-// one
-//         of pairs 1 and 3. Those 16 bytes are also an operand of fp8's k32 instruction.
+// 8 bits: eight rows of an instruction's 16 columns make a core matrix of 128 bytes, in which a
+// lane
+//         has one word, of pairs 0 and 2 or of 1 and 3. The upper rows' four come first. `ldmatrix`
+//         reads those, and `wgmma` can take fp8 codes as they are.
 //
 // Scales and zero points are by g, then by group, and then rows g and g + 8 side by side. The scale
 // of an fp8 block is there four times instead. Whatever lies past the weight's edges decodes to 0.
@@ -84,7 +85,7 @@ struct Brick : Encoding {
     const int step = col / 16;
     const int right = col / 8 % 2;
     if (code_bits(format) == 4) return lane * 32 + step * 8 + col % 2 * 4 + right * 2 + row / 8;
-    return step / 2 * 512 + lane * 16 + step % 2 * 8 + row / 8 * 4 + right * 2 + col % 2;
+    return row / 8 * 512 + step * 128 + lane * 4 + right * 2 + col % 2;
   }
 
   /// Among the scales, and among the zero points.

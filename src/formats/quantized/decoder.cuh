@@ -12,17 +12,28 @@ namespace tilewright::quantized {
 
 inline constexpr int steps_a_brick = Encoding::cols / ptx::mma_k;
 
-/// The 16 bytes that this lane has in the `index`-th 512 of a brick.
-__device__ inline ptx::Fragment<ptx::Side::left> load_codes(const LaneRows& rows,
-                                                            std::uint32_t brick, int index) {
-  const float4 words = ptx::load_shared(brick + rows.code_offset + index * 512);
+/// A lane's four words in the `index`-th 512 bytes of a brick.
+template <int bits>
+__device__ ptx::Fragment<ptx::Side::left> load_codes(const LaneRows& rows, std::uint32_t brick,
+                                                     int index) {
+  const std::uint32_t address = brick + rows.code_offset + index * 512;
+  if (bits == 8) return ptx::ldmatrix<ptx::Side::left, false>(address);
+  const float4 words = ptx::load_shared(address);
   return {{__float_as_uint(words.x), __float_as_uint(words.y), __float_as_uint(words.z),
            __float_as_uint(words.w)}};
 }
 
+template <class Scales>
+inline constexpr bool takes_any_scales = false;
+template <DType dtype>
+inline constexpr bool takes_any_scales<AnyScales<dtype>> = true;
+
 template <class Levels, class Scales>
 class Decoder {
  public:
+  /// Its code is long, and few checkpoints need it.
+  static constexpr bool is_general = takes_any_scales<Scales>;
+
   /// A lane's share of a brick.
   struct Loaded {
     std::uint32_t codes[Levels::bits];
@@ -35,11 +46,11 @@ class Decoder {
   [[nodiscard]] __device__ __forceinline__ Loaded load(std::uint32_t brick) const {
     Loaded loaded;
     for_each_index<Levels::bits / 4>([&](int index) {
-      const auto codes = load_codes(rows_, brick, index);
+      const auto codes = load_codes<Levels::bits>(rows_, brick, index);
       for_each_index<4>([&](int i) { loaded.codes[4 * index + i] = codes.r[i]; });
     });
     loaded.scales = scales_.load(brick);
-    if constexpr (Levels::is_integer) {
+    if constexpr (Levels::takes_zero_points) {
       for_each_index<2>([&](int half) {
         loaded.zero_points[half] =
             ptx::load_shared_or<2>(rows_.encoding.has_zero_points,
@@ -77,23 +88,23 @@ class Decoder {
 /// Calls `use(decoder)`, which had better be forced inline.
 template <DType dtype>
 __device__ __forceinline__ void with_decoder(const LaneRows& rows, const auto& use) {
-  const Encoding& encoding = rows.encoding;
-  const Quantization format = encoding.format;
-  if (format == Quantization::int4) {
-    if (encoding.scale_dtype == dtype)
-      return use(Decoder<Int4Levels<dtype>, NativeScales<dtype>>(rows));
-    if constexpr (dtype == bf16) {
-      if (encoding.scale_dtype == f16) return use(Decoder<Int4Levels<bf16>, SplitScales>(rows));
-    }
-    return use(Decoder<Int4Levels<f16>, AnyScales<dtype>>(rows));
+  if constexpr (dtype == bf16) {
+    if (rows.is(Decoding::int4_fused))
+      return use(Decoder<SubnormalLevels<4>, FusedScales<4>>(rows));
+    if (rows.is(Decoding::int4_split)) return use(Decoder<Int4Levels<bf16>, SplitScales>(rows));
   }
-  if (format >= Quantization::mxfp4) {
-    if (format == Quantization::mxfp4)
-      return use(Decoder<E2m1Levels<dtype>, E8m0Scales<dtype>>(rows));
-    return use(Decoder<E2m1Levels<dtype>, E4m3Scales<dtype>>(rows));
+  if (rows.is(Decoding::int4_native))
+    return use(Decoder<Int4Levels<dtype>, NativeScales<dtype, 4>>(rows));
+  if (rows.is(Decoding::fp8)) return use(Decoder<E4m3Levels, BlockScales<dtype>>(rows));
+  if (rows.is(Decoding::mxfp4)) return use(Decoder<E2m1Levels<dtype>, E8m0Scales<dtype>>(rows));
+  if (rows.is(Decoding::nvfp4)) return use(Decoder<E2m1Levels<dtype>, E4m3Scales<dtype>>(rows));
+  if (rows.is(Decoding::int4_any)) return use(Decoder<Int4Levels<f16>, AnyScales<dtype>>(rows));
+  if (rows.is(Decoding::int8_any)) return use(Decoder<Int8Levels, AnyScales<dtype>>(rows));
+  if constexpr (dtype == bf16) {
+    use(Decoder<SubnormalLevels<8>, FusedScales<8>>(rows));
+  } else {
+    use(Decoder<Int8Levels, NativeScales<f16, 8>>(rows));
   }
-  if (format == Quantization::int8) return use(Decoder<Int8Levels, AnyScales<dtype>>(rows));
-  use(Decoder<E4m3Levels, BlockScales<dtype>>(rows));
 }
 
 /// The last step of a mainloop.

@@ -60,25 +60,35 @@ struct Quantized {
     return brick_window<Encoding::cols>(input, static_cast<unsigned>(input.pitch), row, col);
   }
 
-  /// A stage is one box, of whole bricks strip by strip. Blocks cannot share it, since half of it
-  /// need not be aligned as TMA wants.
+  /// To be decoded, a stage is one box, of whole bricks strip by strip. Blocks cannot share that,
+  /// since half of it need not be aligned as TMA wants. To be multiplied in fp8, it has a box for
+  /// each brick along K, of the codes alone.
   static TmaPlan tma_plan(const Input& input, const Descriptor& descriptor, std::int64_t /*batch*/,
                           const StageShape& stage) {
     constexpr int word_bytes = 8;
     const BrickGrid grid(f16, static_cast<int>(input.pitch * sizeof(Bits)), input.length, input.k);
     const int words = grid.brick_bytes / word_bytes;
     const int bricks = stage.slabs * slab_k(descriptor.dtype) / Encoding::cols;
-    const int strips = stage.rows / strip_rows;
+    const int strips = stage.rows / strip_rows / stage.sharers;
+    const bool is_in_place = descriptor.dtype == e4m3;
+    const std::array box{is_in_place ? Encoding::rows * Encoding::cols / word_bytes : words,
+                         is_in_place ? 1 : bricks, strips};
+    const int box_bytes = box[0] * box[1] * box[2] * word_bytes;
     TmaPlan plan;
-    plan.boxes.stride = strips * bricks * grid.brick_bytes;
-    plan.boxes.per_step.y = static_cast<std::int16_t>(bricks);
-    plan.boxes.per_row.z = 1;
-    plan.boxes.row_shift = std::countr_zero(unsigned{strip_rows});
+    Boxes& boxes = plan.boxes;
+    boxes.count = static_cast<std::int16_t>(bricks / box[1]);
+    boxes.offset = stage.rank * box_bytes;
+    boxes.stride = stage.sharers * box_bytes;
+    boxes.next.y = 1;
+    boxes.origin.z = static_cast<std::int16_t>(stage.rank * strips);
+    boxes.per_step.y = static_cast<std::int16_t>(bricks);
+    boxes.per_row.z = 1;
+    boxes.row_shift = std::countr_zero(unsigned{strip_rows});
     plan.tensors[0] = {.data = input.data,
                        .dtype = f16,
                        .sizes = {words, grid.depth, grid.strips},
                        .strides = {words, words * grid.depth},
-                       .box = {words, bricks, strips},
+                       .box = box,
                        .is_swizzled = false,
                        .has_wide_elements = true};
     return plan;

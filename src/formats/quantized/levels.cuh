@@ -28,7 +28,7 @@ __device__ inline Pair<dtype> biased_bytes(std::uint32_t word, bool the_high = f
 template <DType dtype>
 struct Int4Levels {
   static constexpr int bits = 4;
-  static constexpr bool is_integer = true;
+  static constexpr bool takes_zero_points = true;
 
   static __device__ Pair<dtype> pair(const std::uint32_t* codes, std::uint32_t zero_points,
                                      int step, int i) {
@@ -53,21 +53,35 @@ struct Int4Levels {
 /// In f16, since bf16 has no room for 8 bits beside its bias.
 struct Int8Levels {
   static constexpr int bits = 8;
-  static constexpr bool is_integer = true;
+  static constexpr bool takes_zero_points = true;
 
   static __device__ Pair<f16> pair(const std::uint32_t* codes, std::uint32_t zero_points, int step,
                                    int i) {
     const Pair<f16> zeros = biased_bytes<f16>(zero_points);
-    return biased_bytes<f16>(codes[2 * step + i % 2], i >= 2, zeros.bits) - zeros.twice(i % 2 == 1);
+    return biased_bytes<f16>(codes[i % 2 * 4 + step], i >= 2, zeros.bits) - zeros.twice(i % 2 == 1);
+  }
+};
+
+/// The codes as they are, with no zero point taken off. In the low byte of a bf16, one counts in
+/// steps of the least subnormal, 2^-133. A 4-bit code of the lower row stays in the second nibble,
+/// and so counts in sixteens.
+template <int bits_>
+struct SubnormalLevels {
+  static constexpr int bits = bits_;
+  static constexpr bool takes_zero_points = false;
+
+  static __device__ Pair<bf16> pair(const std::uint32_t* codes, std::uint32_t, int step, int i) {
+    if (bits == 4) return {codes[step] >> i / 2 * 8 & 0x000F000FU << i % 2 * 4};
+    return {ptx::permute(codes[(i % 2 * 4 + step) % bits], 0, i >= 2 ? 0x4342 : 0x4140)};
   }
 };
 
 struct E4m3Levels {
   static constexpr int bits = 8;
-  static constexpr bool is_integer = false;
+  static constexpr bool takes_zero_points = false;
 
   static __device__ Pair<f16> pair(const std::uint32_t* codes, std::uint32_t, int step, int i) {
-    return ptx::from_e4m3_pair(codes[2 * step + i % 2], i >= 2);
+    return ptx::from_e4m3_pair(codes[i % 2 * 4 + step], i >= 2);
   }
 };
 
@@ -76,7 +90,7 @@ struct E4m3Levels {
 template <DType dtype>
 struct E2m1Levels {
   static constexpr int bits = 4;
-  static constexpr bool is_integer = false;
+  static constexpr bool takes_zero_points = false;
   static constexpr int shortfall = dtype == f16 ? 14 : 126;
 
   static __device__ Pair<dtype> pair(const std::uint32_t* codes, std::uint32_t, int step, int i) {

@@ -10,6 +10,7 @@
 
 #include "core/dispatch.hpp"
 #include "formats/quantized/brick.hpp"
+#include "formats/quantized/decoding.hpp"
 #include "formats/quantized/levels.cuh"
 #include "ptx/memory.cuh"
 #include "ptx/warp.cuh"
@@ -21,12 +22,17 @@ struct LaneRows {
   /// `strip` has the scales of the warp's rows. The previous kernel must have ended.
   __device__ LaneRows(const Encoding& given, const RowScales* strip, DType dtype)
       : encoding(given),
-        upper(factors_of(given, strip[row()], dtype)),
-        lower(factors_of(given, strip[row() + 8], dtype)),
+        decoding(ptx::uniform(static_cast<int>(decoding_of(given, dtype)))),
+        upper(factors_for(strip[row()], dtype)),
+        lower(factors_for(strip[row() + 8], dtype)),
         code_offset(ptx::opaque(ptx::lane_index() * 16)),
         scale_offset(ptx::opaque(given.code_bytes() + row() * given.scale_bytes() / 8)),
         zero_point_offset(
             ptx::opaque(given.code_bytes() + given.scale_bytes() + row() * given.groups * 2)) {}
+
+  [[nodiscard]] __device__ bool is(Decoding which) const {
+    return decoding == static_cast<int>(which);
+  }
 
   static __device__ int row() { return ptx::lane_index() / 4; }
 
@@ -45,54 +51,96 @@ struct LaneRows {
   }
 
   const Encoding& encoding;
+  int decoding;
   RowFactors upper, lower;
   int code_offset, scale_offset, zero_point_offset;  ///< Of its first, in a brick.
+
+  /// `FusedScales` has its scales so much larger than the operand's.
+  static constexpr int fused_excess = 10;
+
+ private:
+  /// Under `FusedScales` a row's scales are brought below 2^4, by way of the headroom for f16.
+  [[nodiscard]] __device__ RowFactors factors_for(RowScales scales, DType dtype) const {
+    if (!is(Decoding::int4_fused) && !is(Decoding::int8_fused))
+      return factors_of(encoding, scales, dtype);
+    const float shrink = is(Decoding::int4_fused) ? 0x1p-7F : 0x1p-3F;
+    const float grow = is(Decoding::int4_fused) ? 0x1p7F : 0x1p3F;
+    const RowFactors factors = factors_of(encoding, scales, f16);
+    return {factors.into_operand * shrink, factors.into_sums * grow * (1 << fused_excess)};
+  }
 };
 
-/// Both rows' 16-bit scales, for each half of a brick.
+/// Both rows' 16-bit scales, for each of a brick's `halves`. Only with 8-bit codes may it have
+/// none.
+template <DType stored, int code_bits, int halves = 2>
 class PairedScales {
  public:
-  using Loaded = std::array<std::uint32_t, 2>;
+  using Loaded = std::array<Pair<stored>, halves>;
 
   explicit __device__ PairedScales(const LaneRows& rows)
-      : offset_(rows.scale_offset), stride_(rows.half_stride(2)) {}
+      : rows_(rows),
+        factors_(Pair<stored>::of(rows.into_operand(false), rows.into_operand(true))) {}
 
   [[nodiscard]] __device__ Loaded load(std::uint32_t brick) const {
-    return {ptx::load_shared_word(brick + offset_),
-            ptx::load_shared_word(brick + offset_ + stride_)};
+    Loaded loaded;
+    for_each_index<halves>([&](int half) {
+      loaded[half].bits =
+          ptx::load_shared_or<4>(code_bits == 4 || rows_.encoding.groups != 0,
+                                 brick + rows_.scale_offset + half * rows_.half_stride(2),
+                                 Pair<stored>::power_of_two(0).bits);
+    });
+    return loaded;
+  }
+
+ protected:
+  [[nodiscard]] __device__ Pair<stored> with_row_factors(Pair<stored> scales) const {
+    return scales * factors_;
   }
 
  private:
-  int offset_, stride_;
+  const LaneRows& rows_;
+  Pair<stored> factors_;
 };
 
 /// They have the operand's own type.
-template <DType dtype>
-class NativeScales : public PairedScales {
- public:
-  explicit __device__ NativeScales(const LaneRows& rows)
-      : PairedScales(rows),
-        headroom_(Pair<dtype>::of(rows.into_operand(false), rows.into_operand(true))) {}
+template <DType dtype, int code_bits>
+struct NativeScales : PairedScales<dtype, code_bits> {
+  using PairedScales<dtype, code_bits>::PairedScales;
 
-  [[nodiscard]] __device__ Pair<dtype> apply(Pair<dtype> levels, const Loaded& loaded, int step,
+  [[nodiscard]] __device__ Pair<dtype> apply(Pair<dtype> levels, const auto& loaded, int step,
                                              bool is_lower) const {
-    const Pair<dtype> scales{loaded[step / 2]};
-    return levels * (dtype == f16 ? scales * headroom_ : scales).twice(is_lower);
+    const Pair<dtype> scales = loaded[step / 2];
+    return levels * (dtype == f16 ? this->with_row_factors(scales) : scales).twice(is_lower);
   }
+};
 
- private:
-  Pair<dtype> headroom_;
+/// bf16, for `SubnormalLevels` whose zero point is a power of two. Its product with the scale is
+/// then exact, so one multiply-add gives code x scale - zero point x scale, rounded once.
+template <int code_bits>
+struct FusedScales : PairedScales<bf16, code_bits, 1> {
+  using PairedScales<bf16, code_bits, 1>::PairedScales;
+
+  [[nodiscard]] __device__ Pair<bf16> apply(Pair<bf16> levels, const auto& loaded, int /*step*/,
+                                            bool is_lower) const {
+    constexpr int excess = LaneRows::fused_excess;
+    constexpr auto power = [](int exponent) { return Pair<bf16>::power_of_two(exponent).bits; };
+    constexpr Pair<bf16> from_subnormal{(power(133 - excess) & 0xFFFF) |
+                                        power((code_bits == 4 ? 129 : 133) - excess) << 16};
+    constexpr Pair<bf16> minus_zero_point{power(code_bits - 1 - excess) | 0x80008000};
+    const Pair<bf16> scales = this->with_row_factors(loaded[0]);
+    return fma(levels, (scales * from_subnormal).twice(is_lower),
+               (scales * minus_zero_point).twice(is_lower));
+  }
 };
 
 /// f16 under bf16, as GPTQ and AWQ have them. A scale is the sum of two bf16, the lesser of which
 /// has so few bits that a 4-bit level multiplies it exactly.
-class SplitScales : public PairedScales {
- public:
+struct SplitScales : PairedScales<f16, 4> {
   using PairedScales::PairedScales;
 
   [[nodiscard]] static __device__ Pair<bf16> apply(Pair<bf16> levels, const Loaded& loaded,
                                                    int step, bool is_lower) {
-    const Pair<f16> scales{loaded[step / 2]};
+    const Pair<f16> scales = loaded[step / 2];
     const auto head = Pair<bf16>::of(scales.low(), scales.high());
     const auto tail = Pair<bf16>::of(scales.low() - head.low(), scales.high() - head.high());
     return fma(levels, head.twice(is_lower), levels * tail.twice(is_lower));

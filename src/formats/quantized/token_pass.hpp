@@ -28,17 +28,22 @@ struct TokenPass {
     float values[token_run];
   };
 
-  [[nodiscard]] constexpr Token token(std::int64_t index) const {
-    return {index / rows, index % rows};
-  }
-
-  /// Zero past the row's end.
-  [[nodiscard]] __host__ __device__ float load(Token token, std::int64_t col) const {
-    if (col >= cols) return 0;
-    if (order != nullptr) col = order[col];
-    if (col < 0) return 0;
-    return load_output_element(source.data, source.dtype,
-                               source.index(token.matrix, token.row, col));
+  /// Zero past the row's end. All the loads go out before any is used.
+  [[nodiscard]] __host__ __device__ Run load(Token token, int col) const {
+    int places[token_run];
+    for_each_index<token_run>([&](int i) {
+      places[i] = col + i >= cols ? -1 : order != nullptr ? order[col + i] : col + i;
+    });
+    Run run;
+    const std::int64_t start = source.index(token.matrix, token.row, 0);
+    with_constant<f16, bf16, f32>(source.dtype, [&]<class Type>(Type) {
+      for_each_index<token_run>([&](int i) {
+        const std::int64_t index = start + (places[i] < 0 ? 0 : places[i]) * source.col_stride;
+        const float value = load_output_element(source.data, Type::value, index);
+        run.values[i] = places[i] < 0 ? 0 : value;
+      });
+    });
+    return run;
   }
 
   [[nodiscard]] static __host__ __device__ float largest_of(const Run& run, float largest = 0) {
@@ -51,20 +56,22 @@ struct TokenPass {
   }
 
   /// A target in fp8 gets the codes, and any other gets their values.
-  __host__ __device__ void store(Token token, std::int64_t col, Run run, float scale) const {
+  __host__ __device__ void store(Token token, int col, Run run, float scale) const {
     auto* const to = static_cast<std::byte*>(const_cast<void*>(target.data)) +
                      (target.index(token.matrix, token.row, 0) + col) * size_of(target.dtype);
     if (rounding != Rounding::none) {
       Chunk codes{};
+      const float inverse = 1 / scale;
       for_each_index<token_run>([&](int i) {
-        const std::uint32_t code = to_e4m3(run.values[i] / scale);
+        // The quotient, correctly rounded, at a fraction of a division's cost.
+        const float rough = run.values[i] * inverse;
+        const std::uint32_t code =
+            to_e4m3(fmaf(fmaf(-rough, scale, run.values[i]), inverse, rough));
         codes.words[place_in_run(i) / 4] |= code << place_in_run(i) % 4 * 8;
       });
       if (target.dtype == e4m3) {
-        if (col % scale_block == 0) {
-          const TokenScales layout(rows, cols);
-          scales[token.matrix * layout.size() + layout.index(token.row, col / scale_block)] = scale;
-        }
+        if (col % scale_block == 0)
+          scales[scale_layout.index(token.matrix, token.row, col / scale_block)] = scale;
         return write(to, codes);
       }
       for_each_index<token_run>([&](int i) {
@@ -77,10 +84,11 @@ struct TokenPass {
 
   Operand source, target;  ///< The target's rows are contiguous, and padded to whole chunks.
   std::int64_t matrices, rows;
-  std::int64_t cols;          ///< Of the target.
+  int cols;                   ///< Of the target.
   const std::int32_t* order;  ///< As a `Gather` has it, or null.
   Rounding rounding;
-  float* scales;  ///< `TokenScales` for each matrix, if the target is in fp8.
+  float* scales;  ///< If the target is in fp8.
+  TokenScales scale_layout{rows, cols};
 };
 
 void run_on_host(const TokenPass& pass);

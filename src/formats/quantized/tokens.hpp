@@ -11,28 +11,23 @@ namespace tilewright::quantized {
 /// Values are shuffled within runs of so many.
 inline constexpr int token_run = 16;
 
-/// Lane t of a quad holds elements 2t, 2t + 1, 2t + 8 and 2t + 9 of a run: columns of a brick, and
-/// tokens of the accumulators. In this order those are neighbours.
+/// Lane t of a quad holds columns 2t, 2t + 1, 2t + 8 and 2t + 9 of a run, which in a brick are
+/// neighbours.
 [[nodiscard]] constexpr int place_in_run(int index) {
   return index % 8 / 2 * 4 + index / 8 * 2 + index % 2;
 }
 
-/// A line for each block of K, with a scale for each token. Lines are padded to whole tiles.
+/// A matrix has a line for each block of K, with a scale for each token.
 struct TokenScales {
-  static constexpr int granule = 384;
-
   constexpr TokenScales(std::int64_t tokens, std::int64_t k)
-      : pitch(round_up(tokens, granule)), lines(ceil_div(k, scale_block)) {}
+      : pitch(round_up(tokens, Encoding::rows)), size(ceil_div(k, scale_block) * pitch) {}
 
-  /// For one matrix.
-  [[nodiscard]] constexpr std::int64_t size() const { return lines * pitch; }
-
-  [[nodiscard]] constexpr std::int64_t index(std::int64_t token, std::int64_t line) const {
-    const auto within = static_cast<int>(token % token_run);
-    return line * pitch + token - within + place_in_run(within);
+  [[nodiscard]] constexpr std::int64_t index(std::int64_t matrix, std::int64_t token,
+                                             std::int64_t line) const {
+    return matrix * size + line * pitch + token;
   }
 
-  std::int64_t pitch, lines;
+  std::int64_t pitch, size;
 };
 
 }  // namespace tilewright::quantized

@@ -20,7 +20,7 @@ quantized::TokenPass token_pass(const Product& given, const RepackedInput& copy,
           .target = target,
           .matrices = copy.matrices,
           .rows = problem.m,
-          .cols = problem.k,
+          .cols = static_cast<int>(problem.k),
           .order = operands.gather.order,
           .rounding = !problem.quantizes_input ? Rounding::none
                       : has_blocks             ? Rounding::by_block

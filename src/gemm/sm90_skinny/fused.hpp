@@ -16,6 +16,9 @@ inline constexpr int max_fused_weights = 4;
 /// launch.
 inline constexpr int max_folded_m = 8;
 
+/// A stage's part of the norm's weight is one line of a TMA box.
+inline constexpr int max_folded_tile_k = 256;
+
 struct FusedLayer {
   /// Each projection as a product of its own, in a 16-bit type, K-major and not transposed. They
   /// share A and a format, and have no term but a bias.

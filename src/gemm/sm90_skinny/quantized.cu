@@ -4,19 +4,37 @@
 
 namespace tilewright::sm90_skinny {
 
+/// A K-major `SharedTile` that holds its whole descriptor, which saves an instruction for each use.
+struct WideTile {
+  static constexpr int is_transposed = 0;
+
+  explicit __device__ WideTile(std::uint32_t address)
+      : bits(ptx::pinned(ptx::SharedTile<Major::k, slab_bytes>(address).descriptor())) {}
+
+  [[nodiscard]] __device__ WideTile plus_bytes(int bytes) const {
+    WideTile tile = *this;
+    tile.bits += bytes / 16;
+    return tile;
+  }
+  [[nodiscard]] __device__ WideTile at_k(int k) const { return plus_bytes(2 * k); }
+  [[nodiscard]] __device__ std::uint64_t descriptor() const { return bits; }
+
+  std::uint64_t bits;
+};
+
 template <DType dtype, int tile_m>
 __device__ __forceinline__ ptx::Accumulators<f32, tile_m> decode_and_multiply(const auto& block,
                                                                               const auto& decoder,
                                                                               int warp,
                                                                               auto& norm) {
-  using Tokens = ptx::SharedTile<Major::k, slab_bytes>;
+  using Tokens = WideTile;
   const auto& [params, shared, work] = block;
   const int brick_bytes = params.codebook.encoding.bytes();
   // A warp past the tile must still take part, with valid operands.
   const int strip =
       (warp * strip_rows < params.tile_n ? warp : 0) * params.layout.slabs * brick_bytes;
   // Short instructions need more of them in flight, and leave the registers for that.
-  constexpr int group = tile_m <= 16 ? 4 : 2;
+  constexpr int group = tile_m <= 16 && !std::remove_cvref_t<decltype(decoder)>::is_general ? 4 : 2;
   ptx::Accumulators<f32, tile_m> accumulators = {};
   Stage stage = block.first_stage();
 #pragma unroll 1

@@ -64,19 +64,24 @@ void describe(const Side& side, std::int64_t batch, std::span<CUtensorMap> maps,
   for (Feed& feed : feeds) feed.boxes.offset += side.offset;
 }
 
+/// Tokens in fp8 by a weight's codes. Those need no decoding, and so can be B.
+constexpr bool takes_codes(const Format& format, DType dtype) {
+  return format.is_quantized() && dtype == e4m3;
+}
+
 class WgmmaFamily final : public Family {
  public:
   WgmmaFamily(const Format& format, DType dtype)
       : Family({.name = family_name("wgmma", format, dtype),
                 .dtypes = dtypes_like(format.is_quantized() ? f16 : dtype),
                 .format = &format,
-                .weight_is_a = true,
+                .weight_is_a = !takes_codes(format, dtype),
                 .min_architecture = 90,
                 .max_architecture = 90,
                 .summation = Summation::wgmma,
                 .design = format.is_quantized() ? Design::wgmma_quantized : Design::wgmma,
                 .rounds_to_tf32 = dtype == f32,
-                .quantizes_input = format.is_quantized() && dtype == e4m3}),
+                .quantizes_input = takes_codes(format, dtype)}),
         a_{.dtype = dtype, .format = &format} {}
 
   [[nodiscard]] std::vector<Config> configs() const override {
@@ -88,7 +93,7 @@ class WgmmaFamily final : public Family {
           // Multicast among four would idle 12 of an H100's SMs.
           for (const auto& [cluster_m, cluster_n] : {std::pair(1, 1), {2, 1}, {1, 2}}) {
             if (cluster_m * cluster_n > 1 && tile.blocks_per_sm() > 1) continue;
-            if (cluster_n > 1 && a_.format->is_quantized()) continue;
+            if (cluster_n > 1 && decodes()) continue;
             Config config = config_of(tile, pingpong);
             config.cluster_m = cluster_m;
             config.cluster_n = cluster_n;
@@ -153,9 +158,12 @@ class WgmmaFamily final : public Family {
                                      .room = layout.buffer_bytes})
                      : TmaStorePlan(),
         .codebook = operands.codebook,
-        .token_scales = operands.token_scales,
-        .token_scale_layout = {problem.n, problem.k},
-        .tokens_are_batched = operands.b.batch_stride != 0};
+        .scaling = {.tokens = operands.token_scales,
+                    .layout = {problem.m, problem.k},
+                    .is_batched = operands.a.batch_stride != 0,
+                    .bricks = static_cast<const std::byte*>(operands.b.data),
+                    .strip_bytes =
+                        ceil_div(problem.k, Encoding::cols) * operands.codebook.encoding.bytes()}};
     const std::span<CUtensorMap> maps(params.maps);
     describe({a_of(product), problem.a, config.tile_m, config.cluster_n, 0,
               problem.n <= scheduler.tile_n(), operands.a.is_constant},
@@ -179,6 +187,7 @@ class WgmmaFamily final : public Family {
   }
 
  private:
+  [[nodiscard]] bool decodes() const { return a_.format->is_quantized() && traits().weight_is_a; }
   [[nodiscard]] bool is_dense_16_bit() const { return !a_.is_packed() && size_of(a_.dtype) == 2; }
 
   /// Only B's side of a tile comes in steps of 16, and only A's can be read across K without waste,
@@ -198,9 +207,9 @@ class WgmmaFamily final : public Family {
     const int most = whole.tile_n <= whole.tile_m           ? 16
                      : 2 * whole.tile_n <= 3 * whole.tile_m ? 4
                                                             : 1;
-    // In a cluster, it needs a width that fills the SMs.
+    // In a cluster, it needs a width that fills the SMs, or one that spares decoding.
     const bool uses_cluster = whole.pingpong ? whole.transposes && pair == 1 && whole.tile_n <= 160
-                                             : whole.tile_n <= (pair == 1 ? 160 : 128);
+                                             : decodes() || whole.tile_n <= (pair == 1 ? 160 : 128);
     for (const int split : {2, 3, 4, 6, 8, 16}) {
       // Distributed shared memory is slow enough that L2 serves a larger split better.
       const bool fits_cluster = split * pair <= 4;
@@ -222,10 +231,10 @@ class WgmmaFamily final : public Family {
                   .pingpong = pingpong,
                   .threads = tile.threads(),
                   .a_reach = left_reach(a_.is_packed(), a_.dtype),
-                  .b_reach = reach_of(false, a_.dtype),
+                  .b_reach = reach_of(a_.format->is_quantized(), a_.dtype),
                   .blocks_per_sm = tile.blocks_per_sm(),
                   .store_width = subtile_n / 2};
-    const Layout layout(config, a_, Major::k);
+    const Layout layout(config, traits().weight_is_a ? a_ : Descriptor{a_.dtype}, Major::k);
     config.stages = layout.stages;
     config.shared_bytes = layout.total_bytes;
     return config;

@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 
+#include <cstddef>
 #include <cstdint>
 
 #include "formats/quantized/tokens.hpp"
@@ -29,6 +30,15 @@ static_assert(sizeof(Feed) == 64);
 /// Only A can have two planes.
 [[nodiscard]] constexpr int first_map_of(bool is_b) { return is_b ? 4 : 0; }
 
+/// Where the scales lie, if A is tokens in fp8 and B the codes of an fp8 weight.
+struct BlockScaling {
+  const float* tokens;
+  quantized::TokenScales layout;
+  bool is_batched;
+  const std::byte* bricks;
+  std::int64_t strip_bytes;
+};
+
 template <PersistentScheduler Scheduler>
 struct Params {
   CUtensorMap maps[6];
@@ -48,9 +58,7 @@ struct Params {
 
   // With a quantised weight.
   Codebook codebook;
-  const float* token_scales;
-  quantized::TokenScales token_scale_layout;
-  bool tokens_are_batched;
+  BlockScaling scaling;
 };
 
 /// The instances are dealt out among so many source files, which compile side by side.

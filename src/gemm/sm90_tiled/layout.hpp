@@ -59,7 +59,7 @@ inline constexpr auto packed_other_tiles = std::to_array<Tile>({
     {128, 256}, {128, 192}, {128, 128}, {128, 64}, {64, 64}, {64, 32}});
 inline constexpr auto quantized_16_bit_tiles = std::to_array<Tile>({
     {128, 256}, {128, 192}, {128, 128}});
-inline constexpr auto quantized_fp8_tiles = std::to_array<Tile>({{128, 192}, {128, 128}});
+inline constexpr auto quantized_fp8_tiles = std::to_array<Tile>({{128, 256}, {128, 128}});
 // clang-format on
 
 /// The tiles that are compiled.

@@ -7,12 +7,15 @@ namespace tilewright::sm90_tiled {
 
 using DenseTile = ptx::SharedTile<Major::k, slab_bytes>;
 
-/// Its instructions are long, so it can afford to branch on the encoding for each two. With a loop
-/// for each encoding, ptxas would set aside the registers of every loop's last operands for good.
+/// Its instructions are long, so it can afford to branch on the encoding for each group of them.
+/// With a loop for each encoding, ptxas would set aside the registers of every loop's last operands
+/// for good.
 template <DType dtype, int n>
 __device__ __forceinline__ void decode_and_multiply(Subtiles<1, n>& result, const auto& block,
                                                     const quantized::LaneRows& rows, Stage& stage,
                                                     int steps, int warp) {
+  // A narrow tile has less time for each group, and the registers for a larger one.
+  constexpr int group = n <= 128 ? 4 : 2;
   // The first step overwrites them. Left undefined, they too would hold registers for good.
   ptx::Accumulators<f32, n> accumulators;
   for_each_index<n / 2>([&](int i) { accumulators.words[i] = __float_as_uint(result.values[i]); });
@@ -24,70 +27,111 @@ __device__ __forceinline__ void decode_and_multiply(Subtiles<1, n>& result, cons
   };
   ptx::Barrier previous = stage.empty();
   int step = 0;
-#pragma unroll 1
-  do {
+  const auto take_step = [&]() TILEWRIGHT_INLINE {
     stage.wait_until_full();
-    add_brick<dtype, 2>(accumulators, decode,
-                        DenseTile(stage.data() + block.params.layout.b_offset),
-                        /*adds=*/step > 0, [&] {
-                          if (step > 0) block.release(previous);
-                        });
+    add_brick<dtype, group>(accumulators, decode,
+                            DenseTile(stage.data() + block.params.layout.b_offset),
+                            /*adds=*/step > 0, [&] {
+                              if (step > 0) block.release(previous);
+                            });
     previous = stage.empty();
     stage.advance();
-  } while (++step < steps);
+    return ++step < steps;
+  };
+  // Two groups must take turns within the loop, so that each keeps its registers.
+#pragma unroll 1
+  while (take_step() && (group < quantized::steps_a_brick || take_step())) {
+  }
   ptx::wgmma_finish(accumulators);
   block.release(previous);
   for_each_index<n / 2>([&](int i) { result.values[i] = __uint_as_float(accumulators.words[i]); });
 }
 
-/// The codes themselves times tokens in fp8. A step is one block of K, so both scales are applied
-/// as its sums are promoted. The tokens' come straight from L1, while the tensor cores work.
+/// A weight's codes in shared memory, as core matrices (brick.hpp) with no swizzle.
+struct CodeTile {
+  static constexpr int is_transposed = 0;
+
+  [[nodiscard]] __device__ std::uint64_t descriptor() const {
+    return ptx::SparseTile<128, 512>{address}.descriptor();
+  }
+
+  std::uint32_t address;
+};
+
+/// Tokens in fp8 by the codes themselves. A step is one block of K, so both scales are applied as
+/// its sums are promoted. A lane then needs those of just two tokens, which it loads a step ahead.
 template <int n>
 __device__ __forceinline__ void multiply_codes(Subtiles<1, n>& result, const auto& block,
-                                               const quantized::LaneRows& rows, Stage& stage,
-                                               const Work& work, int warp) {
-  static_assert(slab_k(e4m3) == scale_block && quantized::TokenScales::granule % n == 0);
-  constexpr int width = n > 128 ? n / 2 : n;
+                                               Stage& stage, const Work& work, int warp,
+                                               bool is_inside) {
+  static_assert(slab_k(e4m3) == scale_block);
+  constexpr int blocks = n / scale_block;
   const auto& params = block.params;
-  const int brick_bytes = params.codebook.encoding.bytes();
-  const quantized::TokenScales& layout = params.token_scale_layout;
-  const float* token_scales =
-      params.token_scales + (params.tokens_are_batched ? work.place.batch * layout.size() : 0) +
-      work.first_step * layout.pitch + work.place.col + ptx::lane_index() % 4 * 4;
+  const BlockScaling& scaling = params.scaling;
+  const Encoding& encoding = params.codebook.encoding;
+  const int row = (is_inside ? work.place.row + warp * strip_rows : 0) + ptx::lane_index() / 4;
+  const float* of_tokens =
+      scaling.tokens +
+      scaling.layout.index(scaling.is_batched ? work.place.batch : 0, row, work.first_step);
+  const std::byte* of_weight = scaling.bricks + work.place.col / strip_rows * scaling.strip_bytes +
+                               work.first_step * 2 * encoding.bytes() + encoding.code_bytes();
+  struct Scales {
+    std::uint32_t tokens[2], weight[blocks];
+  };
+  const auto load_scales = [&](bool exist) {
+    Scales scales;
+    for_each_index<2>(
+        [&](int i) { scales.tokens[i] = ptx::load_global_if<4>(exist, of_tokens + 8 * i); });
+    for_each_index<blocks>([&](int i) {
+      scales.weight[i] = ptx::load_global_if<4>(
+          exist && encoding.groups != 0 && work.place.col + i * scale_block < params.epilogue.cols,
+          of_weight + i * (scale_block / strip_rows) * scaling.strip_bytes);
+    });
+    of_tokens += scaling.layout.pitch;
+    of_weight += 2 * encoding.bytes();
+    return scales;
+  };
+
   result.values = {};
-  ptx::Accumulators<f32, width> recent = {};
+  ptx::Accumulators<f32, scale_block> recent = {};
+  Scales next = load_scales(true);
 #pragma unroll 1
-  for (int step = 0; step < work.steps; ++step, stage.advance(), token_scales += layout.pitch) {
-    if (step + 1 < work.steps && ptx::lane_index() < n / 32)
-      ptx::prefetch_to_l1(token_scales + layout.pitch + ptx::lane_index() * 32);
+  for (int left = work.steps; left > 0; --left, stage.advance()) {
+    const Scales scales = next;
+    next = load_scales(left > 1);
     stage.wait_until_full();
-    const std::uint32_t strip = stage.data() + warp * 2 * brick_bytes;
-    ptx::Fragment<ptx::Side::left> codes[4];
-    for_each_index<4>(
-        [&](int i) { codes[i] = quantized::load_codes(rows, strip + i / 2 * brick_bytes, i % 2); });
-    const float weight_scale = quantized::BlockScales<f16>(rows).load(strip);
+    const auto tokens =
+        Dense::read_in_place<e4m3, Major::k, 2 * group_m>(stage.data(), warp, is_inside);
 #pragma unroll
-    for (int col = 0; col < n; col += width) {
-      const DenseTile tokens(stage.data() + params.layout.b_offset + col * slab_bytes);
+    for (int part = 0; part < blocks; ++part) {
+      const std::uint32_t codes =
+          stage.data() + params.layout.b_offset + part * scale_block * Encoding::cols;
       ptx::wgmma_fence();
-      for_each_index<4>(
-          [&](int i) { ptx::wgmma<e4m3>(recent, codes[i], tokens.at_k(i * ptx::wgmma_k), i > 0); });
-      ptx::wgmma_commit();
-      float scales[width / 4];
-      for_each_index<width / quantized::token_run>([&](int run) {
-        std::uint32_t words[4] = {};
-        ptx::load_global_if(true, token_scales + col + run * quantized::token_run, words);
-        for_each_index<4>(
-            [&](int i) { scales[4 * run + i] = __uint_as_float(words[i]) * weight_scale; });
+      for_each_index<4>([&](int i) {
+        ptx::wgmma<e4m3>(recent, tokens[i],
+                         CodeTile{codes + i / 2 * n * Encoding::cols + i % 2 * 256}, i > 0);
       });
+      ptx::wgmma_commit();
+      const float of_block = encoding.groups != 0 ? __uint_as_float(scales.weight[part]) : 1;
+      const float both[] = {of_block * __uint_as_float(scales.tokens[0]),
+                            of_block * __uint_as_float(scales.tokens[1])};
       ptx::wgmma_finish(recent);
-      if (col + width == n) block.release(stage.empty());
-      for_each_index<width / 2>([&](int i) {
-        float& sum = result.values[col / 2 + i];
-        sum = fmaf(__uint_as_float(recent.words[i]), scales[i / 4 * 2 + i % 2], sum);
+      if (part + 1 == blocks) block.release(stage.empty());
+      for_each_index<scale_block / 2>([&](int i) {
+        float& sum = result.values[part * scale_block / 2 + i];
+        sum = fmaf(__uint_as_float(recent.words[i]), both[i / 2 % 2], sum);
       });
     }
   }
+  if (encoding.groups != 0) return;
+  const int col = work.place.col + ptx::lane_index() % 4 * 2;
+  for_each_index<n / 8>([&](int fragment) {
+    std::uint32_t two_rows[4] = {};
+    ptx::load_global_if(col + 8 * fragment < params.epilogue.cols,
+                        params.codebook.rows + col + 8 * fragment, two_rows);
+    for_each_index<4>(
+        [&](int i) { result.values[4 * fragment + i] *= __uint_as_float(two_rows[i % 2 * 2]); });
+  });
 }
 
 template <DType stored, int n>
@@ -95,13 +139,12 @@ __device__ __forceinline__ void decoding_mainloop(Subtiles<1, n>& result, const 
                                                   Stage& stage, const Work& work, int warp,
                                                   bool is_inside) {
   const auto& params = block.params;
-  const quantized::LaneRows rows(
-      params.codebook.encoding,
-      params.codebook.rows + (is_inside ? work.place.row + warp * strip_rows : 0), params.dtype);
   if constexpr (stored == e4m3) {
-    multiply_codes(result, block, rows, stage, work, warp);
-    for_each_index<n / 2>([&](int i) { result.values[i] *= rows.into_operand(i % 4 >= 2); });
+    multiply_codes(result, block, stage, work, warp, is_inside);
   } else {
+    const quantized::LaneRows rows(
+        params.codebook.encoding,
+        params.codebook.rows + (is_inside ? work.place.row + warp * strip_rows : 0), params.dtype);
     with_constant<bf16, f16>(params.dtype, [&]<class Type>(Type) TILEWRIGHT_INLINE {
       decode_and_multiply<Type::value>(result, block, rows, stage, work.steps, warp);
     });

@@ -52,10 +52,9 @@ class Decoder {
     loaded.scales = scales_.load(brick);
     if constexpr (Levels::takes_zero_points) {
       for_each_index<2>([&](int half) {
-        loaded.zero_points[half] =
-            ptx::load_shared_or<2>(rows_.encoding.has_zero_points,
-                                   brick + rows_.zero_point_offset + half * rows_.half_stride(1),
-                                   0x0101 << (Levels::bits - 1));
+        loaded.zero_points[half] = ptx::load_shared_or<2>(
+            rows_.has_zero_points, brick + rows_.zero_point_offset + half * rows_.half_stride(1),
+            0x0101 << (Levels::bits - 1));
       });
     }
     return loaded;

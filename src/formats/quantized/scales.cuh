@@ -20,26 +20,26 @@ namespace tilewright::quantized {
 /// What a lane knows of its two rows.
 struct LaneRows {
   /// `strip` has the scales of the warp's rows. The previous kernel must have ended.
-  __device__ LaneRows(const Encoding& given, const RowScales* strip, DType dtype)
+  /// All passes through shuffles, or a persistent kernel would hold what follows from it for good.
+  __device__ LaneRows(const Encoding& given, const RowScales* strip, DType dtype,
+                      int lane = ptx::opaque(ptx::lane_index()))
       : encoding(given),
         decoding(ptx::uniform(static_cast<int>(decoding_of(given, dtype)))),
-        upper(factors_for(strip[row()], dtype)),
-        lower(factors_for(strip[row() + 8], dtype)),
-        code_offset(ptx::opaque(ptx::lane_index() * 16)),
-        scale_offset(ptx::opaque(given.code_bytes() + row() * given.scale_bytes() / 8)),
-        zero_point_offset(
-            ptx::opaque(given.code_bytes() + given.scale_bytes() + row() * given.groups * 2)) {}
+        groups(ptx::uniform(int{given.groups})),
+        has_zero_points(ptx::uniform(int{given.has_zero_points}) != 0),
+        upper(factors_for(strip[lane >> 2], dtype)),
+        lower(factors_for(strip[(lane >> 2) + 8], dtype)),
+        code_offset(ptx::opaque(lane * 16)),
+        scale_offset(ptx::opaque(given.code_bytes() + (lane >> 2) * (given.scale_bytes() >> 3))),
+        zero_point_offset(ptx::opaque(given.code_bytes() + given.scale_bytes() +
+                                      (lane >> 2) * given.groups * 2)) {}
 
   [[nodiscard]] __device__ bool is(Decoding which) const {
     return decoding == static_cast<int>(which);
   }
 
-  static __device__ int row() { return ptx::lane_index() / 4; }
-
   /// From its scales or zero points of this size to those for a brick's second half.
-  [[nodiscard]] __device__ int half_stride(int size) const {
-    return encoding.groups == 2 ? 2 * size : 0;
-  }
+  [[nodiscard]] __device__ int half_stride(int size) const { return groups == 2 ? 2 * size : 0; }
 
   [[nodiscard]] __device__ float into_operand(bool is_lower) const {
     return (is_lower ? lower : upper).into_operand;
@@ -51,7 +51,8 @@ struct LaneRows {
   }
 
   const Encoding& encoding;
-  int decoding;
+  int decoding, groups;
+  bool has_zero_points;
   RowFactors upper, lower;
   int code_offset, scale_offset, zero_point_offset;  ///< Of its first, in a brick.
 
@@ -85,7 +86,7 @@ class PairedScales {
     Loaded loaded;
     for_each_index<halves>([&](int half) {
       loaded[half].bits =
-          ptx::load_shared_or<4>(code_bits == 4 || rows_.encoding.groups != 0,
+          ptx::load_shared_or<4>(code_bits == 4 || rows_.groups != 0,
                                  brick + rows_.scale_offset + half * rows_.half_stride(2),
                                  Pair<stored>::power_of_two(0).bits);
     });
@@ -163,7 +164,7 @@ class AnyScales {
   [[nodiscard]] __device__ Loaded load(std::uint32_t brick) const {
     Loaded loaded{1, 1, 1, 1};
     const std::uint32_t first = brick + rows_.scale_offset;
-    if (rows_.encoding.groups != 0) {
+    if (rows_.groups != 0) {
       with_constant<f32, bf16, f16>(rows_.encoding.scale_dtype, [&]<class Type>(Type) {
         for_each_index<2>([&](int half) {
           const float2 both =
@@ -207,7 +208,7 @@ class BlockScales {
   [[nodiscard]] __device__ float load(std::uint32_t brick) const {
     constexpr int offset = Encoding::rows * Encoding::cols;
     return __uint_as_float(
-        ptx::load_shared_or<4>(rows_.encoding.groups != 0, brick + offset, __float_as_uint(1)));
+        ptx::load_shared_or<4>(rows_.groups != 0, brick + offset, __float_as_uint(1)));
   }
 
   [[nodiscard]] __device__ Pair<dtype> apply(Pair<f16> levels, float scale, int /*step*/,

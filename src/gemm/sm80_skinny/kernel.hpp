@@ -37,7 +37,7 @@ struct Layout {
 
   /// A warp multiplies all the tokens by this many strips: two, where registers allow.
   [[nodiscard]] constexpr int warp_strips() const {
-    return tile_m <= (weight == Weight::quantized ? 32 : 64) ? 2 : 1;
+    return tile_m <= (weight == Weight::quantized ? 16 : 64) ? 2 : 1;
   }
 
   /// Warps that share each step's K.
@@ -72,7 +72,7 @@ inline constexpr auto layouts = std::to_array<Layout>({
     {Weight::packed, 64, 128, 64, 4},
     // Each warp copies one strip, and decodes whole bricks.
     {Weight::quantized, 16, 128, 128, 4},
-    {Weight::quantized, 32, 128, 128, 3},
+    {Weight::quantized, 32, 128, 64, 5},
     {Weight::quantized, 64, 128, 64, 5},
 });
 

@@ -152,10 +152,30 @@ __device__ __forceinline__ void decoding_mainloop(Subtiles<1, n>& result, const 
   }
 }
 
+// TEMP
+template <class Scheduler, class F, DType stored, int tile_m, int tile_n>
+__global__ void __launch_bounds__(384, 1)
+    wgmma_kernel_q(const __grid_constant__ Params<Scheduler> params) {
+  constexpr Tile tile{tile_m, tile_n};
+  extern __shared__ __align__(1024) std::byte memory[];
+  const Block<Scheduler, tile, false> block(params, ptx::uniform(ptx::shared_address(memory)));
+  const int warp = ptx::warp_index();
+  if (warp >= 4 && ptx::elect_one()) set_up<tile>(block, warp - 4);
+  block.end_set_up();
+  if (warp < 4) {
+    ptx::dealloc_registers<40>();
+    warp < 2 ? producer(block, warp == 1) : store_warp<tile>(block, warp - 2);
+  } else {
+    ptx::alloc_registers<232>();
+    consumer<F, stored, tile>(block, warp - 4);
+  }
+}
+
 template <class Scheduler>
 runtime::Kernel<Params<Scheduler>> decoding_kernel_for(DType dtype, Tile tile) {
-  return with_constant<e4m3, f16>(dtype, [&]<class Stored>(Stored) {
-    return instance_for<Scheduler, Quantized, Stored::value>(tile);
+  if (dtype == e4m3) return instance_for<Scheduler, Quantized, e4m3>(tile);
+  return with_constant<128, 192, 256>(tile.n, []<class N>(N) {
+    return runtime::Kernel<Params<Scheduler>>(wgmma_kernel_q<Scheduler, Quantized, f16, 128, N::value>);
   });
 }
 

@@ -95,7 +95,7 @@ LayerTrial::LayerTrial(const Layer& layer, Device device) : layer_(layer), devic
   if (device != host) options.stream = thread_stream();
   // fp8 then holds the input of the products exactly, so the reference need not round it.
   options.quantize_input =
-      !layer.codings.empty() && layer.codings[0] && layer.codings[0]->quantize_input;
+      !layer.codings.empty() && layer.codings[0].value_or(Coding{}).quantize_input;
   if (options.quantize_input) plant_peaks(x, layer.seed);
   if (layer.has_norm) {
     const Matrix weight = inputs.emplace_back(add(x.dtype, 1, layer.k));

@@ -55,8 +55,11 @@ DType addend_type(const Product& product) {
 }  // namespace
 
 void Call::launch() const {
-  if (stored_shape) return linear(a, quantized_weight(), d, options);
-  is_sparse ? linear(a, weight(), d, options) : matmul(a, b, d, options);
+  if (stored_shape) {
+    linear(a, quantized_weight(), d, options);
+  } else {
+    is_sparse ? linear(a, weight(), d, options) : matmul(a, b, d, options);
+  }
 }
 
 Explanation Call::plan() const {

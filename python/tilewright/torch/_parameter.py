@@ -160,12 +160,8 @@ class PackedParameter(PackedWeight, Tensor):
         return self.packed._as_operand if isinstance(self.packed, TensorWeight) else self.packed
 
     def __tensor_flatten__(self) -> tuple[list[str], Any]:
-        return ["_as_operand"], (
-            self._is_quantized,
-            self.dtype,
-            self.is_transposed,
-            self.has_kernels,
-        )
+        traits = self._is_quantized, self.dtype, self.is_transposed, self.has_kernels
+        return ["_as_operand"], traits
 
     @staticmethod
     def __tensor_unflatten__(inner: Any, traits: Any, shape: Any, strides: Any) -> Any:

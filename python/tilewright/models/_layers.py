@@ -176,7 +176,7 @@ class Accelerated(nn.Module):
         weakly, as compiled code does, or if the result is dense, as that of `to_empty` is."""
         weight = self._parameters.get("weight")
         if not isinstance(weight, PackedParameter):
-            return super()._apply(fn, recurse)
+            return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         if (result := fn(weight)) is not weight:
             weight = nn.Parameter(result, requires_grad=False)
         self._parameters["weight"] = None
@@ -187,7 +187,7 @@ class Accelerated(nn.Module):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         """A packed weight is saved as its bytes, which any format can hold."""
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         if not keep_vars and isinstance(weight := self._parameters.get("weight"), PackedParameter):
             destination[prefix + "weight"] = weight.packed.detach()
 

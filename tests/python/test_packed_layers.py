@@ -236,7 +236,13 @@ def test_the_weight_itself_serves_linear(tensors, kind):
     model, x = pruned(tensors.name), tensors.random(3, 24)
     twin = pack(model, kind)
     assert torch.equal(tw.linear(x, model.up.weight, model.up.bias), model.up(x))
-    assert_close(tw.linear(x, [model.up.weight] * 2), (tw.linear(x, twin.up.weight),) * 2)
+
+    def products(x, weight):
+        with torch.autocast(tensors.name, torch.float16):
+            return *tw.linear(x, [weight] * 2), tw.linear(x, weight)
+
+    for run in products, torch.compile(products, fullgraph=True, backend="aot_eager"):
+        assert_close(run(x, model.up.weight), products(x, twin.up.weight))
     (gradient,) = torch.autograd.grad(tw.linear(x.requires_grad_(), model.up.weight).sum(), x)
     assert_product(gradient, torch.ones(3, 36), twin.up.weight)
     with pytest.raises(tw.Error, match=r"\.packed"):

@@ -156,12 +156,16 @@ class PackedParameter(PackedWeight, Tensor):
     # For `torch.compile`, which takes the plain bytes in its place.
 
     @property
+    @uncompiled  # A guard reads it, and PyTorch 2.10 would compile it from there, without end.
     def _as_operand(self) -> Any:
         return self.packed._as_operand if isinstance(self.packed, TensorWeight) else self.packed
 
     def __tensor_flatten__(self) -> tuple[list[str], Any]:
         traits = self._is_quantized, self.dtype, self.is_transposed, self.has_kernels
         return ["_as_operand"], traits
+
+    def _stable_hash_for_caching(self) -> str:
+        return repr((self.shape, self.device, self.packed.shape, self.__tensor_flatten__()))
 
     @staticmethod
     def __tensor_unflatten__(inner: Any, traits: Any, shape: Any, strides: Any) -> Any:

@@ -1,5 +1,6 @@
 #include "quantized.hpp"
 
+#include <optional>
 #include <span>
 #include <variant>
 
@@ -58,7 +59,9 @@ Object make_weight(PyObject* allocate, const quantized::Shape& shape, const Writ
 quantized::Scheme to_scheme(PyObject* scheme) {
   const auto field = [&](const char* name) { return attribute(scheme, name); };
   const Object group_size = field("group_size");
-  return {.format = quantization_named(to_name(field("format").get(), "format")).value(),
+  const std::optional format = quantization_named(to_name(field("format").get(), "format"));
+  if (!format) reject("unknown format ", repr(field("format").get()));
+  return {.format = *format,
           .group_size = group_size.get() == Py_None
                             ? 0
                             : static_cast<int>(to_size(group_size.get(), "group_size")),

@@ -114,7 +114,7 @@ Operand view_packed(PyObject* weight, std::string_view name, DType inputs) {
 DenseWeight::DenseWeight(PyObject* object, Access access, bool may_be_stack)
     : framework(framework_of(object, "weight")), operand(framework.view(object, "weight", access)) {
   framework.refuse_tracing();
-  Array last = operand;
+  Array last = static_cast<const Array&>(operand);
   if (may_be_stack) {
     if (last.rank() == 3) last.dimensions.erase(last.dimensions.begin());
     if (last.rank() != 2) reject(describe(operand), "; it must be [N, K] or [E, N, K]");

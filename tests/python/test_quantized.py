@@ -186,6 +186,13 @@ def test_one_weight_serves_every_type(backend, scheme, dtype, rows):
 
 
 @every_scheme
+@pytest.mark.parametrize("k", [7392, 10944])
+def test_depths_that_are_no_multiple_of_a_group(tensors, scheme, k):
+    weight, x = quantize(tensors.random(20, k) / 64, scheme), tensors.random(3, k)
+    assert_linear(tw.linear(x, weight), x, weight)
+
+
+@every_scheme
 @pytest.mark.parametrize(("m", "n", "k"), [(0, 5, 64), (3, 0, 64), (3, 5, 0), (1, 1, 1)])
 def test_the_least_sizes(backend, scheme, m, n, k):
     weight, x, bias = (

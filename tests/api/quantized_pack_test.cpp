@@ -667,9 +667,9 @@ TEST_P(QuantizedLoad, RefusesScalesAndCodesThatKernelsCouldNotTake) {
          "row 0, stored column 64 is out of range, or"},
         {refusal({fp8_block}, 1024 + 12, 1.F), "row 3, stored column 0 is out of range, or"},
         {refusal({fp8}, 1, '\xFF'), "the code of row 0, stored column 1 is NaN"},
-        {refusal({fp8}, 2 * 1024 + 512, '\1'), "padding of row 0, stored column 160"},
+        {refusal({fp8}, 2 * 1024 + 256, '\1'), "padding of row 0, stored column 160"},
         {refusal({int4, 32}, 2 * 576 + 512 + 4, '\1'), "padding of row 0, stored column 160"},
-        {refusal({int8}, 3 * 1024 + 4, '\0'), "padding of row 24, stored column 0"}}) {
+        {refusal({int8}, 3 * 1024 + 512, '\0'), "padding of row 24, stored column 0"}}) {
     EXPECT_PRED_FORMAT2(testing::IsSubstring, cause, message);
   }
 }

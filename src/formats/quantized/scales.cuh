@@ -60,14 +60,19 @@ struct LaneRows {
   static constexpr int fused_excess = 10;
 
  private:
-  /// Under `FusedScales` a row's scales are brought below 2^4, by way of the headroom for f16.
+  /// Two decoders for bf16 need a row's scales below a limit, and get there by the headroom for
+  /// f16.
   [[nodiscard]] __device__ RowFactors factors_for(RowScales scales, DType dtype) const {
-    if (!is(Decoding::int4_fused) && !is(Decoding::int8_fused))
-      return factors_of(encoding, scales, dtype);
-    const float shrink = is(Decoding::int4_fused) ? 0x1p-7F : 0x1p-3F;
-    const float grow = is(Decoding::int4_fused) ? 0x1p7F : 0x1p3F;
-    const RowFactors factors = factors_of(encoding, scales, f16);
-    return {factors.into_operand * shrink, factors.into_sums * grow * (1 << fused_excess)};
+    const RowFactors in_f16 = factors_of(encoding, scales, f16);
+    if (is(Decoding::int4_fused) || is(Decoding::int8_fused)) {  // Below 2^4.
+      const float shrink = is(Decoding::int4_fused) ? 0x1p-7F : 0x1p-3F;
+      const float grow = is(Decoding::int4_fused) ? 0x1p7F : 0x1p3F;
+      return {in_f16.into_operand * shrink, in_f16.into_sums * grow * (1 << fused_excess)};
+    }
+    if (is(Decoding::mxfp4) && dtype == bf16) {  // At most 2, before the shortfall.
+      return {fminf(in_f16.into_operand, 0x1p10F) * 0x1p116F, fmaxf(in_f16.into_sums * 0x1p10F, 1)};
+    }
+    return factors_of(encoding, scales, dtype);
   }
 };
 
@@ -220,7 +225,8 @@ class BlockScales {
   const LaneRows& rows_;
 };
 
-/// Of MXFP4. The largest would overflow if they made up the levels' shortfall too.
+/// Of MXFP4. In bf16 they make up the levels' shortfall too, which no scale over 2 could: a row
+/// that has one is scaled down. f16 has too little range to spare for that.
 template <DType dtype>
 class E8m0Scales {
  public:
@@ -238,13 +244,13 @@ class E8m0Scales {
     const Pair<bf16> powers =
         larger(Pair<bf16>{ptx::permute(loaded, 0, step < 2 ? 0x4140 : 0x4342) << 7},
                Pair<bf16>{0x00400040});
-    levels = levels * Pair<dtype>::power_of_two(E2m1Levels<dtype>::shortfall);
+    const float upper = rows_.into_operand(false);
+    const float lower = rows_.into_operand(true);
     if constexpr (dtype == bf16) {
-      return levels * powers.twice(is_lower);
+      return levels * (powers * Pair<bf16>::of(upper, lower)).twice(is_lower);
     } else {
-      return levels * Pair<f16>::of(powers.low() * rows_.into_operand(false),
-                                    powers.high() * rows_.into_operand(true))
-                          .twice(is_lower);
+      return levels * Pair<f16>::power_of_two(E2m1Levels<f16>::shortfall) *
+             Pair<f16>::of(powers.low() * upper, powers.high() * lower).twice(is_lower);
     }
   }
 
@@ -256,27 +262,35 @@ class E8m0Scales {
 template <DType dtype>
 class E4m3Scales {
  public:
-  using Loaded = float2;
+  using Loaded = std::array<Pair<dtype>, 4>;
 
   explicit __device__ E4m3Scales(const LaneRows& rows) : offset_(rows.scale_offset) {}
 
   [[nodiscard]] __device__ Loaded load(std::uint32_t brick) const {
-    return ptx::load_shared_pair_if(true, brick + offset_);
+    static_assert(nvfp4_headroom == 0x1p-8F);
+    constexpr auto rest = Pair<dtype>::power_of_two(E2m1Levels<dtype>::shortfall - 8);
+    Loaded loaded;
+    if constexpr (dtype == f16) {
+      const float2 words = ptx::load_shared_pair_if(true, brick + offset_);
+      for_each_index<4>([&](int step) {
+        loaded[step] =
+            ptx::from_e4m3_pair(__float_as_uint(step < 2 ? words.x : words.y), step % 2 == 1) *
+            rest;
+      });
+    } else {
+      // That takes five instructions, so the four lanes of a row each convert one step's.
+      const std::uint32_t bytes =
+          ptx::load_shared_half(brick + offset_ + ptx::lane_index() % 4 * 2);
+      const Pair<bf16> own = Pair<bf16>{ptx::permute(bytes, 0, 0x9180) << 4 & 0x87F087F0} *
+                             Pair<bf16>::power_of_two(120) * rest;
+      for_each_index<4>([&](int step) { loaded[step].bits = __shfl_sync(~0U, own.bits, step, 4); });
+    }
+    return loaded;
   }
 
-  [[nodiscard]] static __device__ Pair<dtype> apply(Pair<dtype> levels, Loaded loaded, int step,
-                                                    bool is_lower) {
-    static_assert(nvfp4_headroom == 0x1p-8F);
-    const std::uint32_t word = __float_as_uint(step < 2 ? loaded.x : loaded.y);
-    Pair<dtype> scales;
-    if constexpr (dtype == f16) {
-      scales = ptx::from_e4m3_pair(word, step % 2 == 1);
-    } else {
-      const std::uint32_t extended = ptx::permute(word, 0, step % 2 == 1 ? 0xB3A2 : 0x9180);
-      scales = Pair<bf16>{extended << 4 & 0x87F087F0} * Pair<bf16>::power_of_two(120);
-    }
-    return levels *
-           (scales * Pair<dtype>::power_of_two(E2m1Levels<dtype>::shortfall - 8)).twice(is_lower);
+  [[nodiscard]] static __device__ Pair<dtype> apply(Pair<dtype> levels, const Loaded& loaded,
+                                                    int step, bool is_lower) {
+    return levels * loaded[step].twice(is_lower);
   }
 
  private:

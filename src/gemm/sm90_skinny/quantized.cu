@@ -4,30 +4,11 @@
 
 namespace tilewright::sm90_skinny {
 
-/// A K-major `SharedTile` that holds its whole descriptor, which saves an instruction for each use.
-struct WideTile {
-  static constexpr int is_transposed = 0;
-
-  explicit __device__ WideTile(std::uint32_t address)
-      : bits(ptx::pinned(ptx::SharedTile<Major::k, slab_bytes>(address).descriptor())) {}
-
-  [[nodiscard]] __device__ WideTile plus_bytes(int bytes) const {
-    WideTile tile = *this;
-    tile.bits += bytes / 16;
-    return tile;
-  }
-  [[nodiscard]] __device__ WideTile at_k(int k) const { return plus_bytes(2 * k); }
-  [[nodiscard]] __device__ std::uint64_t descriptor() const { return bits; }
-
-  std::uint64_t bits;
-};
-
 template <DType dtype, int tile_m>
 __device__ __forceinline__ ptx::Accumulators<f32, tile_m> decode_and_multiply(const auto& block,
                                                                               const auto& decoder,
                                                                               int warp,
                                                                               auto& norm) {
-  using Tokens = WideTile;
   const auto& [params, shared, work] = block;
   const int brick_bytes = params.codebook.encoding.bytes();
   // A warp past the tile must still take part, with valid operands.
@@ -44,7 +25,7 @@ __device__ __forceinline__ ptx::Accumulators<f32, tile_m> decode_and_multiply(co
         norm.template apply<dtype>(stage, step == 0 ? min(params.layout.stages, work.steps) : 1);
     }
     std::uint32_t brick = stage.data() + strip;
-    Tokens tokens(stage.data() + params.layout.token_offset);
+    auto tokens = WideTile::swizzled(stage.data() + params.layout.token_offset);
     stage.wait_until_full(weight_input);
     auto loaded = decoder.load(brick);
     stage.wait_until_full(token_input);

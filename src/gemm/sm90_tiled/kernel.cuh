@@ -482,8 +482,12 @@ __global__ void __launch_bounds__(Tile(tile_m, tile_n).threads(),
   block.end_set_up();
 
   // The producer warpgroup hands most of its registers to the consumers. Here too the last branch
-  // is placed first.
-  if (warp >= 4) {
+  // is placed first, which would make the wide decoding instances spill.
+  constexpr bool decodes = F::format.is_quantized();
+  if (decodes && warp < 4) {
+    ptx::dealloc_registers<40>();
+    warp < 2 ? producer(block, warp == 1) : store_warp<tile>(block, warp - 2);
+  } else if (warp >= 4) {
     ptx::alloc_registers<tile.consumers() == 1 ? 216 : 232>();
     consumer<F, stored, tile>(block, warp - 4);
   } else {

@@ -5,8 +5,6 @@
 
 namespace tilewright::sm90_tiled {
 
-using DenseTile = ptx::SharedTile<Major::k, slab_bytes>;
-
 /// Its instructions are long, so it can afford to branch on the encoding for each group of them.
 /// With a loop for each encoding, ptxas would set aside the registers of every loop's last operands
 /// for good.
@@ -30,7 +28,7 @@ __device__ __forceinline__ void decode_and_multiply(Subtiles<1, n>& result, cons
   const auto take_step = [&]() TILEWRIGHT_INLINE {
     stage.wait_until_full();
     add_brick<dtype, group>(accumulators, decode,
-                            DenseTile(stage.data() + block.params.layout.b_offset),
+                            WideTile::swizzled(stage.data() + block.params.layout.b_offset),
                             /*adds=*/step > 0, [&] {
                               if (step > 0) block.release(previous);
                             });
@@ -46,17 +44,6 @@ __device__ __forceinline__ void decode_and_multiply(Subtiles<1, n>& result, cons
   block.release(previous);
   for_each_index<n / 2>([&](int i) { result.values[i] = __uint_as_float(accumulators.words[i]); });
 }
-
-/// A weight's codes in shared memory, as core matrices (brick.hpp) with no swizzle.
-struct CodeTile {
-  static constexpr int is_transposed = 0;
-
-  [[nodiscard]] __device__ std::uint64_t descriptor() const {
-    return ptx::SparseTile<128, 512>{address}.descriptor();
-  }
-
-  std::uint32_t address;
-};
 
 /// Tokens in fp8 by the codes themselves. A step is one block of K, so both scales are applied as
 /// its sums are promoted. A lane then needs those of just two tokens, which it loads a step ahead.
@@ -94,32 +81,34 @@ __device__ __forceinline__ void multiply_codes(Subtiles<1, n>& result, const aut
 
   result.values = {};
   ptx::Accumulators<f32, scale_block> recent = {};
-  Scales next = load_scales(true);
+  Scales scales = load_scales(true);
 #pragma unroll 1
   for (int left = work.steps; left > 0; --left, stage.advance()) {
-    const Scales scales = next;
-    next = load_scales(left > 1);
+    const auto tokens = WideTile::swizzled(stage.data() + warp / 4 * group_m * slab_bytes);
+    const auto codes = WideTile::of_codes(stage.data() + params.layout.b_offset);
     stage.wait_until_full();
-    const auto tokens =
-        Dense::read_in_place<e4m3, Major::k, 2 * group_m>(stage.data(), warp, is_inside);
+    float both[blocks][2];
 #pragma unroll
     for (int part = 0; part < blocks; ++part) {
-      const std::uint32_t codes =
-          stage.data() + params.layout.b_offset + part * scale_block * Encoding::cols;
       ptx::wgmma_fence();
       for_each_index<4>([&](int i) {
-        ptx::wgmma<e4m3>(recent, tokens[i],
-                         CodeTile{codes + i / 2 * n * Encoding::cols + i % 2 * 256}, i > 0);
+        const int brick = (i / 2 * n + part * scale_block) * Encoding::cols;
+        ptx::wgmma<e4m3>(recent, tokens.plus_bytes(32 * i), codes.plus_bytes(brick + i % 2 * 256),
+                         i > 0);
       });
       ptx::wgmma_commit();
-      const float of_block = encoding.groups != 0 ? __uint_as_float(scales.weight[part]) : 1;
-      const float both[] = {of_block * __uint_as_float(scales.tokens[0]),
-                            of_block * __uint_as_float(scales.tokens[1])};
+      if (part == 0) {
+        for_each_index<2 * blocks>([&](int i) {
+          const float of_block = encoding.groups != 0 ? __uint_as_float(scales.weight[i / 2]) : 1;
+          both[i / 2][i % 2] = of_block * __uint_as_float(scales.tokens[i % 2]);
+        });
+        scales = load_scales(left > 1);
+      }
       ptx::wgmma_finish(recent);
       if (part + 1 == blocks) block.release(stage.empty());
       for_each_index<scale_block / 2>([&](int i) {
         float& sum = result.values[part * scale_block / 2 + i];
-        sum = fmaf(__uint_as_float(recent.words[i]), both[i / 2 % 2], sum);
+        sum = fmaf(__uint_as_float(recent.words[i]), both[part][i / 2 % 2], sum);
       });
     }
   }
@@ -152,30 +141,10 @@ __device__ __forceinline__ void decoding_mainloop(Subtiles<1, n>& result, const 
   }
 }
 
-// TEMP
-template <class Scheduler, class F, DType stored, int tile_m, int tile_n>
-__global__ void __launch_bounds__(384, 1)
-    wgmma_kernel_q(const __grid_constant__ Params<Scheduler> params) {
-  constexpr Tile tile{tile_m, tile_n};
-  extern __shared__ __align__(1024) std::byte memory[];
-  const Block<Scheduler, tile, false> block(params, ptx::uniform(ptx::shared_address(memory)));
-  const int warp = ptx::warp_index();
-  if (warp >= 4 && ptx::elect_one()) set_up<tile>(block, warp - 4);
-  block.end_set_up();
-  if (warp < 4) {
-    ptx::dealloc_registers<40>();
-    warp < 2 ? producer(block, warp == 1) : store_warp<tile>(block, warp - 2);
-  } else {
-    ptx::alloc_registers<232>();
-    consumer<F, stored, tile>(block, warp - 4);
-  }
-}
-
 template <class Scheduler>
 runtime::Kernel<Params<Scheduler>> decoding_kernel_for(DType dtype, Tile tile) {
-  if (dtype == e4m3) return instance_for<Scheduler, Quantized, e4m3>(tile);
-  return with_constant<128, 192, 256>(tile.n, []<class N>(N) {
-    return runtime::Kernel<Params<Scheduler>>(wgmma_kernel_q<Scheduler, Quantized, f16, 128, N::value>);
+  return with_constant<e4m3, f16>(dtype, [&]<class Stored>(Stored) {
+    return instance_for<Scheduler, Quantized, Stored::value>(tile);
   });
 }
 

@@ -5,8 +5,10 @@
 #include <cuda_fp16.h>
 
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
+#include "core/element.hpp"
 #include "ptx/convert.cuh"
 #include "tilewright/view.hpp"
 
@@ -52,7 +54,7 @@ template <DType dtype>
 struct Pair {
   using Native = std::conditional_t<dtype == f16, __half2, __nv_bfloat162>;
 
-  /// Twice 2 to this power, which must be normal.
+  /// Both are 2 to this power, which must be normal.
   static constexpr Pair power_of_two(int exponent) {
     return {0x10001U * (dtype == f16 ? (exponent + 15) << 10 : (exponent + 127) << 7)};
   }
@@ -60,12 +62,20 @@ struct Pair {
   static __device__ Pair of(float low, float high) { return {pack<dtype>(low, high)}; }
 
   static __device__ Pair of(Native value) {
-    return {*reinterpret_cast<const std::uint32_t*>(&value)};
+    Pair pair{};
+    memcpy(&pair.bits, static_cast<const void*>(&value), sizeof(value));
+    return pair;
   }
-  [[nodiscard]] __device__ Native native() const { return *reinterpret_cast<const Native*>(&bits); }
+  [[nodiscard]] __device__ Native native() const {
+    Native value{};
+    memcpy(static_cast<void*>(&value), &bits, sizeof(value));
+    return value;
+  }
 
-  [[nodiscard]] __device__ float low() const { return __low2float(native()); }
-  [[nodiscard]] __device__ float high() const { return __high2float(native()); }
+  [[nodiscard]] __device__ float low() const { return from_bits(bits & 0xFFFF, dtype); }
+  [[nodiscard]] __device__ float high() const {
+    return dtype == f16 ? from_bits(bits >> 16, f16) : __uint_as_float(bits & 0xFFFF0000);
+  }
 
   /// One of the two, twice. Arithmetic does that to its operands for nothing.
   [[nodiscard]] __device__ Pair twice(bool the_high) const {

@@ -37,14 +37,14 @@ class Decoder {
   /// A lane's share of a brick.
   struct Loaded {
     std::uint32_t codes[Levels::bits];
-    typename Scales::Loaded scales;
+    Scales::Loaded scales;
     std::uint32_t zero_points[2];  ///< For each half.
   };
 
   explicit __device__ Decoder(const LaneRows& rows) : rows_(rows), scales_(rows) {}
 
   [[nodiscard]] __device__ __forceinline__ Loaded load(std::uint32_t brick) const {
-    Loaded loaded;
+    Loaded loaded{};
     for_each_index<Levels::bits / 4>([&](int index) {
       const auto codes = load_codes<Levels::bits>(rows_, brick, index);
       for_each_index<4>([&](int i) { loaded.codes[4 * index + i] = codes.r[i]; });

@@ -15,13 +15,13 @@ namespace tilewright::quantized {
 using ptx::Pair;
 
 /// In the low bits of 128.0 in bf16, or of 1024.0 in f16, a small integer is added to that number.
-template <DType dtype>
-inline constexpr std::uint32_t integer_bias = dtype == f16 ? 0x64006400 : 0x43004300;
+inline constexpr std::uint32_t f16_bias = 0x64006400;
+inline constexpr std::uint32_t bf16_bias = 0x43004300;
 
 /// The low or the high two bytes of a word, each plus the bias, which `biased` has already.
 template <DType dtype>
-__device__ inline Pair<dtype> biased_bytes(std::uint32_t word, bool the_high = false,
-                                           std::uint32_t biased = integer_bias<dtype>) {
+__device__ inline Pair<dtype> biased_bytes(std::uint32_t word, std::uint32_t biased,
+                                           bool the_high = false) {
   return {ptx::permute(word, biased, the_high ? 0x5352 : 0x5150)};
 }
 
@@ -33,7 +33,7 @@ struct Int4Levels {
   static __device__ Pair<dtype> pair(const std::uint32_t* codes, std::uint32_t zero_points,
                                      int step, int i) {
     const bool is_lower = i % 2 == 1;
-    Pair<dtype> zeros = biased_bytes<dtype>(zero_points);
+    Pair<dtype> zeros = biased_bytes<dtype>(zero_points, dtype == f16 ? f16_bias : bf16_bias);
     if constexpr (dtype == f16) {
       // Its mantissa has room for a second nibble, which counts in ones from 64.0 and saves a
       // shift.
@@ -41,10 +41,10 @@ struct Int4Levels {
       zeros = zeros - from_1024_to_64;
       return Pair<f16>{ptx::mask_and_set(codes[step] >> i / 2 * 8,
                                          is_lower ? 0x00F000F0 : 0x000F000F,
-                                         is_lower ? 0x54005400 : integer_bias<f16>)} -
+                                         is_lower ? 0x54005400 : f16_bias)} -
              zeros.twice(is_lower);
     } else {
-      return Pair<bf16>{ptx::mask_and_set(codes[step] >> 4 * i, 0x000F000F, integer_bias<bf16>)} -
+      return Pair<bf16>{ptx::mask_and_set(codes[step] >> 4 * i, 0x000F000F, bf16_bias)} -
              zeros.twice(is_lower);
     }
   }
@@ -57,8 +57,8 @@ struct Int8Levels {
 
   static __device__ Pair<f16> pair(const std::uint32_t* codes, std::uint32_t zero_points, int step,
                                    int i) {
-    const Pair<f16> zeros = biased_bytes<f16>(zero_points);
-    return biased_bytes<f16>(codes[i % 2 * 4 + step], i >= 2, zeros.bits) - zeros.twice(i % 2 == 1);
+    const Pair<f16> zeros = biased_bytes<f16>(zero_points, f16_bias);
+    return biased_bytes<f16>(codes[i % 2 * 4 + step], zeros.bits, i >= 2) - zeros.twice(i % 2 == 1);
   }
 };
 

@@ -88,7 +88,7 @@ class PairedScales {
         factors_(Pair<stored>::of(rows.into_operand(false), rows.into_operand(true))) {}
 
   [[nodiscard]] __device__ Loaded load(std::uint32_t brick) const {
-    Loaded loaded;
+    Loaded loaded{};
     for_each_index<halves>([&](int half) {
       loaded[half].bits =
           ptx::load_shared_or<4>(code_bits == 4 || rows_.groups != 0,
@@ -269,7 +269,7 @@ class E4m3Scales {
   [[nodiscard]] __device__ Loaded load(std::uint32_t brick) const {
     static_assert(nvfp4_headroom == 0x1p-8F);
     constexpr auto rest = Pair<dtype>::power_of_two(E2m1Levels<dtype>::shortfall - 8);
-    Loaded loaded;
+    Loaded loaded{};
     if constexpr (dtype == f16) {
       const float2 words = ptx::load_shared_pair_if(true, brick + offset_);
       for_each_index<4>([&](int step) {

@@ -72,7 +72,8 @@ struct TokenPass {
       if (target.dtype == e4m3) {
         if (col % scale_block == 0)
           scales[scale_layout.index(token.matrix, token.row, col / scale_block)] = scale;
-        return write(to, codes);
+        write(to, codes);
+        return;
       }
       for_each_index<token_run>([&](int i) {
         const int place = place_in_run(i);

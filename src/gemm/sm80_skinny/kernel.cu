@@ -121,13 +121,14 @@ __device__ __forceinline__ void multiply_tile(const auto& params, const Work& wo
     token_loader.load(stage + weight_bytes);
   };
   const auto multiply = [&](std::uint32_t stage, int k, const auto& weight) {
-#pragma unroll
-    for (int row = 0; row < layout.tile_m; row += ptx::Fragment<token_side>::length) {
+    constexpr int length = ptx::Fragment<token_side>::length;
+    for_each_index<layout.tile_m / length>([&](const int fragment) TILEWRIGHT_INLINE {
+      const int row = fragment * length;
       const auto tokens = token_loader.read(stage + weight_bytes, row, k);
 #pragma unroll
       for (int i = 0; i < warp_strips; ++i)
         ptx::mma<Math::dtype>(accumulators[i], row, weight[i], tokens);
-    }
+    });
   };
   const auto mainloop = [&](auto consume) TILEWRIGHT_INLINE {
     std::uint32_t stage = stages;
@@ -135,8 +136,7 @@ __device__ __forceinline__ void multiply_tile(const auto& params, const Work& wo
 #pragma unroll 1
     for (int step = 0; step < work.steps; ++step) {
       ptx::cp_async_wait<ahead - 1>();
-      __syncthreads();  // This step has landed, and everyone has finished with the last one's
-                        // stage.
+      __syncthreads();  // This step has landed, and everyone is done with the last one's stage.
       if (step + ahead < work.steps) {
         produce(free_stage);
       } else {
@@ -163,7 +163,7 @@ __device__ __forceinline__ void multiply_tile(const auto& params, const Work& wo
         rows[0], [&]<class Decoder>(const Decoder& first) TILEWRIGHT_INLINE {
           const Decoder decoders[] = {first, Decoder(rows[1])};
           mainloop([&](std::uint32_t stage) {
-            typename Decoder::Loaded loaded[warp_strips];
+            typename Decoder::Loaded loaded[warp_strips] = {};
             for_each_index<warp_strips>([&](int i) {
               loaded[i] = decoders[i].load(stage + ((first_strip + i) * layout.parts() + part) *
                                                        brick_bytes);

@@ -53,6 +53,7 @@ __device__ __forceinline__ void multiply_codes(Subtiles<1, n>& result, const aut
                                                bool is_inside) {
   static_assert(slab_k(e4m3) == scale_block);
   constexpr int blocks = n / scale_block;
+  static_assert(blocks <= 2);
   const auto& params = block.params;
   const BlockScaling& scaling = params.scaling;
   const Encoding& encoding = params.codebook.encoding;
@@ -87,9 +88,8 @@ __device__ __forceinline__ void multiply_codes(Subtiles<1, n>& result, const aut
     const auto tokens = WideTile::swizzled(stage.data() + warp / 4 * group_m * slab_bytes);
     const auto codes = WideTile::of_codes(stage.data() + params.layout.b_offset);
     stage.wait_until_full();
-    float both[blocks][2];
-#pragma unroll
-    for (int part = 0; part < blocks; ++part) {
+    float2 both[blocks] = {};  // For the upper and the lower token.
+    for_each_index<blocks>([&](const int part) TILEWRIGHT_INLINE {
       ptx::wgmma_fence();
       for_each_index<4>([&](int i) {
         const int brick = (i / 2 * n + part * scale_block) * Encoding::cols;
@@ -98,19 +98,21 @@ __device__ __forceinline__ void multiply_codes(Subtiles<1, n>& result, const aut
       });
       ptx::wgmma_commit();
       if (part == 0) {
-        for_each_index<2 * blocks>([&](int i) {
-          const float of_block = encoding.groups != 0 ? __uint_as_float(scales.weight[i / 2]) : 1;
-          both[i / 2][i % 2] = of_block * __uint_as_float(scales.tokens[i % 2]);
+        for_each_index<blocks>([&](int i) {
+          const float of_block = encoding.groups != 0 ? __uint_as_float(scales.weight[i]) : 1;
+          both[i] = {of_block * __uint_as_float(scales.tokens[0]),
+                     of_block * __uint_as_float(scales.tokens[1])};
         });
         scales = load_scales(left > 1);
       }
+      const float2 own = part == 0 ? both[0] : both[blocks - 1];
       ptx::wgmma_finish(recent);
       if (part + 1 == blocks) block.release(stage.empty());
       for_each_index<scale_block / 2>([&](int i) {
         float& sum = result.values[part * scale_block / 2 + i];
-        sum = fmaf(__uint_as_float(recent.words[i]), both[part][i / 2 % 2], sum);
+        sum = fmaf(__uint_as_float(recent.words[i]), i % 4 < 2 ? own.x : own.y, sum);
       });
-    }
+    });
   }
   if (encoding.groups != 0) return;
   const int col = work.place.col + ptx::lane_index() % 4 * 2;

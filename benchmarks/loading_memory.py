@@ -28,7 +28,9 @@ E4M3 = torch.float8_e4m3fn
 
 def codes(rows: int, cols: int, dtype: torch.dtype) -> Tensor:
     """No byte is a NaN of e4m3."""
-    return torch.randint(127, (rows, cols * dtype.itemsize), dtype=torch.uint8).view(dtype)
+    return (
+        torch.randint(127, (cols * dtype.itemsize,), dtype=torch.uint8).view(dtype).repeat(rows, 1)
+    )
 
 
 def gptq(n: int, k: int) -> dict[str, Tensor]:

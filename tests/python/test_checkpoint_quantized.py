@@ -283,6 +283,7 @@ def test_a_faulty_part_is_named_and_nothing_is_loaded(tmp_path, name, part, chan
     ("section", "message"),
     [
         (GPTQ | {"bits": 3}, "in the format GPTQ of 3 bits"),
+        (GPTQ | {"bits": "4"}, "in the format GPTQ of '4' bits"),
         (GPTQ | {"dynamic": {"+:1": {"bits": 2}}}, "in the format GPTQ of 2 bits"),
         (GPTQ | {"checkpoint_format": "marlin"}, "in the format marlin"),
         (GPTQ | {"pack_dtype": "int16"}, "GPTQ packed into int16"),

@@ -128,7 +128,7 @@ class Config:
         dynamic = _section(section, "dynamic", origin)
         schemes = [section, *(section | _section(dynamic, each, origin) for each in dynamic)]
         for scheme in schemes:
-            _demand(scheme.get("bits"), (4, 8), origin, "GPTQ of {} bits")
+            _demand(scheme.get("bits"), (4, 8), origin, "GPTQ of {!r} bits")
             self._add_group_size(scheme, origin)
         self.is_symmetric_gptq = all(scheme.get("sym") is True for scheme in schemes)
 
@@ -136,7 +136,7 @@ class Config:
         for name in "version", "format", "checkpoint_format":
             _demand(_lower(section.get(name)), ("gemm",), origin, "AWQ's {}")
         _demand(_lower(section.get("backend")) == "llm-awq" or None, (), origin, "llm-awq")
-        _demand(section.get("bits"), (4,), origin, "AWQ of {} bits")
+        _demand(section.get("bits"), (4,), origin, "AWQ of {!r} bits")
         self.qweight_format = "awq"
         self._add_group_size(section, origin)
 
@@ -161,7 +161,7 @@ class Config:
             has_codes = True
             _demand(own, _CODES, origin)
             if (own or whole) == "pack-quantized":
-                _demand(weights.get("num_bits"), (4, 8), origin, "pack-quantized of {} bits")
+                _demand(weights.get("num_bits"), (4, 8), origin, "pack-quantized of {!r} bits")
             _check_block(weights.get("block_structure"), origin)
             self._add_group_size(weights, origin)
             self._symmetry.append((_targets(group, origin), weights.get("symmetric") is not False))

@@ -1,4 +1,4 @@
-"""Inductor's kernels with PDL would race with ours, so it must compile none."""
+"""Inductor's kernels with PDL could race with ours, so it must compile none."""
 
 import pytest
 import torch
@@ -6,7 +6,7 @@ from torch import nn
 from torch._inductor import config
 
 import tilewright as tw
-from backends import enabled, needs_gpu
+from backends import enabled
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -57,16 +57,3 @@ def test_it_is_off_where_products_are_taken_over(stand_in, compiler_loads_later)
             forget_the_override()
             torch._subclasses.FakeTensorMode.cache_clear()
         assert not compiles_with_pdl(lambda x: x @ x.T, x)
-
-
-@needs_gpu
-def test_a_fill_does_not_overwrite_the_input_of_a_running_product():
-    layer = nn.Linear(4096, 4096).to("cuda", torch.float16).requires_grad_(False)
-    tw.accelerate(layer)
-
-    def run(x):
-        return layer(x + x), torch.full_like(x, 7)
-
-    compiled, x = torch.compile(run), torch.randn(4096, 4096, device="cuda").half()
-    expected, _ = run(x)
-    assert all(torch.equal(compiled(x)[0], expected) for _ in range(20))

@@ -10,7 +10,7 @@ def keep_pdl_off() -> None:
     """Override `triton.enable_pdl`, however it is set, if the compiler has been loaded.
 
     Under it, some of Inductor's kernels touch memory before they wait for the previous kernel, or
-    never wait. They would race with ours, which let the next start while they still read and write.
+    never wait. They could race with ours, which let the next start while they still read and write.
     """
     entries = getattr(sys.modules.get("torch._inductor.config"), "_config", {})
     if (entry := entries.get("triton.enable_pdl")) is not None:

@@ -5,6 +5,8 @@ so that no dense copy of one is ever made, and fills them in once the rest has l
 """
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -59,20 +61,21 @@ class _Hidden:
     Attributes:
         key: Its name in the checkpoint, or None if it is only tied to one that is there.
         is_tied: Another is to be the same parameter, so it must be dense.
+        nbytes: The memory that it will need.
     """
 
     key: str | None
     target: Target
     is_tied: bool = False
+    nbytes: int = 0
 
-    def hide(self, nbytes: int) -> None:
-        """Takes the memory that it will need."""
+    def hide(self) -> None:
         layer = self.target.module
         # Initialisers still find a weight, and the parameters keep their order.
         vars(layer)["weight"] = layer.weight.detach().to(self.target.dtype)
         layer._parameters["weight"] = None
         placeholder: Any = torch.empty(1, dtype=torch.uint8)
-        placeholder.planned_bytes = nbytes
+        placeholder.planned_bytes = self.nbytes
         layer.register_buffer(_PLACEHOLDER, placeholder, persistent=False)
 
     def reveal(self) -> torch.device:
@@ -154,7 +157,8 @@ class _Quantizer(HfQuantizer):
             for pattern, dtype in wider.items():
                 if re.search(pattern.replace("*", ".*"), name):
                     hidden.target = replace(hidden.target, dtype=dtype)
-            hidden.hide(self._prepare(hidden))
+            hidden.nbytes = self._prepare(hidden)
+            hidden.hide()
         self._pass_over(model)
 
     def _prepare(self, hidden: _Hidden) -> int:
@@ -220,11 +224,13 @@ class _Quantizer(HfQuantizer):
         model._keys_to_ignore_on_load_unexpected = {*(self._ignored or ()), *names}
 
     def _process_model_after_weight_loading(self, model: Any, **_: Any) -> Any:
-        for name in logging.tqdm(self._hidden, desc="Packing weights"):
-            hidden = self._hidden[name]
+        for hidden in self._hidden.values():
             device = hidden.reveal()
+            hidden.target = replace(hidden.target, device=self.quantization_config.device or device)
+        _reserve(self._hidden.values())
+        for hidden in logging.tqdm(self._hidden.values(), desc="Packing weights"):
             if hidden.key is not None:
-                target = replace(hidden.target, device=self.quantization_config.device or device)
+                target = hidden.target
                 _fill(hidden.key, self._weights.read(hidden.key, target, hidden.is_tied), target)
         for name, source in self._ties.items():
             self._hidden[name].target.module.weight = model.get_parameter(source)
@@ -236,6 +242,17 @@ class _Quantizer(HfQuantizer):
         del model.hf_quantizer, model.quantization_method, model.is_quantized
         remove_quantization_config(model.config)
         return model
+
+
+def _reserve(weights: Iterable[_Hidden]) -> None:
+    """Has PyTorch's allocator cache one block on each GPU. Each weight would otherwise settle in a
+    larger block that a temporary has left, and strand the rest of it."""
+    totals = Counter[torch.device]()
+    for weight in weights:
+        if (device := weight.target.device) is not None and device.type == "cuda":
+            totals[device] += weight.nbytes
+    for device, total in totals.items():
+        torch.empty(total, dtype=torch.uint8, device=device)
 
 
 def _fill(key: str, weight: torch.Tensor, target: Target) -> None:

@@ -321,7 +321,7 @@ def accelerate(
         if not isinstance(layer, Accelerated):
             layer.__class__ = new_class
             layer.wrap_bytes()
-        layer._hints = defaults
+        layer._hints = dict(defaults)  # Compiled code would check in Python that it is shared.
         switched.append(layer)
         with hints(**with_switches(defaults)):
             if (packing.sparse or packing.scheme) and not layer.is_packed:

@@ -38,14 +38,16 @@ class Accelerated(nn.Module):
     quantize_input = False
 
     def forward(self, input: Tensor) -> Any:
-        held, hints = self._parameters, self._hints
+        # Compiled code checks all that is read here before each call, so it reads the least.
+        is_traced, hints = torch.compiler.is_dynamo_compiling(), self._hints
         # `Module.__getattr__` would look there too, but only after an exception.
+        held = {} if is_traced else self._parameters
         weight: Any = held["weight"] if "weight" in held else self.weight  # noqa: SIM401
         bias = held["bias"] if "bias" in held else self.bias  # noqa: SIM401
         if isinstance(weight, PackedParameter):
             needs_dense = not weight.has_kernels and input.dtype is weight.dtype
             weight = weight._dense() if needs_dense else weight.packed
-        if not torch.compiler.is_dynamo_compiling():
+        if not is_traced:
             result = _native.call_module(
                 self.is_transposed, input, weight, bias, hints, self.quantize_input
             )
@@ -56,9 +58,9 @@ class Accelerated(nn.Module):
             return super().forward(input)
         if (input if is_packed else weight).dtype is torch.float32:
             hints = with_switches(hints)
-        is_linear = is_packed or not self.is_transposed
+        is_linear = is_packed or isinstance(self, nn.Linear)
         multiply, scope = prepare(hints)
-        if self.quantize_input:
+        if is_packed and self.quantize_input:
             multiply = partial(multiply, quantize_input=True)
         # Nothing can prove a weight constant: `.data` and fused optimisers write to it unseen.
         return multiply(is_linear, input, weight, bias=bias, scope=scope, hints=NO_HINTS)

@@ -10,8 +10,10 @@ add_library(tilewright_objects OBJECT)
 # The slowest sources come first, so that no core waits for them at the end.
 if(90 IN_LIST machine_code)
   tilewright_add_kernels(tilewright_objects hopper
-    gemm/sm90_tiled/share_0.cu gemm/sm90_tiled/share_1.cu gemm/sm90_skinny/instances.cu
-    gemm/sm90_tiled/quantized.cu gemm/sm90_skinny/quantized.cu gemm/sm90_tiled/compact.cu)
+    gemm/sm90_tiled/share_0.cu gemm/sm90_tiled/share_1.cu)
+  tilewright_add_kernels(tilewright_objects hopper UNIT hopper
+    gemm/sm90_skinny/instances.cu gemm/sm90_skinny/quantized.cu gemm/sm90_tiled/compact.cu
+    gemm/sm90_tiled/quantized.cu)
 elseif(NOT TILEWRIGHT_HIP)
   target_sources(tilewright_objects PRIVATE gemm/sm90_absent.cpp)
 endif()
@@ -94,13 +96,12 @@ else()
     runtime/launch.cpp
     runtime/tensor_map.cpp)
   tilewright_add_kernels(tilewright_objects portable UNIT portable ${kernels_for_any_gpu}
-    embedding/backward.cu formats/sparse/kernel.cu gemm/repack/kernel.cu)
-  tilewright_add_kernels(tilewright_objects portable UNIT quantized
+    embedding/backward.cu formats/sparse/kernel.cu gemm/repack/kernel.cu
     formats/quantized/expand.cu formats/quantized/passes.cu formats/quantized/token_pass.cu)
   tilewright_add_kernels(tilewright_objects ampere UNIT ampere
     gemm/scheduler/partials.cu gemm/simt_sliced/kernel.cu gemm/sm80_tiled/kernel.cu
-    gemm/tiny/kernel.cu)
-  tilewright_add_kernels(tilewright_objects ampere gemm/simt/kernel.cu gemm/sm80_skinny/kernel.cu)
+    gemm/sm80_skinny/kernel.cu gemm/tiny/kernel.cu)
+  tilewright_add_kernels(tilewright_objects ampere gemm/simt/kernel.cu)
   # By default ptxas moves loads from shared memory down to their uses, which costs this kernel 7%.
   set_property(SOURCE gemm/simt/kernel.cu APPEND PROPERTY COMPILE_OPTIONS
     -Xptxas=--register-usage-level=2)

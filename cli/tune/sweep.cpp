@@ -66,6 +66,9 @@ std::vector<Product> sweep_products() {
 Mode sweep_mode(const Product& product, Dice& dice) {
   // The hint matters most to few tokens, whose weight is most of the work.
   const bool has_few_tokens = product.m <= 128 && product.batch == 1;
+  if (has_few_tokens && product.scheme) {  // Such a weight is hardly ever written.
+    return dice.below(5) == 0 ? Mode::plain : Mode::chained;
+  }
   return dice.below(has_few_tokens ? 2 : 8) == 0 ? Mode::chained : Mode::plain;
 }
 

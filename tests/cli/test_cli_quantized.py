@@ -84,7 +84,10 @@ def test_an_unknown_family_is_refused():
 def test_all_can_be_limited_to_some_families():
     flags = ["--format", "int4", "--mode", "chained", "--all", "--family", "general", "--no-peers"]
     (result,) = run_json("bench", "9x136x520", *flags, gpu=True)["results"]
-    assert {each["kernel"] for each in result["candidates"]} == {result["kernel"], "general"}
+    assert {each["kernel"] for each in result["candidates"]} == {
+        result["kernel"],
+        "general_64x64x16",
+    }
     assert all(each["time_us"] > 0 for each in result["candidates"])
 
 

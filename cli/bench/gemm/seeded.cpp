@@ -118,7 +118,7 @@ std::vector<Product> seeded_quantized(std::uint32_t seed, std::size_t count) {
   Dice dice(seed);
   std::vector<Product> products(count);
   for (Product& product : products) {
-    const bool has_few_tokens = dice.below(5) < 3;
+    const bool has_few_tokens = dice.below(4) < 3;
     product = {.m = has_few_tokens ? dice.log_uniform(1, 64) : dice.log_uniform(65, 4096),
                .dtype = dice.one_of(std::array{bf16, bf16, f16})};
     const quantized::Scheme scheme = draw_scheme(dice, product.dtype);

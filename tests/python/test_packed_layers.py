@@ -262,6 +262,12 @@ def test_the_weight_itself_serves_linear(tensors, kind):
         lambda weight: weight.requires_grad_(),
         lambda weight: torch.add(weight, 1, out=weight),
         nn.init.normal_,
+        lambda weight: weight[0].zero_(),
+        lambda weight: weight.data[0, 1:].data.zero_(),
+        lambda weight: weight.view(-1).__setitem__(0, 1),
+        lambda weight: weight.T.chunk(2)[1].mul_(2),
+        lambda weight: torch.neg(weight[0], out=weight[1]),
+        torch.inference_mode()(lambda weight: weight.T.narrow(0, 0, 2).zero_()),
     ],
 )
 def test_a_write_is_refused(kind, write):
@@ -271,6 +277,43 @@ def test_a_write_is_refused(kind, write):
     with pytest.raises(tw.Error, match=r"cannot be changed or trained.*undo\(\)"):
         write(model.up.weight)
     assert torch.equal(logits(model), before)
+
+
+@every_kind
+def test_a_slice_is_read_as_any_tensor_and_its_copies_can_be_changed(tensors, kind):
+    model, x = pruned(tensors.name), tensors.random(3, 24)
+    dense = pack(model, kind).up.weight.detach()[:8]
+    rows = model.up.weight[:8]
+    assert (rows.tolist(), f"{rows[0, 1]:.3f}") == (dense.tolist(), f"{dense[0, 1]:.3f}")
+    assert_product(tw.matmul(x, rows.T), x, dense.T)
+    for each in rows.clone(), rows.float(), rows.T.contiguous().T, copy.deepcopy(rows):
+        assert torch.equal(each.neg_().half(), -dense)
+    for each in rows, model.up.weight:
+        assert not each.numpy(force=True).flags.writeable
+    layer = nn.Linear(24, 8, bias=False)
+    layer.weight = nn.Parameter(rows)
+    assert_product(layer.float()(x.float()), x, dense.T)
+
+
+@every_kind
+def test_the_bytes_are_not_converted_as_if_they_were_values(kind):
+    model = pruned()
+    pack(model, kind)
+    stored = model.up.weight.packed
+    for convert in stored.half, stored.bfloat16, stored.float, stored.double:
+        with pytest.raises(tw.Error, match="unpack it"):
+            convert()
+
+
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="needs PyTorch's CUDA build")
+@every_kind
+def test_what_bypasses_the_subclass_raises_instead_of_crashing(tensors, kind):
+    model = pruned(tensors.name)
+    dense = pack(model, kind).up.weight
+    dense.data = model.up.weight.data
+    for read in dense.neg, lambda: torch.from_dlpack(model.up.weight):
+        with pytest.raises(RuntimeError, match=r"weight\.unpack\(\)"):
+            read()
 
 
 @every_kind

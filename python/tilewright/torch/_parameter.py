@@ -4,7 +4,8 @@ That code asks a weight for its type and shape, converts it with the model, and 
 with it. So this is a wrapper subclass: it has the dense weight's metadata, and holds only bytes.
 """
 
-from typing import Any
+from operator import methodcaller
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -22,12 +23,17 @@ aten = torch.ops.aten
 _HALVES = torch.float16, torch.bfloat16
 _KERNEL_TYPES = (*_HALVES, torch.float32)
 
+# `dense.data = weight` and DLPack bypass the subclass, and would follow its null pointer.
+# PyTorch's builds without CUDA lack this guard.
+_forbid_access = getattr(torch._C, "_set_storage_data_ptr_access_error_msg", lambda *_: None)
+_NO_VALUES = "this tensor came from a packed weight, and so has no memory; use weight.unpack()"
+
 
 def _refuse_write() -> Any:
     raise _native.Error(
         "a packed weight cannot be changed or trained, since it would lose its 2:4 pattern or be "
         "rounded again; to merge an adapter into it, or to train it, first unpack the layers with "
-        "tw.accelerate(model).undo()"
+        "tw.accelerate(model).undo(); to change a copy of a slice, clone() it"
     )
 
 
@@ -72,6 +78,8 @@ class PackedParameter(PackedWeight, Tensor):
             lambda: Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=packed.device)
         )
         self.packed, self.is_transposed, self.has_kernels = packed, is_transposed, has_kernels
+        if isinstance(packed, TensorWeight) and not packed.is_meta:
+            _forbid_access(self.untyped_storage()._cdata, _NO_VALUES)
         return self
 
     def _around(self, packed: Any) -> Any:
@@ -109,7 +117,7 @@ class PackedParameter(PackedWeight, Tensor):
         return self.unpack().T.contiguous() if self.is_transposed else self.unpack()
 
     def numpy(self, *, force: bool = False) -> Any:
-        return self._dense().numpy(force=force)
+        return _read_only(self._dense().numpy(force=force))
 
     def tolist(self) -> Any:
         return self._dense().tolist()
@@ -138,6 +146,10 @@ class PackedParameter(PackedWeight, Tensor):
 
     def __setitem__(self, key: object, value: object) -> None:
         _refuse_write()
+
+    def data_ptr(self) -> int:
+        """As for any wrapper. Libraries ask this of each parameter, so it must not raise."""
+        return 0
 
     def share_memory_(self) -> Any:
         self.packed.share_memory_()
@@ -179,16 +191,61 @@ class PackedParameter(PackedWeight, Tensor):
         kwargs = kwargs or {}
         if func in _RULES and (result := _RULES[func](*args, **kwargs)) is not NotImplemented:
             return result
-        # In inference mode, operators arrive that autograd would have decomposed.
-        if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
-            return result
-        if any(isinstance(each, PackedParameter) for each in _written(func, args, kwargs)):
-            _refuse_write()
-        # PyTorch gives a view the version counter of its base, which an inference tensor refuses.
-        args, kwargs = versioned(
-            lambda: tree_map_only(PackedParameter, PackedParameter._dense, (args, kwargs))
-        )
-        return func(*args, **kwargs)
+        return _read(func, args, kwargs)
+
+
+class UnpackedView(Tensor):
+    """A slice or transpose of a `PackedParameter`. It views a copy, so a write would be lost."""
+
+    __torch_function__: Any = torch._C._disabled_torch_function_impl
+
+    _unpacked: Tensor
+
+    @classmethod
+    def wrap(cls, values: Tensor) -> Tensor:
+        if type(values) is not Tensor:  # The compiler is tracing, and follows views by itself.
+            return values
+        self: Any = versioned(lambda: Tensor._make_subclass(cls, values))
+        self._unpacked = values
+        return cast(Tensor, self)
+
+    def _dense(self) -> Any:
+        return self._unpacked
+
+    @property
+    def data(self) -> Any:
+        return self.detach()
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        """A module converts its parameters this way, and one may have been made of a view."""
+        self._unpacked = value._dense() if isinstance(value, _READ_ONLY) else value.detach()
+        vars(torch._C.TensorBase)["data"].__set__(self, self._unpacked)
+
+    def numpy(self, *, force: bool = False) -> Any:
+        return _read_only(self._unpacked.numpy(force=force))
+
+    def tolist(self) -> Any:
+        return self._unpacked.tolist()
+
+    def __format__(self, spec: str) -> str:
+        return format(self._unpacked, spec)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Any:
+        return self._unpacked.clone()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._dense().__reduce_ex__(protocol)
+
+    @classmethod
+    @uncompiled
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        if any(issubclass(each, PackedParameter) for each in types):
+            return NotImplemented  # Its rules come first.
+        return _read(func, args, kwargs or {})
+
+
+_READ_ONLY = PackedParameter, UnpackedView
 
 
 class SparseParameter(SparseWeight, PackedParameter):
@@ -207,6 +264,26 @@ class QuantizedParameter(QuantizedWeight, PackedParameter):
 def _rebuild(packed: TensorWeight, dtype: torch.dtype, is_transposed: bool) -> Any:
     """Pickles hold this name."""
     return PackedParameter.wrap(packed, dtype, is_transposed)
+
+
+def _read_only(array: Any) -> Any:
+    array.flags.writeable = False
+    return array
+
+
+def _read(func: Any, args: Any, kwargs: Any) -> Any:
+    """Run an operator on the unpacked values, unless it would write to them."""
+    # In inference mode, operators arrive that autograd would have decomposed.
+    if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+        return result
+    if any(isinstance(each, _READ_ONLY) for each in _written(func, args, kwargs)):
+        _refuse_write()
+    # PyTorch gives a view the version counter of its base, which an inference tensor refuses.
+    args, kwargs = versioned(
+        lambda: tree_map_only(_READ_ONLY, methodcaller("_dense"), (args, kwargs))
+    )
+    result = func(*args, **kwargs)
+    return tree_map_only(Tensor, UnpackedView.wrap, result) if func.is_view else result
 
 
 def _written(func: Any, args: Any, kwargs: Any) -> list[Any]:

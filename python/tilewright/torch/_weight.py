@@ -95,6 +95,11 @@ class TensorWeight(PackedWeight, torch.Tensor):
     pin_memory = _keeping_the_weight(torch.Tensor.pin_memory)
     to = _keeping_the_weight(torch.Tensor.to)
     type = _keeping_the_weight(torch.Tensor.type)
+    # These can only raise. They would otherwise pass the bytes off as values.
+    bfloat16 = _keeping_the_weight(torch.Tensor.bfloat16)
+    double = _keeping_the_weight(torch.Tensor.double)
+    float = _keeping_the_weight(torch.Tensor.float)
+    half = _keeping_the_weight(torch.Tensor.half)
 
     @property
     def data(self) -> Any:

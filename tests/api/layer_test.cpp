@@ -391,7 +391,8 @@ TEST_P(FusedLayers, AreRightAtTheEdgesOfEveryConfiguration) {
     for (int round = 0; round < (kernel.tile_m == 8 ? 4 : 1); ++round) {
       for (const Layer& form : forms_of(edge_layer(kernel, ++seed))) {
         if (!fuses(kernel, form) || (form.n.size() == 1 && form.n[0] < form.m)) continue;
-        const bool folds = form.has_norm && kernel.tile_m == 8 && form.k % 8 == 0;
+        const bool folds =
+            form.has_norm && kernel.tile_m == 8 && kernel.tile_k <= 256 && form.k % 8 == 0;
         ASSERT_TRUE(LayerTrial(form, any_gpu).run(kernel.name + (folds ? "+norm" : "")));
       }
     }
@@ -417,9 +418,12 @@ TILEWRIGHT_SUITE(SanitizeHazardsOfLayers, OnEachFamily, fusing_families());
 
 TEST_P(SanitizeHazardsOfLayers, NoTurnOfThePipelineOrReductionRaces) {
   const std::vector<Kernel> kernels = runnable(GetParam());
-  const int width = std::ranges::min(kernels, {}, [](const Kernel& each) {
-                      return std::pair(each.tile_n % 32 != 0, std::abs(each.tile_n - 96));
-                    }).tile_n;
+  const int width =
+      std::ranges::min(kernels, {}, [](const Kernel& each) {
+        const bool folds = each.tile_m == 8 && each.tile_k <= 256;
+        return std::pair(!folds || each.tile_n % 32 != 0 || !fuses(each, {.is_gated = true}),
+                         std::abs(each.tile_n - 96));
+      }).tile_n;
   for (const Kernel& kernel : kernels) {
     if (kernel.tile_m != 8 || kernel.tile_n != width || kernel.split > 2) continue;
     const int steps = kernel.split > 1 ? kernel.split : kernel.stages + 2;

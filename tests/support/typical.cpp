@@ -35,7 +35,7 @@ std::vector<Product> typical_quantized_products() {
           {.m = 19, .n = 136, .k = 1101, .dtype = bf16, .coding = Coding{{fp8_block}, true}},
           {.m = 41,
            .n = 69,
-           .k = 523,
+           .k = 2102,  // Enough for any split, however much filler a seed's groups need.
            .coding = Coding{{int8, 32, false, bf16, true}},
            .a = unaligned_columns}};
 }

@@ -86,7 +86,9 @@ def tidy(file: Path, commands: dict[Path, str]) -> bool:
 
 def main() -> int:
     database = json.loads((BUILD / "compile_commands.json").read_text())
-    commands = {Path(entry["file"]).resolve(): entry["command"] for entry in database}
+    commands: dict[Path, str] = {}
+    for entry in database:  # A source's own target comes before any test that borrows it.
+        commands.setdefault(Path(entry["file"]).resolve(), entry["command"])
     jobs = int(os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or len(os.sched_getaffinity(0)))
     with ThreadPoolExecutor(jobs) as pool:
         clean = list(pool.map(lambda name: tidy(Path(name).resolve(), commands), sys.argv[1:]))

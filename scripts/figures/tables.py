@@ -16,6 +16,7 @@ OVERVIEW = (
     ("The same layers, 128 to 2,048 tokens", "middle", "plain", None),
     ("The same layers, batch-invariant, 1 to 2,048 tokens, chained", "invariant", "chained", None),
     ("The same layers with 2:4 weights, 16 tokens, chained", "sparse", "chained", "layers"),
+    ("Llama's layers with int4 weights, 1 and 16 tokens, chained", "quantized", "chained", "int4"),
     ("4096^3 and 8192^3, in four layouts", "large", "plain", "square"),
     ("Large oblong products, 5,000 and 40,000 tokens", "large", "plain", "oblong"),
     ("Odd sizes, such as 4095^3", "unaligned", "plain", None),
@@ -50,7 +51,12 @@ VARIANTS = {
 
 # The README's programs: their words, run and names.
 PROGRAMS_OVERVIEW = (
-    ("A decode step as engines lay it out, in a CUDA graph", "serving", ["serving-*"]),
+    (
+        "A decode step as engines lay it out, in a CUDA graph",
+        "serving",
+        ["serving-*-1", "serving-*-16"],
+    ),
+    ("The same with int4 weights, against bf16", "serving", ["serving-*-int4"]),
     ("transformers' Llama decoding, compiled and graphed", "llama", ["compiled-*"]),
     ("The same, graphed but not compiled", "llama", ["graphed-*"]),
     ("Eager prefill and `generate`", "programs", ["prefill-*", "generate-*", "bert-64-*"]),
@@ -405,7 +411,8 @@ def programs_overview(results: Results) -> str:
             if any(fnmatch(each["program"], pattern) for pattern in patterns)
             and (ratio := dig(each, "variants", variant, "speedup"))
         ]
-        return f"{times(min(ratios))} to {times(max(ratios))}" if ratios else ""
+        ends = dict.fromkeys(map(times, (min(ratios), max(ratios)))) if ratios else {}
+        return " to ".join(ends)
 
     heading = f"Against stock PyTorch, on an {results['serving']['device']}"
     return table(
